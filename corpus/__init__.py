@@ -1,0 +1,1 @@
+"""What do we know? Findings, their signatures, their store and their reports."""

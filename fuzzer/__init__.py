@@ -1,0 +1,1 @@
+"""How is it run? The CLI, campaigns, workers, triage and replay."""

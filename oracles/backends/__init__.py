@@ -1,0 +1,1 @@
+"""The consumers of ONNX models. `registry` lists them."""

@@ -1,0 +1,90 @@
+"""What a backend is: something that turns an ONNX model and its inputs into outputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+
+import numpy as np
+import onnx
+
+from oracles.verdicts import Depth, Installation
+
+Feeds = Mapping[str, np.ndarray]
+
+
+class Unavailable(Exception):
+    """The backend cannot be used on this machine. The message says why, in one line."""
+
+
+class Refused(Exception):
+    """The backend said clearly that it does not support the model: a gap."""
+
+    def __init__(self, message: str, depth: Depth | None = None) -> None:
+        super().__init__(message)
+        self.depth = depth
+
+
+class Failed(Exception):
+    """The backend broke on the model. Any other exception out of a backend is an error of ours."""
+
+    def __init__(self, message: str, depth: Depth | None = None) -> None:
+        super().__init__(message)
+        self.depth = depth
+
+
+@dataclass(frozen=True)
+class Output:
+    """One output, as far as the backend got. `None` means unknown, and is never held against it."""
+
+    dtype: str
+    shape: tuple[int | None, ...] | None
+    values: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Output":
+        return cls(values.dtype.name, values.shape, values)
+
+
+@dataclass(frozen=True)
+class Result:
+    outputs: Sequence[Output]
+    depth: Depth
+    note: str = ""  # why values are missing, if they are
+
+
+class Backend(ABC):
+    name: str
+    install: str  # the command that installs it
+    cost: float = 1.0  # rough milliseconds per small model; decides its share of a campaign
+    by_default: bool = False  # whether campaigns use it unasked, where it works
+    has_optimizer: bool = False  # whether `run` gives `optimize` a meaning
+    narrows: Mapping[str, str] = MappingProxyType({})  # documented changes of dtype
+
+    @abstractmethod
+    def probe(self) -> Installation:
+        """Import the library and say how deep it goes here, or raise `Unavailable`."""
+
+    @abstractmethod
+    def run(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> Result:
+        """Compute the graph's outputs in order, or raise `Refused` or `Failed`."""
+
+    @abstractmethod
+    def script(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> str:
+        """Source for a repro script that defines `run(model: bytes, feeds: dict) -> list[np.ndarray]`.
+
+        It imports only the libraries under test. It raises `RuntimeError` where the backend fails on the model,
+        and `NotImplementedError` where it cannot tell.
+        """
+
+    def explain(self, model: onnx.ModelProto, feeds: Feeds) -> str:
+        """What the backend made of the model, as text for a report."""
+        return ""
+
+    def passes(self, model: onnx.ModelProto) -> Sequence[str]:
+        """The optimizer passes that may touch this model, the most specific first."""
+        return ()
+
+    def run_without(self, model: onnx.ModelProto, feeds: Feeds, skipped_pass: str) -> Result:
+        """Run optimized, but for one of `passes`."""
+        raise NotImplementedError
