@@ -1,0 +1,121 @@
+"""The backend, for the `tensorrt` and `tensorrt_rtx` packages alike."""
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Iterator
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.parser
+
+from oracles.backends.base import Backend, Failed, Feeds, Output, Refused, Result, Unavailable
+from oracles.backends.tensorrt import errors, narrowing
+from oracles.backends.tensorrt.evaluator import Evaluator, NoVerdict
+from oracles.backends.tensorrt.gpu import has_gpu, run_engine
+from oracles.backends.tensorrt.layers import RULES
+from oracles.backends.tensorrt.library import Parsed, TensorRTError, error_log
+from oracles.backends.tensorrt.network import Network, describe, read_network
+from oracles.backends.tensorrt.script import write_script
+from oracles.verdicts import Depth, Installation
+
+_TRIAL = '<ir_version: 8, opset_import: ["": 17]> trial (float[2] x) => (float[2] y) { y = Neg(x) }'
+
+
+@contextlib.contextmanager
+def _stage(depth: Depth) -> Iterator[None]:
+    try:
+        yield
+    except TensorRTError as error:
+        message = str(error)
+        if errors.is_cuda_error(message) and has_gpu():  # the process is spoiled, at whatever stage
+            raise Failed(message, Depth.GPU) from None
+        failed = not errors.names_a_limit(message) if depth is Depth.GPU else errors.is_failure(message)
+        raise (Failed if failed else Refused)(message, depth) from None
+
+
+def translate(network: Network, model: onnx.ModelProto, feeds: Feeds) -> Result:
+    """The network's outputs on the CPU, or else their dtypes and shapes and why that is all."""
+    try:
+        if narrowing.changes_data(model, feeds):
+            raise NoVerdict(narrowing.NOTE)
+        values = Evaluator(network, RULES, exact=narrowing.uses_float64(model, feeds)).outputs()
+    except NoVerdict as reason:
+        return Result([Output(out.dtype, out.shape) for out in network.outputs], Depth.BUILD, str(reason))
+    return Result([Output.of(each) for each in values], Depth.TRANSLATION)
+
+
+class TensorRT(Backend):
+    by_default = True
+    narrows = MappingProxyType({"float64": "float32"})
+
+    def __init__(self, name: str, module: str, oldest: int, cost: float) -> None:
+        self.name, self.module, self.oldest, self.cost = name, module, oldest, cost
+        self.install = f'pip install ".[{name}]"'
+
+    @property
+    def trt(self) -> Any:
+        try:
+            return importlib.import_module(self.module)
+        except (ImportError, OSError) as error:
+            missing = isinstance(error, ModuleNotFoundError) and error.name == self.module
+            reason = "is not installed" if missing else f"does not load: {' '.join(str(error).split())}"
+            raise Unavailable(f"{self.name} {reason}") from error
+
+    def probe(self) -> Installation:
+        return self._installation
+
+    @functools.cached_property
+    def _installation(self) -> Installation:
+        trt = self.trt
+        if int(trt.__version__.split(".")[0]) < self.oldest:
+            raise Unavailable(f"{self.name} {trt.__version__} is too old: {self.oldest} or later is needed")
+        try:
+            trt.Builder(error_log(trt))
+        except TypeError as error:  # how the bindings report a constructor that returned null
+            reason = "cannot create a builder" if has_gpu() else "needs an NVIDIA GPU, and there is none"
+            raise Unavailable(f"{self.name} {reason}") from error
+        if not has_gpu():
+            return Installation(trt.__version__, trt.__file__, Depth.TRANSLATION)
+        # A GPU is no promise: the driver may be too old, the card unsupported, or the CUDA runtime missing.
+        try:
+            parsed = Parsed(trt, onnx.parser.parse_model(_TRIAL).SerializeToString(), {"x": np.ones(2, np.float32)})
+            run_engine(parsed, parsed.build())
+        except (TensorRTError, ImportError, OSError) as error:
+            warning = f"there is a GPU, but engines do not run on it: {' '.join(str(error).split())}"
+            return Installation(trt.__version__, trt.__file__, Depth.TRANSLATION, warning)
+        return Installation(trt.__version__, trt.__file__, Depth.GPU)
+
+    def run(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> Result:
+        on_gpu = self.probe().depth is Depth.GPU
+        with _stage(Depth.PARSE):
+            parsed = Parsed(self.trt, model.SerializeToString(), feeds)
+        with _stage(Depth.BUILD):
+            plan = parsed.build()
+        if not on_gpu:
+            return translate(read_network(parsed), model, feeds)
+        with _stage(Depth.GPU):
+            values = run_engine(parsed, plan)
+        if narrowing.uses_float64(model, feeds) and translate(read_network(parsed), model, feeds).note:
+            return Result([Output(each.dtype.name, each.shape) for each in values], Depth.GPU, narrowing.NOTE)
+        return Result([Output.of(each) for each in values], Depth.GPU)
+
+    def explain(self, model: onnx.ModelProto, feeds: Feeds) -> str:
+        network = self._network(model, feeds)
+        return "" if network is None else describe(network)
+
+    def script(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> str:
+        network, kinds = self._network(model, feeds), None
+        if network is not None and not translate(network, model, feeds).note:
+            kinds = [layer.kind for layer in network.layers]
+        gpu_values = kinds is not None or not narrowing.uses_float64(model, feeds)
+        return write_script(self.module, kinds, on_gpu=self.probe().depth is Depth.GPU, gpu_values=gpu_values)
+
+    def _network(self, model: onnx.ModelProto, feeds: Feeds) -> Network | None:
+        self.probe()
+        try:
+            return read_network(Parsed(self.trt, model.SerializeToString(), feeds))
+        except TensorRTError:
+            return None

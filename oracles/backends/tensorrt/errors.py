@@ -1,0 +1,26 @@
+"""Tell TensorRT's refusals from its failures. The error codes mislead, so this goes by the words."""
+
+import re
+
+# A limit that the message names, whatever kind of error it is filed under.
+_LIMIT = re.compile(
+    r"not (?:\w+ )?support|n't support|unsupported|only supports?|not implemented|no implementation"
+    r"|could not find any (?:implementation|supported)|plugin"
+    r"|not a constant|build.time constant|initializer|must have type|requires inputs with type",
+    re.IGNORECASE,
+)
+_BROKEN = re.compile(r"Shape Error|Internal Error|rank is -1|-1 != \d|\d != -1|nbDims = -1|without a message")
+_CUDA = re.compile(r"cuda ?(?:error|runtime|driver)", re.IGNORECASE)
+
+
+def names_a_limit(message: str) -> bool:
+    return bool(_LIMIT.search(message))
+
+
+def is_cuda_error(message: str) -> bool:
+    return bool(_CUDA.search(message))
+
+
+def is_failure(message: str) -> bool:
+    """Whether the parser or the builder broke. In doubt it refused: a false alarm costs more than a missed bug."""
+    return bool(_BROKEN.search(message)) and not names_a_limit(message)

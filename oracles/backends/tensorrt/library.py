@@ -1,0 +1,105 @@
+"""Depth 1: parse and build on the real library."""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+
+class TensorRTError(RuntimeError):
+    """TensorRT gave up on a model. The message is the first informative error."""
+
+
+def numpy_name(dtype: Any) -> str:
+    names = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn"}
+    names |= {"FP4": "float4_e2m1fn", "E8M0": "float8_e8m0fnu"}
+    return names.get(dtype.name, dtype.name.lower())
+
+
+def numpy_dtype(name: str) -> np.dtype:
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+@functools.cache
+def error_log(trt: Any) -> Any:
+    """One logger for the process, since TensorRT goes on using the first that it is given."""
+
+    class Log(trt.ILogger):
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.errors: list[str] = []
+
+        def log(self, severity: Any, message: str) -> None:
+            # With no driver, CUDA error 35 trails every real error.
+            if int(severity) <= int(trt.ILogger.ERROR) and "cudaError 35" not in message:
+                self.errors.append(message)
+
+    return Log()
+
+
+def shorten(message: str) -> str:
+    """The message on one line, without its places in NVIDIA's source."""
+    message = re.sub(r"\s+In \S+ at \S+:\d+|\[\w+\.\w+::[^\]]*\]|\S+\.(?:cpp|h):\d+:?|Error Code \d+:", "", message)
+    return " ".join(message.split())
+
+
+class Parsed:
+    """A parsed model. It keeps the parser alive, which owns the network's weights."""
+
+    def __init__(self, trt: Any, model: bytes, feeds: Mapping[str, np.ndarray]) -> None:
+        self.trt, self.log = trt, error_log(trt)
+        self.log.errors.clear()
+        self.builder = trt.Builder(self.log)
+        typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
+        self.network = self.builder.create_network(0 if typed is None else 1 << int(typed))
+        self.parser = trt.OnnxParser(self.network, self.log)
+        if not self.parser.parse(model):
+            raise TensorRTError(self.parse_error())
+        self.inputs = [self.network.get_input(i) for i in range(self.network.num_inputs)]
+        self.outputs = [self.network.get_output(i) for i in range(self.network.num_outputs)]
+        self.feeds = {}
+        for tensor in self.inputs:
+            # The parser prefixes the name of an input that is also an output.
+            feed = feeds[tensor.name if tensor.name in feeds else tensor.name.removeprefix("__")]
+            with np.errstate(over="ignore"):
+                self.feeds[tensor.name] = np.asarray(feed).astype(numpy_dtype(numpy_name(tensor.dtype)))
+
+    def parse_error(self) -> str:
+        # The parser's own complaint is often a consequence of one that the core library logged before it.
+        causes = [error for error in self.log.errors if "Error Code" in error.partition("\n")[0]]
+        if not self.parser.num_errors:
+            return self.first_error("the parser failed without a message")
+        error = self.parser.get_error(0)
+        text = causes[0] if causes else error.desc()
+        if text == "false":
+            text = f"{error.code().name} in {error.func()}"
+        return shorten(f"{error.node_operator()}: {text}" if error.node_operator() else text)
+
+    def first_error(self, default: str) -> str:
+        return shorten(self.log.errors[0]) if self.log.errors else default
+
+    def config(self) -> Any:
+        config = self.builder.create_builder_config()
+        config.clear_flag(self.trt.BuilderFlag.TF32)
+        if hasattr(self.trt.BuilderFlag, "STRICT_NANS"):  # or else 0 * x may become 0
+            config.set_flag(self.trt.BuilderFlag.STRICT_NANS)
+        profile = self.builder.create_optimization_profile()
+        for tensor in self.inputs:
+            feed = self.feeds[tensor.name]
+            if tensor.is_shape_tensor and feed.dtype.kind == "i":
+                profile.set_shape_input(tensor.name, *[feed.ravel().tolist()] * 3)
+            if -1 in tuple(tensor.shape):
+                profile.set_shape(tensor.name, *[feed.shape] * 3)
+        config.add_optimization_profile(profile)
+        return config
+
+    def build(self) -> Any:
+        """The serialized engine, for exactly the feeds' shapes."""
+        self.log.errors.clear()
+        engine = self.builder.build_serialized_network(self.network, self.config())
+        if engine is None:
+            raise TensorRTError(self.first_error("the builder failed without a message"))
+        return engine

@@ -1,0 +1,104 @@
+"""Write the TensorRT half of a repro script out of this package's own source, so that there is no second copy."""
+
+import ast
+import functools
+import inspect
+from collections.abc import Iterable
+
+from oracles.backends.tensorrt import evaluator, gpu, library, network
+from oracles.backends.tensorrt.layers import RULES, common, control, movement, pointwise, reductions, windows
+
+# Each comes after those it imports.
+MODULES = (library, network, gpu, evaluator, common, pointwise, movement, reductions, windows, control)
+
+_START = """
+def run(model: bytes, feeds: dict) -> list[np.ndarray]:
+    global VALUES_KNOWN, SHAPES_KNOWN
+    parsed = Parsed(trt, model, feeds)
+    try:
+        plan = parsed.build()
+    finally:
+        network = read_network(parsed)
+        print(f"TensorRT {{trt.__version__}} parsed the model as:\\n{{describe(network)}}\\n")
+    if has_gpu():
+        try:
+            outputs = run_engine(parsed, plan)
+        except (ImportError, OSError) as error:
+            print(f"Polygraphy cannot run the engine: {{error}}")
+        except TensorRTError as error:
+            if {on_gpu}:
+                raise
+            print(f"The engine does not run on this GPU: {{error}}")
+        else:
+            print("The engine ran on the GPU.")
+            VALUES_KNOWN, SHAPES_KNOWN = {gpu_values}, True
+            return outputs
+"""
+_NEEDS_GPU = """\
+    raise NotImplementedError("this was seen on a GPU, and needs one")
+"""
+_EVALUATE = """\
+    print("These layers are evaluated on the CPU by TensorRT's documented semantics; nothing ran on a GPU.")
+    try:
+        return Evaluator(network, {rules}).outputs()
+    except NoVerdict as reason:
+        raise NotImplementedError(str(reason)) from None
+"""
+_TYPES_ONLY = """\
+    print("Nothing ran: these zeros only carry the dtypes and shapes of the network's outputs.")
+    SHAPES_KNOWN = all(out.shape is not None and None not in out.shape for out in network.outputs)
+    return [np.zeros([n or 0 for n in out.shape or ()], numpy_dtype(out.dtype)) for out in network.outputs]
+"""
+
+
+@functools.cache
+def definitions() -> list[tuple[str, str]]:
+    """Each top-level name in `MODULES` with the source that binds it, the imports first."""
+    imports, bodies = {}, []
+    for module in MODULES:
+        source = inspect.getsource(module)
+        lines = source.splitlines()
+        for node in ast.parse(source).body:
+            if isinstance(node, ast.Import):
+                imports |= {alias.asname or alias.name: ast.unparse(node) for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not str(node.module).startswith("oracles"):
+                imports |= {alias.name: f"from {node.module} import {alias.name}" for alias in node.names}
+            elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+                first = min(each.lineno for each in [node, *node.decorator_list])
+                bodies.append((node.name, "\n".join(lines[first - 1 : node.end_lineno])))
+            elif isinstance(node, ast.Assign):
+                bodies.append((ast.unparse(node.targets[0]), ast.unparse(node)))
+    return [*sorted(imports.items(), key=lambda item: (item[1].startswith("from"), item[1])), *bodies]
+
+
+def _names(source: str) -> set[str]:
+    nodes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)]
+    return {node.id for node in nodes if isinstance(node.ctx, ast.Load)}
+
+
+def _needed_by(source: str) -> list[str]:
+    sources = dict(definitions())
+    needed, waiting = set(), _names(source)
+    while waiting := (waiting & sources.keys()) - needed:
+        needed |= waiting
+        waiting = {name for each in waiting for name in _names(sources[each])}
+    return [text for name, text in sources.items() if name in needed]
+
+
+def write_script(module: str, kinds: Iterable[str] | None, *, on_gpu: bool = False, gpu_values: bool = True) -> str:
+    """A script that evaluates these kinds of layer or, given None, reports only dtypes and shapes.
+
+    `on_gpu` is for a result from a GPU, which the CPU can neither confirm nor clear.
+    """
+    if on_gpu:
+        ending = _NEEDS_GPU
+    elif kinds is None:
+        ending = _TYPES_ONLY
+    else:
+        rules = ", ".join(f'"{kind}": {RULES[kind].__name__}' for kind in sorted(set(kinds) & RULES.keys()))
+        ending = _EVALUATE.format(rules=f"{{{rules}}}")
+    run = _START.format(on_gpu=on_gpu, gpu_values=gpu_values) + ending
+    parts = _needed_by(run)
+    imports = [part for part in parts if part.startswith(("import ", "from "))]
+    head = "\n".join([*imports, "", f"import {module} as trt", "", f"VALUES_KNOWN = {kinds is not None}"])
+    return "\n\n\n".join([f"{head}\nSHAPES_KNOWN = True", *parts[len(imports) :], run.lstrip("\n")])
