@@ -1,6 +1,7 @@
 """What the oracles say. Plain data that imports nothing heavy."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -51,3 +52,90 @@ class Installation:
     path: str
     depth: Depth
     warning: str = ""
+
+
+@dataclass(frozen=True)
+class Component:
+    """An exporter or a backend, as found on this machine."""
+
+    name: str
+    install: str
+    cost: float
+    by_default: bool
+    installation: Installation | None
+    problem: str = ""  # why it cannot be used
+    opsets: tuple[int, ...] = ()  # an exporter's own
+    default_opset: int = 0
+
+
+@dataclass(frozen=True)
+class Source:
+    """A function, located relative to the folder that it was imported from."""
+
+    function: str
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.function} ({self.file}:{self.line})"
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """Where an output differs. For a value, the element that lies furthest outside its tolerance."""
+
+    run: int
+    output: int
+    expected: str
+    actual: str
+    element: int = 0
+    tolerance: float = 0.0
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What an oracle saw."""
+
+    verdict: Verdict
+    symptom: Symptom
+    kind: str  # what the failure has in common with its other occurrences, whatever the dtype, shape or opset
+    message: str
+    stage: str = "export"  # "export", "check" or "run"
+    backend: str = ""
+    optimized: bool = False  # whether the backend's optimizer was on
+    depth: Depth | None = None
+    node: str = ""  # the type of the ONNX node at fault, where that is known
+    mismatch: Mismatch | None = None
+    raised_in: Source | None = None
+    user_line: str = ""
+    details: str = ""  # a traceback, or the checker's whole message
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """What the shrinker holds fixed."""
+        return (self.verdict, self.symptom, self.backend, "optimized" * self.optimized, self.kind, self.node)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    failures: tuple[Failure, ...] = ()
+    depths: Mapping[str, Depth] = field(default_factory=dict)  # of each backend that took the model
+    traits: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by op family; only for a failing program
+    rejected: str = ""  # why eager PyTorch gives the program no defined result
+
+    @property
+    def bugs(self) -> tuple[Failure, ...]:
+        return tuple(failure for failure in self.failures if failure.verdict == Verdict.BUG)
+
+    def like(self, failure: Failure) -> Failure | None:
+        return next((other for other in self.failures if other.identity == failure.identity), None)
+
+
+@dataclass(frozen=True)
+class Blame:
+    project: str
+    evidence: tuple[str, ...] = ()
+    site: str = ""  # the pass, function or node at fault, where an experiment found it
+    traits: tuple[str, ...] = ()  # of that node's inputs
+    translators: tuple[Source, ...] = ()
+    backend_view: str = ""  # what the backend made of the model

@@ -12,10 +12,9 @@ import onnx
 import onnx.parser
 
 from oracles.backends.base import Backend, Failed, Feeds, Output, Refused, Result, Unavailable
-from oracles.backends.tensorrt import errors, narrowing
-from oracles.backends.tensorrt.evaluator import Evaluator, NoVerdict
+from oracles.backends.tensorrt import errors, precision
+from oracles.backends.tensorrt.evaluator import NoVerdict
 from oracles.backends.tensorrt.gpu import has_gpu, run_engine
-from oracles.backends.tensorrt.layers import RULES
 from oracles.backends.tensorrt.library import Parsed, TensorRTError, error_log
 from oracles.backends.tensorrt.network import Network, describe, read_network
 from oracles.backends.tensorrt.script import write_script
@@ -39,9 +38,7 @@ def _stage(depth: Depth) -> Iterator[None]:
 def translate(network: Network, model: onnx.ModelProto, feeds: Feeds) -> Result:
     """The network's outputs on the CPU, or else their dtypes and shapes and why that is all."""
     try:
-        if narrowing.changes_data(model, feeds):
-            raise NoVerdict(narrowing.NOTE)
-        values = Evaluator(network, RULES, exact=narrowing.uses_float64(model, feeds)).outputs()
+        values = precision.evaluate(network, model, feeds)
     except NoVerdict as reason:
         return Result([Output(out.dtype, out.shape) for out in network.outputs], Depth.BUILD, str(reason))
     return Result([Output.of(each) for each in values], Depth.TRANSLATION)
@@ -98,8 +95,8 @@ class TensorRT(Backend):
             return translate(read_network(parsed), model, feeds)
         with _stage(Depth.GPU):
             values = run_engine(parsed, plan)
-        if narrowing.uses_float64(model, feeds) and translate(read_network(parsed), model, feeds).note:
-            return Result([Output(each.dtype.name, each.shape) for each in values], Depth.GPU, narrowing.NOTE)
+        if precision.uses_float64(model, feeds) and translate(read_network(parsed), model, feeds).note:
+            return Result([Output(each.dtype.name, each.shape) for each in values], Depth.GPU, precision.NARROWED)
         return Result([Output.of(each) for each in values], Depth.GPU)
 
     def explain(self, model: onnx.ModelProto, feeds: Feeds) -> str:
@@ -110,7 +107,7 @@ class TensorRT(Backend):
         network, kinds = self._network(model, feeds), None
         if network is not None and not translate(network, model, feeds).note:
             kinds = [layer.kind for layer in network.layers]
-        gpu_values = kinds is not None or not narrowing.uses_float64(model, feeds)
+        gpu_values = kinds is not None or not precision.uses_float64(model, feeds)
         return write_script(self.module, kinds, on_gpu=self.probe().depth is Depth.GPU, gpu_values=gpu_values)
 
     def _network(self, model: onnx.ModelProto, feeds: Feeds) -> Network | None:

@@ -4,12 +4,16 @@ import re
 
 # A limit that the message names, whatever kind of error it is filed under.
 _LIMIT = re.compile(
-    r"not (?:\w+ )?support|n't support|unsupported|only supports?|not implemented|no implementation"
+    r"not (?:\w+ )?support|n't support|unsupported|only supports?|not implemented|no implementation|no runners"
     r"|could not find any (?:implementation|supported)|plugin"
     r"|not a constant|build.time constant|initializer|must have type|requires inputs with type",
     re.IGNORECASE,
 )
-_BROKEN = re.compile(r"Shape Error|Internal Error|rank is -1|-1 != \d|\d != -1|nbDims = -1|without a message")
+_BROKEN = re.compile(
+    r"Shape Error|reshape changes volume|Internal Error|rank is -1|-1 != \d|\d != -1|nbDims = -1|without a message"
+    # Where ONNX asks for one type, only the parser can have mixed two. It reads uint8 constants as int32.
+    r"|must have same input types(?!.*UInt8)"
+)
 _CUDA = re.compile(r"cuda ?(?:error|runtime|driver)", re.IGNORECASE)
 
 

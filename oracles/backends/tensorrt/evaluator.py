@@ -28,11 +28,10 @@ class Evaluator:
     """Computes tensors on demand, so that an unused output or an untaken branch costs no verdict.
 
     A rule takes a layer and its inputs' values. One marked `lazy` takes the evaluator and asks it for them.
-    With `exact`, float32 may stand in for float64, and must not round.
     """
 
-    def __init__(self, network: Network, rules: Mapping[str, Callable[..., Any]], exact: bool = False) -> None:
-        self.network, self.rules, self.exact = network, rules, exact
+    def __init__(self, network: Network, rules: Mapping[str, Callable[..., Any]]) -> None:
+        self.network, self.rules = network, rules
         self.makers = {tensor: layer for layer in network.layers for tensor in layer.outputs}
         self.known: ChainMap[Tensor, Any] = ChainMap({tensor: widen(x) for tensor, x in network.feeds.items()})
 
@@ -80,7 +79,4 @@ class Evaluator:
                 raise NoVerdict(f"TensorRT does not specify integer overflow in {layer.kind}")
         elif tensor.dtype not in ("bool", "float16", "bfloat16", "float32"):
             raise NoVerdict(f"{tensor.dtype} is not evaluated on the CPU")
-        rounded = widen(values.astype(dtype))
-        if self.exact and tensor.dtype == "float32" and np.any((rounded != values) & ~np.isnan(rounded)):
-            raise NoVerdict("TensorRT narrows float64 to float32, which changes these values")
-        return rounded
+        return widen(values.astype(dtype))

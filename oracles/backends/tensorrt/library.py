@@ -7,6 +7,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+import onnx
 
 
 class TensorRTError(RuntimeError):
@@ -60,12 +61,15 @@ class Parsed:
             raise TensorRTError(self.parse_error())
         self.inputs = [self.network.get_input(i) for i in range(self.network.num_inputs)]
         self.outputs = [self.network.get_output(i) for i in range(self.network.num_outputs)]
-        self.feeds = {}
-        for tensor in self.inputs:
-            # The parser prefixes the name of an input that is also an output.
-            feed = feeds[tensor.name if tensor.name in feeds else tensor.name.removeprefix("__")]
-            with np.errstate(over="ignore"):
-                self.feeds[tensor.name] = np.asarray(feed).astype(numpy_dtype(numpy_name(tensor.dtype)))
+        # The parser may rename an input, but keeps their order.
+        graph = onnx.load_from_string(model).graph
+        constants = {initializer.name for initializer in graph.initializer}
+        given = [feeds[info.name] for info in graph.input if info.name not in constants]
+        with np.errstate(over="ignore"):
+            self.feeds = {
+                tensor.name: np.asarray(feed).astype(numpy_dtype(numpy_name(tensor.dtype)))
+                for tensor, feed in zip(self.inputs, given, strict=True)
+            }
 
     def parse_error(self) -> str:
         # The parser's own complaint is often a consequence of one that the core library logged before it.

@@ -1,5 +1,6 @@
 """The parsed network as plain data, read through TensorRT's public API."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,7 +72,8 @@ def read_network(parsed: Parsed) -> Network:
             inputs = [*inputs[:3], source.mask]
         for name, member in vars(type(source)).items():
             if isinstance(member, property) and name not in ("name", "metadata", "mask") and "PLUGIN" not in kind:
-                attributes[name] = plain(trt, getattr(source, name))
+                with contextlib.suppress(RuntimeError, ValueError):  # some getters raise for what is not set
+                    attributes[name] = plain(trt, getattr(source, name))
         for name in ("loop", "conditional"):
             if hasattr(found, name):
                 attributes[name] = scopes.setdefault(getattr(found, name), len(scopes))

@@ -40,8 +40,8 @@ def shuffle(layer: Layer, x: np.ndarray, dims: Any = None) -> Any:
     return x.transpose(layer["second_transpose"]) if layer["second_transpose"] else x
 
 
-def squeeze(layer: Layer, x: np.ndarray, axes: np.ndarray) -> Any:
-    return np.squeeze(x, tuple(axes.ravel()))
+def squeeze(layer: Layer, x: np.ndarray, axes: Any = None) -> Any:
+    return np.squeeze(x, None if axes is None else tuple(axes.ravel()))
 
 
 def unsqueeze(layer: Layer, x: np.ndarray, axes: np.ndarray) -> Any:

@@ -1,0 +1,1 @@
+"""The catalogue, one file per family. Declarations never narrow to what an exporter handles."""

@@ -1,0 +1,149 @@
+"""Arithmetic, comparisons, logic and bit operations."""
+
+import math
+
+import torch
+
+from generators.catalogue import Args, op
+from generators.draw import Draw
+from generators.undefined import Arguments, is_integer, undefined
+
+
+@op("torch.abs", "torch.neg -", "torch.sign", "torch.ceil", "torch.floor", "torch.trunc", "torch.frac")
+@op("torch.exp", "torch.exp2", "torch.expm1", "torch.reciprocal", "torch.square", "torch.signbit")
+@op("torch.sin", "torch.cos", "torch.tan", "torch.atan", "torch.sinh", "torch.cosh", "torch.tanh", "torch.asinh")
+@op("torch.sinc", "torch.deg2rad", "torch.rad2deg", "torch.erf", "torch.erfc", "torch.special.erfcx")
+@op("torch.isnan", "torch.isinf", "torch.isfinite", "torch.isneginf", "torch.isposinf")
+@op("torch.logical_not", "torch.bitwise_not ~")
+def unary(draw: Draw) -> Args:
+    return Args(draw.tensor())
+
+
+@op("torch.sqrt", "torch.rsqrt", "torch.log", "torch.log2", "torch.log10", "torch.log1p", "torch.acosh")
+def of_positives(draw: Draw) -> Args:
+    return Args(draw.tensor(contents="positive"))
+
+
+@op("torch.asin", "torch.acos", "torch.atanh")
+def of_fractions(draw: Draw) -> Args:
+    return Args(draw.tensor(contents="fractions"))
+
+
+@op("torch.logit")
+def logit(draw: Draw) -> Args:
+    return Args(draw.tensor(contents="fractions"), eps=draw.optional([1e-3, 0.25]))
+
+
+@op("torch.round")
+def round_(draw: Draw) -> Args:
+    return Args(draw.tensor(), decimals=draw.optional([1, 2, 0, -1]))
+
+
+@op("torch.nan_to_num")
+def nan_to_num(draw: Draw) -> Args:
+    x = draw.tensor(contents="non-finite")
+    return Args(x, nan=draw.optional([1.0, -2.5]), posinf=draw.optional([9.0]), neginf=draw.optional([-9.0]))
+
+
+@op("torch.mul *", "torch.remainder %", "torch.fmod", "torch.floor_divide //", "torch.xlogy", "torch.copysign")
+@op("torch.eq ==", "torch.ne !=", "torch.lt <", "torch.le <=", "torch.gt >", "torch.ge >=")
+@op("torch.bitwise_and &", "torch.bitwise_or |", "torch.bitwise_xor ^")
+def binary(draw: Draw) -> Args:
+    x = draw.tensor()
+    other = draw.operand(x)
+    return Args(other, x) if draw.chance(0.2) else Args(x, other)
+
+
+@op("torch.maximum", "torch.minimum", "torch.fmax", "torch.fmin", "torch.atan2", "torch.hypot", "torch.heaviside")
+@op("torch.logaddexp", "torch.logaddexp2", "torch.logical_and", "torch.logical_or", "torch.logical_xor")
+def of_two_tensors(draw: Draw) -> Args:
+    x = draw.tensor()
+    return Args(x, draw.like(x))
+
+
+@op("torch.add +", "torch.sub -", "torch.rsub")
+def with_alpha(draw: Draw) -> Args:
+    return Args(*binary(draw).args, alpha=draw.optional(draw.scalar, 0.2))
+
+
+@op("torch.div torch.true_divide /")
+def div(draw: Draw) -> Args:
+    return Args(*binary(draw).args, rounding_mode=draw.optional(["trunc", "floor"], 0.55))
+
+
+@op("torch.pow **")
+def pow_(draw: Draw) -> Args:
+    x = draw.tensor()
+    return Args(x, draw.choice([2, 3, 0.5, -1, 1, 0, -0.5, 1.5])) if draw.chance(0.5) else Args(*draw.shuffled([x, draw.operand(x)]))
+
+
+@undefined("an integer power overflows or has a negative exponent", "pow")
+def integer_power_out_of_range(call: Arguments) -> bool:
+    base, exponent = call["self"], call["exponent"]
+    dtype = torch.result_type(base, exponent)
+    if dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
+        return False
+    base, exponent = torch.as_tensor(base).double(), torch.as_tensor(exponent).double()
+    return bool((exponent < 0).any() or (base.abs() ** exponent >= torch.iinfo(dtype).max).any())
+
+
+@op("torch.bitwise_left_shift <<", "torch.bitwise_right_shift >>")
+def shift(draw: Draw) -> Args:
+    x = draw.tensor()
+    return Args(x, draw.like(x, contents="positive") if draw.chance(0.5) else draw.integer(0, 6))
+
+
+@undefined("a shift by a negative count or by the whole width", "bitwise_left_shift", "bitwise_right_shift")
+@undefined("a shift by a negative count or by the whole width", "__lshift__", "__rshift__")
+def shift_out_of_range(call: Arguments) -> bool:
+    count = torch.as_tensor(call["other"]).double()
+    bits = 8 * call["self"].element_size() if is_integer(call["self"]) else 8
+    return bool(((count < 0) | (count >= bits)).any())
+
+
+@op("torch.isclose")
+def isclose(draw: Draw) -> Args:
+    x = draw.tensor()
+    tolerances = {"rtol": draw.optional([0.3, 0.0]), "atol": draw.optional([0.7, 0.0])}
+    return Args(x, draw.like(x), **tolerances, equal_nan=draw.flag())
+
+
+@op("torch.clamp torch.clip")
+def clamp(draw: Draw) -> Args:
+    x = draw.tensor()
+    if draw.chance(0.25):
+        return Args(x, min=draw.optional(lambda: draw.like(x), 0.7), max=draw.optional(lambda: draw.like(x), 0.7))
+    bounds = [draw.scalar(x), draw.scalar(x)]
+    low, high = bounds if draw.chance(0.1) else sorted(bounds)
+    return Args(x, min=draw.optional([low], 0.75), max=draw.optional([high], 0.75))
+
+
+@op("torch.clamp_min", "torch.clamp_max")
+def clamp_one_side(draw: Draw) -> Args:
+    x = draw.tensor()
+    return Args(x, draw.operand(x))
+
+
+@op("torch.where!")
+def where(draw: Draw) -> Args:
+    x = draw.tensor()
+    return Args(draw.mask(draw.broadcastable(x.shape)), *draw.shuffled([x, draw.operand(x)]))
+
+
+@op("torch.masked_fill")
+def masked_fill(draw: Draw) -> Args:
+    x = draw.tensor()
+    value = draw.like(x, ()) if draw.chance(0.2) else -math.inf if draw.chance(0.15) else draw.scalar(x)
+    return Args(x, draw.mask(draw.broadcastable(x.shape)), value)
+
+
+@op("torch.lerp")
+def lerp(draw: Draw) -> Args:
+    x = draw.tensor()
+    return Args(x, draw.like(x), draw.operand(x))
+
+
+@op("torch.addcmul", "torch.addcdiv")
+def add_product(draw: Draw) -> Args:
+    x = draw.tensor()
+    return Args(x, draw.like(x), draw.like(x), value=draw.optional(lambda: draw.scalar(x)))

@@ -1,0 +1,153 @@
+"""A program: a torch graph as plain data, with the concrete values that it runs on."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+
+class InvalidProgram(Exception):
+    """A program is malformed, or calls something outside the catalogue."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A leaf or an earlier result, by name."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str
+
+
+# None, bool, int, float, str, Ellipsis, DType, Ref, or a slice, tuple or list of arguments.
+Arg = Any
+LeafKind = Literal["input", "constant", "buffer", "parameter"]
+LEAF_KINDS: tuple[LeafKind, ...] = ("input", "constant", "buffer", "parameter")
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A tensor that the program is given rather than computes."""
+
+    name: str
+    value: Tensor
+    kind: LeafKind = "input"
+    dynamic_axes: tuple[int, ...] = ()
+    more_values: tuple[Tensor, ...] = ()  # for further runs of the same export; inputs only
+
+
+@dataclass(frozen=True)
+class Call:
+    """One op. Required arguments are positional and optional ones are keywords, so any keyword may be dropped."""
+
+    op: str
+    spelling: str  # "torch.add", ".add" (a method), "+", "[]" or "[]="
+    args: tuple[Arg, ...]
+    kwargs: tuple[tuple[str, Arg], ...] = ()
+    results: tuple[str, ...] = ()
+    unpacks: bool = False  # whether it returns a sequence, even one of a single tensor
+
+    @property
+    def mutates(self) -> bool:
+        return self.op.endswith("_") or self.spelling == "[]="
+
+    def atoms(self) -> Iterator[Arg]:
+        yield from atoms((*self.args, *(value for _, value in self.kwargs)))
+
+    def reads(self) -> list[str]:
+        return [atom.name for atom in self.atoms() if isinstance(atom, Ref)]
+
+    def map_atoms(self, change: Callable[[Arg], Arg]) -> "Call":
+        args = map_atoms(self.args, change)
+        return replace(self, args=args, kwargs=tuple((key, map_atoms(value, change)) for key, value in self.kwargs))
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    leaves: tuple[Leaf, ...]
+    calls: tuple[Call, ...]
+    outputs: tuple[str, ...]
+
+    @property
+    def inputs(self) -> tuple[Leaf, ...]:
+        return tuple(leaf for leaf in self.leaves if leaf.kind == "input")
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        return tuple(call.op for call in self.calls)
+
+    @cached_property
+    def digest(self) -> str:
+        """The same on every machine. Unlike `==` on the parts, it tells 1 from 1.0 and True, and 0.0 from -0.0."""
+        return hashlib.sha256(repr((self.leaves, self.calls, self.outputs)).encode()).hexdigest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def tidy(self) -> "Program":
+        """Drop what no output depends on, and number the rest in order, so that equal programs look equal."""
+        calls = self._live_calls()
+        used = dict.fromkeys([name for call in calls for name in call.reads()] + list(self.outputs))
+        by_name = {leaf.name: leaf for leaf in self.leaves}
+        leaves = [by_name[name] for name in used if name in by_name]
+        names = {name: f"v{i}" for i, name in enumerate(name for call in calls for name in call.results)}
+        for kind, letter in zip(LEAF_KINDS, "xcbp", strict=True):
+            names |= {leaf.name: f"{letter}{i}" for i, leaf in enumerate(one for one in leaves if one.kind == kind)}
+
+        def renamed(call: Call) -> Call:
+            call = call.map_atoms(lambda atom: Ref(names[atom.name]) if isinstance(atom, Ref) else atom)
+            return replace(call, results=tuple(names[name] for name in call.results))
+
+        return Program(
+            tuple(replace(leaf, name=names[leaf.name]) for leaf in leaves),
+            tuple(map(renamed, calls)),
+            tuple(names[name] for name in dict.fromkeys(self.outputs)),
+        )
+
+    def _live_calls(self) -> list[Call]:
+        # A write may reach an output through any view, so every write stays.
+        needed, live = set(self.outputs), []
+        for call in reversed(self.calls):
+            if call.mutates or needed.intersection(call.results):
+                needed.update(call.reads())
+                live.append(call)
+        return live[::-1]
+
+
+def atoms(arg: Arg) -> Iterator[Arg]:
+    """The ends of an argument tree, left to right."""
+    if isinstance(arg, slice):
+        yield from atoms((arg.start, arg.stop, arg.step))
+    elif isinstance(arg, tuple | list):
+        for item in arg:
+            yield from atoms(item)
+    else:
+        yield arg
+
+
+def map_atoms(arg: Arg, change: Callable[[Arg], Arg]) -> Arg:
+    if isinstance(arg, slice):
+        return slice(*map_atoms((arg.start, arg.stop, arg.step), change))
+    if isinstance(arg, tuple | list):
+        items = [map_atoms(item, change) for item in arg]
+        return items if isinstance(arg, list) else tuple(items)
+    return change(arg)

@@ -1,0 +1,131 @@
+"""A program as Python source. That source is what gets exported, and what a report shows."""
+
+import math
+import re
+
+import numpy as np
+
+from generators.dtypes import DTYPES
+from generators.program import Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, Tensor
+from generators.values import is_float, to_array
+
+IMPORTS = "from math import inf, nan\n\nimport torch\nimport torch.nn.functional as F\n"
+OPERATORS = frozenset(["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", "~", "<<", ">>"])
+OPERATORS |= {"==", "!=", "<", "<=", ">", ">="}
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+_VALUE_NAME = re.compile(r"[a-z][0-9]+")
+
+
+def render(program: Program) -> str:
+    """A file in the form that `fuzz check` takes: it defines `model` and `inputs`."""
+    lines = [IMPORTS, "", render_class(program), "", "model = Model().eval()"]
+    inputs = program.inputs
+    lines.append(f"inputs = {_tuple([render_tensor(leaf.value) for leaf in inputs])}")
+    if more := list(zip(*(leaf.more_values for leaf in inputs), strict=True)):
+        lines.append(f"more_inputs = [{', '.join(_tuple([render_tensor(value) for value in run]) for run in more)}]")
+    if dynamic := {i: list(leaf.dynamic_axes) for i, leaf in enumerate(inputs) if leaf.dynamic_axes}:
+        lines.append(f"dynamic_axes = {dynamic}")
+    return "\n".join(lines) + "\n"
+
+
+def render_class(program: Program) -> str:
+    state = [leaf for leaf in program.leaves if leaf.kind in ("buffer", "parameter")]
+    lines = ["class Model(torch.nn.Module):"]
+    if state:
+        lines += ["    def __init__(self):", "        super().__init__()"]
+        lines += [*(f"        {_declare(leaf)}" for leaf in state), ""]
+    lines.append(f"    def forward({', '.join(['self', *(_value_name(leaf.name) for leaf in program.inputs)])}):")
+    body = [_declare(leaf) for leaf in program.leaves if leaf.kind == "constant"]
+    attributes = frozenset(leaf.name for leaf in state)
+    body += [render_call(call, attributes) for call in program.calls]
+    body.append("return " + ", ".join(_arg(Ref(name), attributes) for name in program.outputs))
+    return "\n".join(lines + [f"        {line}" for line in body]) + "\n"
+
+
+def render_call(call: Call, attributes: frozenset[str] = frozenset()) -> str:
+    expression = render_expression(call, attributes)
+    if not call.results:
+        return expression
+    names = [_value_name(name) for name in call.results]
+    return f"{_tuple(names) if call.unpacks and len(names) == 1 else ', '.join(names)} = {expression}"
+
+
+def render_expression(call: Call, attributes: frozenset[str] = frozenset()) -> str:
+    args = [_arg(arg, attributes) for arg in call.args]
+    keywords = [f"{_name(key)}={_arg(value, attributes)}" for key, value in call.kwargs]
+    if call.spelling in ("[]", "[]="):
+        item = f"{args[0]}[{_subscript(call.args[1], attributes)}]"
+        return item if call.spelling == "[]" else f"{item} = {args[2]}"
+    if call.spelling in OPERATORS:
+        operands = [f"({arg})" if arg.startswith("-") else arg for arg in args]
+        return f" {call.spelling} ".join(operands) if len(operands) == 2 else call.spelling + operands[0]
+    if call.spelling.startswith("."):
+        return f"{args[0]}.{_name(call.spelling[1:])}({', '.join(args[1:] + keywords)})"
+    return f"{'.'.join(map(_name, call.spelling.split('.')))}({', '.join(args + keywords)})"
+
+
+def render_tensor(tensor: Tensor) -> str:
+    dtype = f"dtype={_arg(DType(tensor.dtype), frozenset())}"
+    if tensor.size == 0:
+        return f"torch.zeros({tensor.shape}, {dtype})"
+    return f"torch.tensor({render_values(to_array(tensor))}, {dtype})"
+
+
+def render_values(array: np.ndarray) -> str:
+    """Nested lists of the shortest literals that give back the same bits."""
+    if array.ndim:
+        return f"[{', '.join(render_values(array[i, ...]) for i in range(len(array)))}]"
+    return repr(float(str(array[()]))) if is_float(array) else repr(array.item())
+
+
+def _declare(leaf: Leaf) -> str:
+    name, value = _value_name(leaf.name), render_tensor(leaf.value)
+    if leaf.kind == "parameter":
+        return f"self.{name} = torch.nn.Parameter({value}, requires_grad=False)"
+    return f'self.register_buffer("{name}", {value})' if leaf.kind == "buffer" else f"{name} = {value}"
+
+
+def _subscript(index: Arg, attributes: frozenset[str]) -> str:
+    if isinstance(index, tuple) and index:
+        return ", ".join(_subscript(item, attributes) for item in index)
+    if isinstance(index, slice):
+        parts = ["" if part is None else _arg(part, attributes) for part in (index.start, index.stop, index.step)]
+        return ":".join(parts if index.step is not None else parts[:2])
+    return _arg(index, attributes)
+
+
+def _arg(arg: Arg, attributes: frozenset[str]) -> str:
+    match arg:
+        case Ref(name):
+            return ("self." if name in attributes else "") + _value_name(name)
+        case DType(name) if name in DTYPES:
+            return f"torch.{name}"
+        case tuple():
+            return _tuple([_arg(item, attributes) for item in arg])
+        case list():
+            return f"[{', '.join(_arg(item, attributes) for item in arg)}]"
+        case slice():
+            return f"slice{_arg((arg.start, arg.stop, arg.step), attributes)}"
+        case float() if math.isnan(arg):
+            return "nan"
+        case None | bool() | int() | float() | str():
+            return repr(arg)
+    if arg is Ellipsis:
+        return "..."
+    raise InvalidProgram(f"not an argument: {arg!r}")
+
+
+def _tuple(items: list[str]) -> str:
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+
+
+def _name(text: str, pattern: re.Pattern[str] = _NAME) -> str:
+    # Programs come out of other people's corpora: a name must never become code.
+    if not isinstance(text, str) or not pattern.fullmatch(text):
+        raise InvalidProgram(f"not a plain name: {text!r}")
+    return text
+
+
+def _value_name(text: str) -> str:
+    return _name(text, _VALUE_NAME)

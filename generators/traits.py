@@ -1,0 +1,63 @@
+"""What is out of the ordinary about a call. In a minimal program, that is what its failure needs."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from generators.dtypes import FLOATS, integer_range
+from generators.program import Call, Program, Ref, Tensor, atoms
+from generators.values import is_float, to_array
+
+# These tell one case from another, but one cause shows with and without them, so signatures leave them out.
+WEAK_TRAITS = frozenset(["zeros", "negative values", "equal values", "extreme floats", "a Python scalar", "rank 2+"])
+
+
+def family(op: str) -> str:
+    """Ops that exporters translate with one function: `avg_pool1d` and `avg_pool2d`, `add` and `add_`."""
+    return re.sub(r"[123]d$|_$", "", op)
+
+
+def traits_by_op(program: Program, values: Mapping[str, Tensor]) -> dict[str, frozenset[str]]:
+    found: dict[str, frozenset[str]] = {}
+    dynamic = {"dynamic axes"} if any(leaf.dynamic_axes for leaf in program.leaves) else set()
+    for call in program.calls:
+        found[family(call.op)] = frozenset({*found.get(family(call.op), ()), *_call_traits(call, values), *dynamic})
+    return found
+
+
+def dtype_class(dtype: str) -> str:
+    return "half precision" if dtype in ("float16", "bfloat16") else dtype if dtype in FLOATS else "integers"
+
+
+def array_traits(array: np.ndarray) -> Iterator[str]:
+    if array.dtype.name != "float32":
+        yield dtype_class(array.dtype.name)
+    if array.ndim != 1:
+        yield "rank 2+" if array.ndim else "a 0-d tensor"
+    if array.size == 0:
+        yield "an empty tensor"
+        return
+    wide = array.astype(np.float64)
+    sizes = np.abs(wide[np.isfinite(wide)])
+    checks = {
+        "inf or NaN": sizes.size < wide.size,
+        "zeros": (wide == 0).any(),
+        "negative values": (wide < 0).any(),
+        "equal values": np.unique(wide).size < wide.size,
+        "extreme floats": is_float(array) and ((sizes > 11) | ((sizes < 1e-3) & (sizes > 0))).any(),
+        "large integers": array.dtype.kind in "iu" and sizes.max() >= min(2**11, integer_range(array.dtype.name)[1] - 1),
+    }
+    yield from (trait for trait, holds in checks.items() if holds)
+
+
+def _call_traits(call: Call, values: Mapping[str, Tensor]) -> Iterator[str]:
+    yield from (f"{key}={value!r}" if isinstance(value, str) else f"{key}=" for key, value in call.kwargs)
+    yield from (repr(atom) for atom in atoms(call.args) if isinstance(atom, str))
+    if any(isinstance(arg, int | float) for arg in call.args):
+        yield "a Python scalar"
+    operands = [values[atom.name] for atom in call.atoms() if isinstance(atom, Ref)]
+    for operand in operands:
+        yield from array_traits(to_array(operand))
+    if len({operand.dtype for operand in operands}) > 1:
+        yield "mixed dtypes"

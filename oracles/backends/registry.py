@@ -1,0 +1,13 @@
+"""The backends by name."""
+
+from oracles.backends import tensorrt
+from oracles.backends.base import Backend
+from oracles.backends.onnxruntime import OnnxRuntime, OnnxRuntimeCuda
+from oracles.backends.reference import Reference
+
+BACKENDS: dict[str, Backend] = {
+    backend.name: backend for backend in (OnnxRuntime(), OnnxRuntimeCuda(), Reference(), *tensorrt.BACKENDS)
+}
+
+# Always installed. Another backend is blamed only where one of these gives the expected result.
+WITNESSES = (BACKENDS["onnxruntime"], BACKENDS["reference"])

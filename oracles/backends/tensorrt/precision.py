@@ -1,0 +1,107 @@
+"""Values get a verdict only where they do not hang on a precision that TensorRT does not promise.
+
+It reads float64 as float32, and its builder fuses layers, so that a tensor between two may never be rounded.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from oracles.backends.base import Feeds
+from oracles.backends.tensorrt.evaluator import Evaluator, NoVerdict
+from oracles.backends.tensorrt.layers import RULES
+from oracles.backends.tensorrt.network import Layer, Network, Tensor
+
+NARROWED = "TensorRT narrows float64 to float32, which changes these values"
+FUSED = "the values depend on which layers TensorRT fuses"
+
+# How far rounding between layers may move an output, as a share of the element and of the median element.
+_TOLERANCE = {"float32": 1e-5, "float16": 1e-2, "bfloat16": 5e-2}
+
+
+def _nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _nodes(attribute.g.node)
+
+
+def _attributes(model: onnx.ModelProto) -> list[onnx.AttributeProto]:
+    top = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    return [attribute for node in _nodes(top) for attribute in node.attribute]
+
+
+def _doubles(model: onnx.ModelProto, feeds: Feeds) -> list[np.ndarray]:
+    tensors = [*model.graph.initializer]
+    for attribute in _attributes(model):
+        tensors += [attribute.t, *attribute.g.initializer]
+    constants = [numpy_helper.to_array(tensor) for tensor in tensors if tensor.data_type == onnx.TensorProto.DOUBLE]
+    return [*constants, *(feed for feed in feeds.values() if feed.dtype == np.float64)]
+
+
+def uses_float64(model: onnx.ModelProto, feeds: Feeds) -> bool:
+    casts = (each.i for each in _attributes(model) if each.name in ("to", "dtype"))
+    return onnx.TensorProto.DOUBLE in casts or bool(_doubles(model, feeds))
+
+
+def _changes_data(model: onnx.ModelProto, feeds: Feeds) -> bool:
+    """Whether an input or a constant is lost on the way in. The parser clamps infinite constants too."""
+    with np.errstate(over="ignore"):
+        return any(np.any(np.isinf(x) | (x.astype(np.float32) != x) & ~np.isnan(x)) for x in _doubles(model, feeds))
+
+
+class _Narrowed(Evaluator):
+    """Any float32 may stand for a float64, so none may round."""
+
+    def fit(self, result: Any, tensor: Tensor, layer: Layer) -> np.ndarray:
+        rounded = super().fit(result, tensor, layer)
+        if tensor.dtype == "float32" and np.any((rounded != result) & ~np.isnan(rounded)):
+            raise NoVerdict(NARROWED)
+        return rounded
+
+
+class _Fused(Evaluator):
+    """Only casts round."""
+
+    def fit(self, result: Any, tensor: Tensor, layer: Layer) -> np.ndarray:
+        rounded = super().fit(result, tensor, layer)
+        if (layer.kind, layer["op"]) == ("UNARY", "LOG") and self._takes_exponents(layer):
+            # Fused into a log-softmax or a log-sum-exp, it may hold exponents that not even float64 does.
+            argument = self.value(layer.inputs[0])
+            if np.any((argument < ml_dtypes.finfo(tensor.dtype).tiny) | np.isinf(argument)):
+                raise NoVerdict(FUSED)
+        return np.asarray(result, np.float64) if "float" in tensor.dtype and layer.kind != "CAST" else rounded
+
+    def _takes_exponents(self, layer: Layer) -> bool:
+        source = layer.inputs[0]
+        maker = self.makers.get(source) if source else None
+        if maker is None:
+            return False
+        if maker.kind in ("REDUCE", "SHUFFLE"):
+            return self._takes_exponents(maker)
+        return maker.kind == "SOFTMAX" or (maker.kind, maker["op"]) == ("UNARY", "EXP")
+
+
+def _close(a: np.ndarray, b: np.ndarray) -> bool:
+    tolerance = _TOLERANCE.get(a.dtype.name)
+    if tolerance is None or a.shape != b.shape:
+        return np.array_equal(a, b)
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    finite = np.abs(b[np.isfinite(b)])
+    return np.allclose(a, b, tolerance, tolerance * np.median(finite) if finite.size else 0, equal_nan=True)
+
+
+def evaluate(network: Network, model: onnx.ModelProto, feeds: Feeds) -> list[np.ndarray]:
+    """The outputs with each layer's result rounded to its dtype, or `NoVerdict`."""
+    if _changes_data(model, feeds):
+        raise NoVerdict(NARROWED)
+    values = (_Narrowed if uses_float64(model, feeds) else Evaluator)(network, RULES).outputs()
+    with np.errstate(over="ignore"):
+        fused = _Fused(network, RULES).outputs()
+    if not all(map(_close, values, fused)):
+        raise NoVerdict(FUSED)
+    return values

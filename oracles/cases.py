@@ -1,0 +1,38 @@
+"""A case: what is put through the oracles. Plain data that imports nothing heavy."""
+
+from dataclasses import dataclass
+
+from generators.program import Program, Tensor
+
+OLDEST_OPSET = 6
+
+
+class BadInput(Exception):
+    """Something that the user gave us cannot be used. The message names the cause, in one line."""
+
+
+@dataclass(frozen=True)
+class Script:
+    """A user's Python file that defines `model` and `inputs`."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class OnnxModel:
+    """A user's ONNX model and the inputs to run it on."""
+
+    name: str
+    model: bytes
+    feeds: tuple[tuple[str, Tensor], ...]
+
+
+Subject = Program | Script | OnnxModel
+
+
+@dataclass(frozen=True)
+class Case:
+    subject: Subject
+    exporter: str  # empty for an ONNX model
+    opset: int
+    optimize: bool = True  # whether the exporter's optimizer is on

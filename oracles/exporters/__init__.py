@@ -1,0 +1,1 @@
+"""The ways from PyTorch to ONNX. `registry` lists them."""

@@ -1,0 +1,124 @@
+"""What an exporter is."""
+
+import re
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+import torch
+from torch.utils import _pytree as pytree
+
+from oracles import messages
+from oracles.verdicts import Failure, Source, Symptom, Verdict
+
+Inputs = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to export."""
+
+    module: torch.nn.Module
+    inputs: Inputs
+    opset: int
+    optimize: bool = True
+    dynamic_axes: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)  # the user's own, for torch.onnx.export
+
+
+@dataclass(frozen=True)
+class Export:
+    model: onnx.ModelProto
+    input_names: Sequence[str]  # of `Exporter.graph_inputs`, in order; unused ones may be missing from the model
+    admits: Callable[[Inputs], bool]  # whether the export promises anything for other inputs
+
+
+@dataclass(frozen=True)
+class Translation:
+    """Where one ONNX node came from."""
+
+    node: str
+    translator: Source  # the function registered for the torch op
+    emitter: Source  # the function, maybe another op's, that made the node
+    origin: str = ""  # the stack at which the torch op was traced
+
+
+class ExportFailed(Exception):
+    """The exporter raised. What it raised is the cause."""
+
+
+class Exporter(ABC):
+    name: str
+    cost: float  # rough milliseconds per small program
+    opsets: range
+    default_opset: int
+    has_optimizer = False
+    translator_files: re.Pattern[str]
+    input_types: tuple[type, ...] = (torch.Tensor,)  # what becomes an input of the graph
+    refusal_types: tuple[str, ...] = ("NotImplementedError",)
+
+    @abstractmethod
+    def export(self, request: Request) -> Export:
+        """Export through the plain public API, or raise `ExportFailed`."""
+
+    @abstractmethod
+    def script(self, request: Request) -> str:
+        """Source for a repro script that defines `export() -> onnx.ModelProto` from `model` and `inputs`."""
+
+    @abstractmethod
+    def translations(self, request: Request) -> list[Translation]: ...
+
+    @contextmanager
+    def shortcuts(self) -> Iterator[None]:
+        """While active, exports may take faster ways than the plain one."""
+        yield
+
+    @contextmanager
+    def optimizer_passes(self, skip: str = "") -> Iterator[list[str]]:
+        """While active, the optimizer leaves out `skip`, and the list collects the passes that change a model."""
+        yield []
+
+    def graph_inputs(self, inputs: Inputs) -> list[Any]:
+        return [leaf for leaf in pytree.tree_leaves(inputs) if isinstance(leaf, self.input_types)]
+
+    def input_names(self, request: Request) -> list[str]:
+        count = len(self.graph_inputs((request.inputs, request.options.get("kwargs"))))
+        given = list(request.options.get("input_names") or ())
+        return given + [f"x{i}" for i in range(len(given), count)]
+
+    def diagnose(self, error: BaseException) -> Failure:
+        """Tell a clear refusal from a bug, and find the translating function that raised."""
+        cause = messages.root_cause(error)
+        summary = messages.summarize(cause)
+        refused = messages.is_refusal(summary) or any(base.__name__ in self.refusal_types for base in type(cause).mro())
+        frames = traceback.extract_tb(cause.__traceback__)
+        inside = [frame for frame in frames if self.translator_files.search(frame.filename)]
+        return Failure(
+            Verdict.GAP if refused else Verdict.BUG,
+            Symptom.EXPORT_ERROR,
+            messages.normalize(summary),
+            summary,
+            raised_in=source_of(inside[-1].name, inside[-1].filename, inside[-1].lineno) if inside else None,
+            details=messages.format_traceback(cause),
+        )
+
+
+def source_of(function: str, file: str, line: int | None) -> Source:
+    return Source(function, messages.short_path(file), line or 0)
+
+
+@contextmanager
+def under_test() -> Iterator[None]:
+    """Marks the one call whose exceptions are the exporter's."""
+    try:
+        yield
+    except Exception as error:
+        raise ExportFailed from error
+
+
+def keywords(options: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value!r}" for key, value in options.items())

@@ -1,0 +1,39 @@
+"""The exporters by name, and export at opsets that they do not target."""
+
+from dataclasses import replace
+
+import onnx
+import onnx.version_converter
+
+from oracles.exporters.base import Export, Exporter, Request, under_test
+from oracles.exporters.dynamo import Dynamo
+from oracles.exporters.torchscript import TorchScript
+
+EXPORTERS: dict[str, Exporter] = {exporter.name: exporter for exporter in (TorchScript(), Dynamo())}
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+
+
+def nearest_opset(exporter: Exporter, opset: int) -> int:
+    return min(max(opset, exporter.opsets[0]), exporter.opsets[-1])
+
+
+def export(exporter: Exporter, request: Request) -> Export:
+    """Export at the nearest opset that the exporter targets, and convert from there."""
+    native = nearest_opset(exporter, request.opset)
+    result = exporter.export(replace(request, opset=native))
+    if native == request.opset:
+        return result
+    with under_test():
+        return replace(result, model=onnx.version_converter.convert_version(result.model, request.opset))
+
+
+def script(exporter: Exporter, request: Request) -> str:
+    native = nearest_opset(exporter, request.opset)
+    source = exporter.script(replace(request, opset=native))
+    if native == request.opset:
+        return source
+    conversion = f"def export():\n    return onnx.version_converter.convert_version(export_natively(), {request.opset})\n"
+    return source.replace("def export()", "def export_natively()") + "\n\n" + conversion

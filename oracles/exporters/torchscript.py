@@ -1,0 +1,94 @@
+"""`torch.onnx.export(dynamo=False)`."""
+
+import io
+import re
+import sys
+import warnings
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+import onnx
+import torch
+from torch.onnx import _constants
+
+from oracles.exporters.base import (
+    Export,
+    Exporter,
+    ExportFailed,
+    Request,
+    Translation,
+    keywords,
+    source_of,
+    under_test,
+)
+
+
+class TorchScript(Exporter):
+    name = "torchscript"
+    cost = 8.0
+    opsets = range(_constants.ONNX_MIN_OPSET, _constants.ONNX_TORCHSCRIPT_EXPORTER_MAX_OPSET + 1)
+    default_opset = _constants.ONNX_DEFAULT_OPSET
+    translator_files = re.compile(r"symbolic_opset\d+\.py$")
+    input_types = (torch.Tensor, int, float)
+    refusal_types = ("NotImplementedError", "UnsupportedOperatorError")
+
+    def export(self, request: Request) -> Export:
+        file, options = io.BytesIO(), {**self._options(request), **request.options}
+        options["input_names"] = self.input_names(request)
+        with warnings.catch_warnings(record=True) as caught, under_test():
+            warnings.simplefilter("always")
+            torch.onnx.export(request.module, request.inputs, file, **options)
+        # The tracer warns when it freezes a value. The model then holds for the traced inputs alone.
+        frozen = any(
+            issubclass(warning.category, torch.jit.TracerWarning) and "torch.tensor results" not in str(warning.message)
+            for warning in caught
+        )
+        return Export(onnx.load_from_string(file.getvalue()), options["input_names"], lambda inputs: not frozen)
+
+    def script(self, request: Request) -> str:
+        options = keywords(self._options(request))
+        if request.options:
+            options = f"**dict({options}) | export_kwargs"
+        return (
+            "def export():\n"
+            "    file = io.BytesIO()\n"
+            f"    torch.onnx.export(model, inputs, file, {options})\n"
+            "    return onnx.load_from_string(file.getvalue())\n"
+        )
+
+    def translations(self, request: Request) -> list[Translation]:
+        found: list[Translation] = []
+
+        def watch(frame: FrameType, event: str, _: object) -> None:
+            if event == "call" and frame.f_code.co_name == "_add_op" and (stack := self._symbolic_stack(frame)):
+                inner, outer = (source_of(code.co_name, code.co_filename, code.co_firstlineno) for code in stack)
+                origin = frame.f_locals["graph_context"].original_node.sourceRange()
+                found.append(Translation(frame.f_locals["opname"].rpartition("::")[2], outer, inner, origin))
+
+        sys.setprofile(watch)
+        try:
+            with suppress(ExportFailed):  # the nodes up to the error still tell who was translating
+                self.export(request)
+        finally:
+            sys.setprofile(None)
+        return found
+
+    def _symbolic_stack(self, frame: FrameType | None) -> tuple[Any, ...]:
+        """The innermost and the outermost symbolic function at work: torch's own, or one registered from outside."""
+        codes = []
+        while frame and frame.f_code.co_name != "_run_symbolic_function":
+            code, foreign = frame.f_code, not frame.f_globals.get("__name__", "").startswith("torch.")
+            is_wrapper = code.co_name.startswith(("wrap", "<"))
+            if foreign or (self.translator_files.search(code.co_filename) and not is_wrapper):
+                codes.append(code)
+            frame = frame.f_back
+        return (codes[0], codes[-1]) if frame and codes else ()
+
+    def _options(self, request: Request) -> dict[str, Any]:
+        names = self.input_names(request)
+        options: dict[str, Any] = {"dynamo": False, "opset_version": request.opset, "input_names": names}
+        if request.dynamic_axes:
+            first_name = {i: names[len(self.graph_inputs(request.inputs[:i]))] for i in request.dynamic_axes}
+            options["dynamic_axes"] = {first_name[i]: list(axes) for i, axes in request.dynamic_axes.items()}
+        return options

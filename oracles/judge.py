@@ -1,0 +1,176 @@
+"""Puts one case through the oracles. Runs in a worker."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from generators.eager import Rejected
+from oracles import graphs, messages, spec
+from oracles.backends.base import Backend, Failed, Output, Refused, Result
+from oracles.backends.registry import BACKENDS, WITNESSES
+from oracles.cases import BadInput, Case
+from oracles.compare import compare
+from oracles.exporters.base import ExportFailed
+from oracles.open_points import open_point
+from oracles.runner import CHECK, OPTIMIZED, OURS, enter
+from oracles.source_lines import user_line
+from oracles.tolerance import Spread
+from oracles.trials import FileTrial, Run, TorchTrial, Trial, open_trial
+from oracles.verdicts import Depth, Failure, Judgement, Symptom, Verdict
+
+DECLARED, INFERRED = "declared", "inferred"
+
+Depths = dict[str, Depth]
+
+
+def judge(case: Case, backends: Sequence[str], quick: bool = False) -> Judgement:
+    try:
+        trial = open_trial(case, quick)
+    except Rejected as reason:
+        return Judgement(rejected=str(reason) or "PyTorch rejects the program")
+    depths: Depths = {}
+    found = {failure.identity: failure for failure in failures_of(trial, [BACKENDS[name] for name in backends], depths)}
+    failures = tuple(replace(failure, user_line=user_line(trial, failure)) for failure in found.values())
+    return Judgement(failures, depths, trial.traits() if failures else {})
+
+
+def failures_of(trial: Trial, backends: Sequence[Backend], depths: Depths) -> Iterator[Failure]:
+    try:
+        _ = trial.model
+    except ExportFailed as error:
+        assert isinstance(trial, TorchTrial)
+        trial.error = error
+        yield trial.exporter.diagnose(error)
+        return
+    flaw = _check_model(trial)
+    if flaw:
+        yield flaw
+    for backend in backends:
+        if flaw is None:
+            failure = _check_backend(trial, backend, depths)
+        else:
+            failure = _accepts_invalid(trial, backend, flaw, depths)
+        if failure:
+            yield failure
+
+
+def _check_model(trial: Trial) -> Failure | None:
+    """The oracles that need no backend, the most telling first: a wrong dtype also upsets the full checker."""
+    enter(CHECK)
+    inferred = graphs.infer_afresh(trial.model)
+    failure = spec.check_nodes(inferred)
+    if failure is None and isinstance(trial, TorchTrial):
+        types = [Output(graphs.dtype_of(value) or "", None) for value in inferred.graph.output]
+        claims = [Output(graphs.dtype_of(value) or "", graphs.shape_of(value)) for value in trial.model.graph.output]
+        failure = _check_claims(trial, types, INFERRED) or _check_claims(trial, claims, DECLARED)
+    failure = failure or spec.check_fully(trial.model)
+    enter(OURS)
+    return failure
+
+
+def _check_claims(trial: TorchTrial, claims: list[Output], source: str) -> Failure | None:
+    failure = compare(trial.expected[0], claims, Spread)
+    return failure and replace(failure, stage="check", kind=failure.kind or source, message=f"{source} {failure.message}")
+
+
+def _check_backend(trial: Trial, backend: Backend, depths: Depths) -> Failure | None:
+    for optimize in (False, True) if backend.has_optimizer else (False,):
+        for run in trial.runs:
+            failure = try_backend(trial, run, backend, optimize, depths)
+            if failure is None:
+                continue
+            if optimize and failure.verdict == Verdict.GAP:  # it had the kernels until its optimizer changed the graph
+                return replace(failure, verdict=Verdict.BUG)
+            if failure.verdict != Verdict.BUG:
+                return failure
+            return _unless_left_open(trial, run, failure) if optimize else _corroborate(trial, run, backend, failure)
+    return None
+
+
+def try_backend(
+    trial: Trial,
+    run: Run,
+    backend: Backend,
+    optimize: bool = False,
+    depths: Depths | None = None,
+    compute: Callable[[], Result] | None = None,
+) -> Failure | None:
+    """One backend's own result against the expected one, with no second opinion."""
+    located = partial(replace, stage="run", backend=backend.name, optimized=optimize)
+    depths = {} if depths is None else depths
+    enter(backend.name + OPTIMIZED * optimize)
+    try:
+        result = compute() if compute else backend.run(trial.model, run.feeds, optimize)
+    except (Refused, Failed) as error:
+        verdict = Verdict.GAP if isinstance(error, Refused) else Verdict.BUG
+        text = str(error)
+        failure = Failure(verdict, Symptom.RUNTIME_ERROR, messages.normalize(text), messages.first_line(text))
+        return located(failure, depth=error.depth)
+    finally:
+        enter(OURS)
+    depths[backend.name] = result.depth
+    if run.expected is None:
+        return None
+    difference = compare(run.expected, result.outputs, run.spread, run.index, backend.narrows)
+    return difference and located(difference, depth=result.depth)
+
+
+def is_right(trial: Trial, run: Run, backend: Backend) -> bool:
+    return run.expected is not None and try_backend(trial, run, backend) is None
+
+
+def _corroborate(trial: Trial, run: Run, backend: Backend, failure: Failure) -> Failure:
+    """A backend answers for a failure only where a witness gets the model right."""
+    if isinstance(trial, FileTrial):
+        return _corroborate_file(trial, run, backend, failure)
+    if backend is not WITNESSES[0]:
+        own = try_backend(trial, run, WITNESSES[0])
+        if own is not None and own.verdict != Verdict.GAP:
+            return _unless_left_open(trial, run, own)  # the model itself is in doubt
+        if own is not None and not is_right(trial, run, WITNESSES[1]):
+            return _unspecified(failure, "neither ONNX Runtime nor onnx.reference confirms the expected result")
+    return _unless_left_open(trial, run, failure)
+
+
+def _corroborate_file(trial: Trial, run: Run, backend: Backend, failure: Failure) -> Failure:
+    if run.expected is None:
+        raise BadInput(f"neither ONNX Runtime nor onnx.reference runs the model on these inputs: {failure.message}")
+    if backend not in WITNESSES and failure.symptom != Symptom.RUNTIME_ERROR:
+        dissent = try_backend(trial, run, WITNESSES[0])
+        if dissent is not None and dissent.symptom != Symptom.RUNTIME_ERROR:
+            return _unspecified(failure, "ONNX Runtime and onnx.reference disagree, so there is no expected result")
+    return _unless_left_open(trial, run, failure)
+
+
+def _unless_left_open(trial: Trial, run: Run, failure: Failure) -> Failure:
+    if failure.verdict != Verdict.BUG or failure.symptom not in (Symptom.VALUE, Symptom.SHAPE):
+        return failure
+    if trial.undefined:
+        return _unspecified(failure, trial.undefined)
+    if failure.symptom == Symptom.VALUE:
+        for witness in WITNESSES:
+            enter(witness.name)
+            values = graphs.node_values(trial.model, run.feeds, witness)
+            enter(OURS)
+            if found := open_point(trial.model, values):
+                return replace(_unspecified(failure, found[1]), node=found[0])
+    return failure
+
+
+def _accepts_invalid(trial: Trial, backend: Backend, flaw: Failure, depths: Depths) -> Failure | None:
+    """Accepting a model that breaks the spec is a bug only if something other than was meant comes out."""
+    if flaw.kind not in (spec.TYPE_NOT_ALLOWED, spec.TYPES_DIFFER) or backend is WITNESSES[1]:
+        return None
+    run = trial.runs[0]
+    failure = try_backend(trial, run, backend, depths=depths)
+    if failure is None or failure.symptom == Symptom.RUNTIME_ERROR or not is_right(trial, run, WITNESSES[1]):
+        return None
+    failure = _unless_left_open(trial, run, failure)
+    if failure.verdict != Verdict.BUG:
+        return None
+    message = f"{failure.message}, from a model in which {flaw.message}"
+    return replace(failure, symptom=Symptom.ACCEPTS_INVALID, kind=failure.symptom, message=message, node=flaw.node)
+
+
+def _unspecified(failure: Failure, reason: str) -> Failure:
+    return replace(failure, verdict=Verdict.UNSPECIFIED, kind=reason, message=f"{reason}; {failure.message}")

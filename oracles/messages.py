@@ -1,0 +1,67 @@
+"""Reads the libraries' error messages."""
+
+import re
+import sys
+import traceback
+from pathlib import Path
+
+_REFUSAL = re.compile(
+    r"un-?supported|not[ _](yet |currently |fully )?(supported|implemented)|(does|do|did) ?(not|n't) (\w+ )?support"
+    r"|only (\w+ )?supports?|supports? only|only supported|no support for|not support\b|please use opset"
+    r"|no onnx function found|no decompositions registered|cannot be exported|unable to export",
+    re.IGNORECASE,
+)
+_DTYPE = r"\b(torch\.|tensor\()?(u?int(8|16|32|64)|b?float(16|32|64)?|double|half|bool|long|short|char|byte|int)\b\)?"
+_VARIABLE_PARTS = [
+    (r"\x1b\[[0-9;]*m", ""),
+    (r"\[Caused by.*|\(occurred when.*|While executing.*|Please (feel|open|report).*", ""),
+    (r"\S*/\S+\.(cc|cpp|h|py)\"?:\d+,?", ""),
+    (r"(node |op )?name: ?('[^']*'|[^\s,)]*)", ""),
+    (r"(?<!\w)'[^']*'|\"[^\"]*\"", "_"),
+    (r"[%/][\w./:]+", "_"),
+    (_DTYPE, "T"),
+    (r"\b\w*\d[\w.]*|-?\binf\b|\bnan\b", "N"),
+    (r"-N", "N"),
+    (r"[\[{(][N, ]*[\]})]", "[]"),
+    (r"\s+", " "),
+]
+
+
+def is_refusal(message: str) -> bool:
+    """Whether a message says, in so many words, that something is not supported."""
+    return bool(_REFUSAL.search(message))
+
+
+def first_line(message: str, limit: int = 400) -> str:
+    line = next((line.strip() for line in message.splitlines() if line.strip()), "")
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def normalize(message: str) -> str:
+    """The wording of a message without its names, numbers, dtypes and paths."""
+    text = first_line(message, 1000)
+    for pattern, replacement in _VARIABLE_PARTS:
+        text = re.sub(pattern, replacement, text, flags=re.IGNORECASE)
+    return text.strip()[:160]
+
+
+def root_cause(error: BaseException) -> BaseException:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return error
+
+
+def summarize(error: BaseException) -> str:
+    return f"{type(error).__name__}: {first_line(str(error))}".removesuffix(": ")
+
+
+def short_path(path: str) -> str:
+    """Relative to the folder that it was imported from, so that nothing of this machine shows."""
+    file = Path(path)
+    roots = [root for root in sys.path if root and file.is_relative_to(root)]
+    return file.relative_to(max(roots, key=len)).as_posix() if roots else file.name
+
+
+def format_traceback(error: BaseException) -> str:
+    text = "".join(traceback.format_exception(error, chain=False))
+    return re.sub(r'File "([^"]+)"', lambda match: f'File "{short_path(match[1])}"', text)[-6000:]

@@ -1,0 +1,92 @@
+"""What ONNX leaves open, judged on the values that actually reach each node."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+
+from generators.dtypes import INTEGERS, integer_range
+from generators.values import is_float
+
+Attributes = Mapping[str, Any]
+Rule = Callable[[list[np.ndarray | None], Attributes], object]
+
+_rules: dict[str, list[tuple[str, Rule]]] = {}
+
+
+def open_point(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> tuple[str, str] | None:
+    """The type of the first node whose result ONNX does not fix, and the reason."""
+    for node in model.graph.node:
+        if node.op_type not in _rules or any(name and name not in values for name in node.input):
+            continue
+        attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
+        for reason, rule in _rules[node.op_type]:
+            with np.errstate(all="ignore"):
+                if rule([values.get(name) for name in node.input], attributes):
+                    return node.op_type, reason
+    return None
+
+
+def _leaves_open(reason: str, node_types: str) -> Callable[[Callable[..., object]], Rule]:
+    def register(rule: Rule) -> Rule:
+        for node_type in node_types.split():
+            _rules.setdefault(node_type, []).append((reason, rule))
+        return rule
+
+    return register
+
+
+def _wide(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.float64)
+
+
+@_leaves_open(
+    "ONNX does not say where NaN falls in an order",
+    "ArgMax ArgMin Clip GlobalMaxPool HardSigmoid HardSwish Hardmax Max MaxPool Min ReduceMax ReduceMin Relu Shrink "
+    "Sign ThresholdedRelu TopK",
+)
+def _orders_nan(inputs: list[Any], attributes: Attributes) -> bool:
+    return any(array is not None and is_float(array) and np.isnan(_wide(array)).any() for array in inputs)
+
+
+@_leaves_open("ONNX does not say where NaN falls in an order", "ScatterElements ScatterND")
+def _scatters_nan_in_order(inputs: list[Any], attributes: Attributes) -> object:
+    return attributes.get("reduction") in (b"max", b"min") and _orders_nan(inputs, attributes)
+
+
+@_leaves_open("ONNX does not define the mean of no elements", "ReduceMean GlobalAveragePool")
+def _averages_nothing(inputs: list[Any], attributes: Attributes) -> bool:
+    return bool(inputs[0].size == 0)
+
+
+@_leaves_open("ONNX does not say whether an integer reduction wraps or saturates", "ReduceSum ReduceL1 ReduceMean")
+def _sum_overflows(inputs: list[Any], attributes: Attributes) -> bool:
+    return _too_large(inputs[0], np.abs(_wide(inputs[0])).sum())
+
+
+@_leaves_open("ONNX does not say whether an integer reduction wraps or saturates", "ReduceProd")
+def _product_overflows(inputs: list[Any], attributes: Attributes) -> bool:
+    return _too_large(inputs[0], np.abs(_wide(inputs[0])).clip(min=1).prod())
+
+
+def _too_large(array: np.ndarray, bound: float) -> bool:
+    return array.dtype.name in INTEGERS and array.size > 1 and bound >= integer_range(array.dtype.name)[1]
+
+
+@_leaves_open("a source coordinate lies on the border between two pixels, so rounding picks one", "Resize Upsample")
+def _nearest_on_a_border(inputs: list[Any], attributes: Attributes) -> bool:
+    if attributes.get("mode", b"nearest") != b"nearest":
+        return False
+    before, given = np.array(inputs[0].shape), [array for array in inputs[1:] if array is not None and array.size]
+    factors = np.array(given[-1] if given else attributes["scales"])
+    if factors.shape != before.shape:
+        return False
+    scales = factors / before if factors.dtype.kind == "i" else factors.astype(np.float64)
+    centred = attributes.get("coordinate_transformation_mode", b"asymmetric") != b"asymmetric"
+    for length, scale in zip(before, scales, strict=True):
+        if length and scale > 0 and np.log2(scale) % 1:  # a power of two divides exactly
+            source = (np.arange(1 - centred, round(length * scale)) + 0.5 * centred) / scale
+            if (np.abs(source - source.round()) < 1e-5).any():
+                return True
+    return False

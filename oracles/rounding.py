@@ -1,0 +1,210 @@
+"""Reruns a torch model to see how far rounding alone can move its outputs.
+
+One rerun is in float64. The others nudge each rounded intermediate by a few units in the last place. Inputs are
+exact, and so is whatever only moves or selects them.
+"""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from generators.eager import dtype_name
+from generators.undefined import AtenMode, aten_name
+from oracles.tolerance import NUDGED_RUNS, Spread, ulps
+
+# These return numbers that they were given, or whole ones.
+_EXACT = re.compile(
+    r"_?(clone|copy|cat|stack|unsafe_\w+|index(_select|_copy|_fill)?|gather|scatter|take|embedding|where|masked_\w+"
+    r"|flip|roll|repeat\w*|tri[lu]|\w+_pad(_nd|\dd)|pixel_\w+|im2col|\w+_scatter|\w+_copy|sort|topk|abs|neg|sign|sgn"
+    r"|a?(max|min|minmax)|f?(max|min)(imum)?|\w*max_pool\w+|relu|clamp\w*|hardtanh|hardshrink|threshold|nan_to_num"
+    r"|floor|ceil|trunc|frac|copysign|heaviside|upsample_nearest\w+)"
+)
+_SOURCES = re.compile(r"lift_fresh\w*|scalar_tensor|(new_)?(zeros|ones|full|empty)\w*|fill|zero|eye")
+# One rounding of an exact result, or nearly: their error is relative.
+_RELATIVE = frozenset(["add", "sub", "rsub", "mul", "div", "sqrt", "rsqrt", "reciprocal", "pow", "exp", "exp2"])
+_MODULO = frozenset(["remainder", "fmod"])
+# Elementwise, though ATen does not tag them so.
+_POINTWISE = re.compile(r"gelu|hardswish|log_sigmoid_forward|_prelu_kernel|glu|floor_divide|rsub")
+# Sums of products. They may overflow on the way, and an infinity meets other zeros in another order of work.
+_WEIGHTED = re.compile(r".*(mm|mv|dot|conv|norm|var|std|upsample|grid_sampler|avg_pool|prod|attention|cdist|linear).*")
+_RESAMPLING = re.compile(r".*(upsample|grid_sampler).*")
+# Their results are differences of terms near 1.
+_UNIT_SCALE = re.compile(r".*(softmax|logsumexp|logcumsumexp|(layer|batch|group|instance)_norm|loss|cross_entropy).*")
+
+
+def spread(run: Callable[[], list[np.ndarray]]) -> Spread:
+    runs = []
+    modes: list[AtenMode] = [_Widened(), *(_Nudged(seed) for seed in range(NUDGED_RUNS))]
+    for mode in modes:
+        try:
+            with mode:
+                runs.append(run())
+        except (RuntimeError, IndexError, ValueError) as error:
+            if not getattr(mode, "in_torch", False):
+                raise
+            if isinstance(mode, _Nudged):
+                return Spread(open_because=f"rounding can make PyTorch itself fail: {error}")
+        if reason := getattr(mode, "open_because", ""):
+            return Spread(open_because=reason)
+    return Spread(runs)
+
+
+def _is_float(value: Any) -> bool:
+    return torch.is_tensor(value) and value.is_floating_point() and value.element_size() > 1
+
+
+class _Rerun(AtenMode):
+    in_torch = False  # whether an exception that gets out is PyTorch's and not ours
+
+    def call(self, func: Any, args: Any, kwargs: Any) -> Any:
+        self.in_torch = True
+        result = func(*args, **kwargs)
+        self.in_torch = False
+        return result
+
+
+class _Widened(_Rerun):
+    """Computes in float64 throughout. Some ops refuse that, and then this rerun is left out."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def widen(value: Any) -> Any:
+            if isinstance(value, torch.dtype) and value.is_floating_point:
+                return torch.float64
+            return value.double() if _is_float(value) else value
+
+        kept = 1 if func._schema.is_mutable or func.is_view else 0
+        rest, kwargs = pytree.tree_map(widen, (args[kept:], kwargs or {}))
+        return self.call(func, (*args[:kept], *rest), kwargs)
+
+
+class _Nudged(_Rerun):
+    """Seed 0 nudges everything up and seed 1 down; later ones toss a coin for each element.
+
+    Odd seeds also round operands to the dtype of the result, close near-ties, and flip the signs of zeros.
+    """
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._seed, self._odd = seed, seed % 2 == 1
+        self._generator = torch.Generator().manual_seed(seed)
+        self.open_because = ""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = aten_name(func), kwargs or {}
+        if func.is_view or _SOURCES.fullmatch(name):
+            return self.call(func, args, kwargs)
+        pointwise = torch.Tag.pointwise in func.tags or bool(_POINTWISE.fullmatch(name))
+        is_exact = bool(_EXACT.fullmatch(name)) or (name == "round" and not kwargs)
+        single_rounding = name in _RELATIVE and kwargs.get("alpha", 1) == 1 and not kwargs.get("rounding_mode")
+        if name in ("eq", "ne") and self._odd:
+            args = _close_ties(*args)
+        result = self.call(func, _cloned(args) if func._schema.is_mutable else args, kwargs)
+        outputs = [leaf for leaf in pytree.tree_leaves(result) if _is_float(leaf)]
+        if func._schema.is_mutable:
+            operands, target = _cloned(args), args[0]
+        else:
+            operands, target = args, None
+        tensors = [leaf for leaf in pytree.tree_leaves(operands) if torch.is_tensor(leaf)]
+
+        if name == "_to_copy" and outputs:
+            result = torch.where(result.double() == args[0].double(), result, self._nudge(result))
+        elif not is_exact and (outputs or not pointwise):
+            if not pointwise and outputs:
+                self._check_range(name, tensors, outputs)
+            # An op with roundings inside it is as good as the exact op on slightly different operands.
+            compound = not pointwise or not (single_rounding or name in _MODULO or _is_unary(name, kwargs, tensors))
+            if outputs and pointwise and self._odd:
+                operands = tuple(_round_to(operand, outputs[0].dtype) for operand in operands)
+            if outputs and compound:
+                operands = pytree.tree_map(lambda leaf: self._nudge_operand(leaf, outputs[0].dtype), operands)
+            result = self.call(func, _cloned(operands) if target is not None else operands, kwargs) if outputs else result
+            result = pytree.tree_map_only(_is_float, lambda out: self._round(name, pointwise, tensors, args, out), result)
+        if self._odd:
+            result = pytree.tree_map_only(_is_float, lambda out: torch.where((out == 0) | out.isnan(), -out, out), result)
+        return self._write_back(func, target, result, args, kwargs)
+
+    def _write_back(self, func: Any, target: Any, result: Any, args: Any, kwargs: Any) -> Any:
+        if target is None:
+            return result
+        real = self.call(func, args, kwargs)
+        if real is target and _is_float(target) and target.shape == result.shape:
+            target.copy_(result)
+        return real
+
+    def _round(self, name: str, pointwise: bool, tensors: list[Any], args: Any, out: torch.Tensor) -> torch.Tensor:
+        """Adds the op's own error to one of its results."""
+        scale: Any = 0.0
+        terms = 1.0
+        if name in _MODULO:
+            dividend, divisor = (torch.as_tensor(arg).double().abs() for arg in args[:2])
+            scale = torch.minimum(dividend, 1024 * divisor).nan_to_num(0, 0, 0)
+        elif pointwise and name not in _RELATIVE and name != "floor_divide":
+            scale = 1.0  # approximations hold an absolute error near their zeros
+        elif not pointwise:
+            scale = max([_largest(out), *map(_largest, tensors if _RESAMPLING.fullmatch(name) else ())])
+            scale = max(scale, 1.0) if _UNIT_SCALE.fullmatch(name) else scale
+            terms = max((tensor.numel() for tensor in tensors), default=1) / max(out.numel(), 1)
+        growth = max(1.0, math.sqrt(terms) / 8) if out.element_size() > 2 else 1.0
+        nudged = self._nudge(out, scale, growth)
+        if not self._odd:
+            return nudged
+        # What is smaller than its own error may as well be exactly zero.
+        if name in ("add", "sub", "rsub"):
+            scale = 4 * torch.as_tensor(args[0]).double().abs().nan_to_num(0, 0, 0)
+        noise = scale * ulps(dtype_name(out)) + torch.finfo(out.dtype).smallest_normal
+        return torch.where(out.double().abs() < noise, 0, nudged)
+
+    def _nudge(self, tensor: torch.Tensor, scale: Any = 0.0, growth: float = 1.0, dtype: Any = None) -> torch.Tensor:
+        signs = torch.randint(0, 2, tensor.shape, generator=self._generator) if self._seed > 1 else self._seed
+        wide = tensor.double()
+        step = (wide.abs() + scale) * ulps(str(dtype or tensor.dtype).removeprefix("torch.")) * growth
+        nudged = torch.where(wide.isfinite(), wide + step * (1 - 2 * signs), wide)
+        return torch.empty_like(tensor).copy_(nudged)
+
+    def _nudge_operand(self, operand: Any, dtype: torch.dtype) -> Any:
+        if not _is_float(operand):
+            return operand
+        coarser = dtype if dtype.itemsize < operand.element_size() else operand.dtype
+        return self._nudge(operand, dtype=coarser)
+
+    def _check_range(self, name: str, tensors: list[Any], outputs: list[Any]) -> None:
+        limit = torch.finfo(outputs[0].dtype).max
+        weighted = _WEIGHTED.fullmatch(name)
+        floats = [tensor for tensor in tensors if _is_float(tensor)]
+        if max(map(_largest, tensors), default=0) > (math.sqrt(limit) / 4 if weighted else limit / 16):
+            self.open_because = f"{name} may overflow on the way, and ONNX does not say how wide its sums are"
+        elif weighted and not all(t.isfinite().all() for t in (floats if _RESAMPLING.fullmatch(name) else outputs[:1])):
+            self.open_because = f"where inf and NaN end up in {name} depends on the order of its work"
+
+
+def _is_unary(name: str, kwargs: Any, tensors: list[Any]) -> bool:
+    return len(tensors) == 1 and not kwargs and name not in ("floor_divide", "lerp")
+
+
+def _cloned(args: Any) -> Any:
+    return (args[0].clone(), *args[1:]) if torch.is_tensor(args[0]) else args
+
+
+def _largest(tensor: torch.Tensor) -> float:
+    return float(tensor.abs().double().nan_to_num(0, 0, 0).max()) if tensor.numel() and tensor.dtype != torch.bool else 0
+
+
+def _round_to(operand: Any, dtype: torch.dtype) -> Any:
+    """PyTorch may keep a scalar or a mixed operand wider than the result; an ONNX node cannot."""
+    if type(operand) in (int, float):
+        rounded = torch.tensor(operand, dtype=torch.float64).to(dtype).item()
+        return operand if rounded == operand or math.isinf(rounded) else rounded
+    return operand.to(dtype) if torch.is_tensor(operand) and operand.dtype != torch.bool else operand
+
+
+def _close_ties(left: Any, right: Any) -> tuple[Any, Any]:
+    if not _is_float(left):
+        return (left, right) if not _is_float(right) else _close_ties(right, left)
+    other = torch.as_tensor(right, dtype=torch.result_type(left, right))
+    close = (left - other).abs() <= 8 * ulps(dtype_name(left)) * left.abs().nan_to_num(0, 0, 0)
+    return torch.where(close, other, left), right

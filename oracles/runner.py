@@ -1,0 +1,41 @@
+"""The line between code that must survive and code that may crash."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+
+class Died(Exception):
+    """The process that ran a call crashed, or was ended for passing a limit."""
+
+    def __init__(self, stage: str, cause: str, timed_out: bool = False) -> None:
+        super().__init__(f"{cause} in stage {stage!r}")
+        self.stage, self.cause, self.timed_out = stage, cause, timed_out
+
+
+class InternalError(Exception):
+    """An error in this project's code, with its traceback. Never a finding."""
+
+
+class Runner(Protocol):
+    def call(self, function: str, *args: Any) -> Any:
+        """Run `"module:function"` elsewhere. Raises `Died`, `InternalError`, or the function's own `BadInput`."""
+
+    def retire(self) -> None:
+        """Run the next call in a fresh process."""
+
+
+# Stages besides the backends' names.
+OURS, EAGER, EXPORT, CHECK = "oracle", "eager", "export", "check"
+OPTIMIZED = " optimized"
+
+_listeners: list[Callable[[str], None]] = []
+
+
+def listen_to_stages(listener: Callable[[str], None]) -> None:
+    _listeners.append(listener)
+
+
+def enter(stage: str) -> None:
+    """Say whose code runs next, so that a death can be laid at the right door."""
+    for listener in _listeners:
+        listener(stage)

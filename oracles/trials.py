@@ -1,0 +1,218 @@
+"""A case made ready to judge: its ONNX model, what to feed it, and what must come out."""
+
+import contextlib
+import hashlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+
+import numpy as np
+import onnx
+import torch
+from torch.utils import _pytree as pytree
+
+from generators import eager
+from generators.program import Program
+from generators.render import render_class
+from generators.traits import traits_by_op
+from generators.undefined import Watcher
+from generators.values import to_array
+from oracles import graphs, onnx_rounding, rounding, user_files
+from oracles.backends.base import Failed, Feeds, Refused
+from oracles.backends.registry import WITNESSES
+from oracles.cases import BadInput, Case, OnnxModel, Script
+from oracles.exporters import registry
+from oracles.exporters.base import Export, Inputs, Request
+from oracles.runner import EAGER, EXPORT, OURS, enter
+from oracles.tolerance import Spread
+
+
+@dataclass(frozen=True)
+class Run:
+    index: int
+    feeds: Feeds
+    expected: list[np.ndarray] | None  # None where nothing can compute it
+    spread: Callable[[], Spread]
+
+
+class Trial(ABC):
+    undefined = ""  # why PyTorch promises nothing about the values
+
+    @property
+    @abstractmethod
+    def model(self) -> onnx.ModelProto:
+        """Raises `ExportFailed`."""
+
+    @property
+    @abstractmethod
+    def runs(self) -> list[Run]: ...
+
+    def traits(self) -> dict[str, frozenset[str]]:
+        return {}
+
+
+def open_trial(case: Case, quick: bool = False) -> Trial:
+    """Raises `Rejected` for a program without a defined result. `quick` allows shortcuts, for search only."""
+    if isinstance(case.subject, OnnxModel):
+        return FileTrial(case.subject)
+    if isinstance(case.subject, Script):
+        return ScriptTrial(case, case.subject.path)
+    return ProgramTrial(case, case.subject, quick)
+
+
+class TorchTrial(Trial):
+    error: BaseException | None = None  # what the export raised
+
+    def __init__(self, case: Case, user: user_files.UserModel) -> None:
+        self.exporter = registry.EXPORTERS[case.exporter]
+        self.input_sets = user.input_sets
+        self._request = Request(user.module, (), case.opset, case.optimize, user.dynamic_axes, user.options)
+
+    @property
+    def request(self) -> Request:
+        return replace(self._request, inputs=_copy(self.input_sets[0]))
+
+    @cached_property
+    def export(self) -> Export:
+        enter(EXPORT)
+        result = self._export()
+        enter(OURS)
+        return result
+
+    @property
+    def model(self) -> onnx.ModelProto:
+        return self.export.model
+
+    @cached_property
+    def expected(self) -> list[list[np.ndarray]]:
+        return [self._compute(inputs) for inputs in self.input_sets]
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        return [
+            Run(i, self._feeds(inputs), self.expected[i], cache(partial(self._spread, inputs)))
+            for i, inputs in enumerate(self.input_sets)
+            if i == 0 or self.export.admits(_copy(inputs))
+        ]
+
+    def _export(self) -> Export:
+        return registry.export(self.exporter, self.request)
+
+    def _compute(self, inputs: Inputs, mode: contextlib.AbstractContextManager[object] | None = None) -> list[np.ndarray]:
+        with torch.no_grad(), mode or contextlib.nullcontext():
+            result = self._request.module(*_copy(inputs), **self._request.options.get("kwargs", {}))
+        leaves = [leaf for leaf in pytree.tree_leaves(result) if leaf is not None]
+        if odd := [leaf for leaf in leaves if not isinstance(leaf, torch.Tensor | int | float)]:
+            raise BadInput(f"the model returns a {type(odd[0]).__name__}, which is not a tensor")
+        return [eager.torch_to_array(torch.as_tensor(leaf)) for leaf in leaves]
+
+    def _spread(self, inputs: Inputs) -> Spread:
+        enter(EAGER)
+        spread = rounding.spread(partial(self._compute, inputs))
+        enter(OURS)
+        return spread
+
+    def _feeds(self, inputs: Inputs) -> Feeds:
+        flat = self.exporter.graph_inputs((inputs, self._request.options.get("kwargs")))
+        given = dict(zip(self.export.input_names, flat, strict=False))
+        feeds = {}
+        for value in graphs.real_inputs(self.model):
+            # An input that is also an output gets a suffix.
+            source = given.get(value.name, given.get(re.sub(r"(\.\d+|_orig)$", "", value.name)))
+            if torch.is_tensor(source):
+                feeds[value.name] = eager.torch_to_array(source)
+            elif source is not None:
+                feeds[value.name] = np.asarray(source, graphs.dtype_of(value))
+        return feeds
+
+
+class ProgramTrial(TorchTrial):
+    _last_export: tuple[object, Export] | None = None
+
+    def __init__(self, case: Case, program: Program, quick: bool) -> None:
+        enter(EAGER)
+        input_sets = eager.input_sets(program)
+        self.values, *_ = (eager.trace(program, run) for run in range(len(input_sets)))
+        axes = {i: list(leaf.dynamic_axes) for i, leaf in enumerate(program.inputs) if leaf.dynamic_axes}
+        super().__init__(case, user_files.UserModel(eager.build_module(program), list(input_sets), axes, {}))
+        self._case, self._program, self._quick = case, program, quick
+        enter(OURS)
+
+    def traits(self) -> dict[str, frozenset[str]]:
+        return traits_by_op(self._program, self.values)
+
+    def _export(self) -> Export:
+        if not self._quick:
+            return super()._export()
+        # The shrinker tries many values on one graph.
+        forms = [(name, value.dtype, value.shape) for name, value in self.values.items()]
+        source = hashlib.sha256(render_class(self._program).encode()).digest()
+        key = (replace(self._case, subject=Script("")), source, forms, self._request.dynamic_axes)
+        if ProgramTrial._last_export is None or ProgramTrial._last_export[0] != key:
+            with self.exporter.shortcuts():
+                ProgramTrial._last_export = key, super()._export()
+        return ProgramTrial._last_export[1]
+
+
+class ScriptTrial(TorchTrial):
+    def __init__(self, case: Case, path: str) -> None:
+        enter(EAGER)
+        torch.manual_seed(0)
+        super().__init__(case, user_files.load_script(path))
+        self.path = path
+        watcher = Watcher()
+        with self._users_model():
+            self.expected = [self._compute(inputs, watcher) for inputs in self.input_sets]
+        self.undefined = watcher.verdict() or self._unrepeatable()
+        if not self.expected[0]:
+            raise BadInput("the model returns no tensor")
+        enter(OURS)
+
+    def _unrepeatable(self) -> str:
+        """Uninitialized memory and hidden state show as a second run that differs from the first."""
+        deterministic = torch._C._get_deterministic_algorithms()
+        torch._C._set_deterministic_algorithms(True, warn_only=True)  # fills uninitialized memory with a marker
+        try:
+            with self._users_model():
+                again = self._compute(self.input_sets[0])
+        finally:
+            torch._C._set_deterministic_algorithms(deterministic)
+        same = [array.tobytes() for array in again] == [array.tobytes() for array in self.expected[0]]
+        return "" if same else "two eager runs differ: the model reads uninitialized memory or keeps state"
+
+    @contextlib.contextmanager
+    def _users_model(self) -> Iterator[None]:
+        with user_files.users_code(self.path, "in eager PyTorch, the model"):
+            yield
+
+
+class FileTrial(Trial):
+    """A user's ONNX file. `onnx.reference` gives the expected outputs, or else ONNX Runtime."""
+
+    def __init__(self, subject: OnnxModel) -> None:
+        self._subject = subject
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        return onnx.load_from_string(self._subject.model)
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        feeds = {name: to_array(tensor) for name, tensor in self._subject.feeds}
+        return [Run(0, feeds, self._expect(feeds), cache(partial(onnx_rounding.spread, self.model, feeds)))]
+
+    def _expect(self, feeds: Feeds) -> list[np.ndarray] | None:
+        for witness in reversed(WITNESSES):
+            enter(witness.name)
+            with contextlib.suppress(Refused, Failed):
+                outputs = witness.run(self.model, feeds).outputs
+                enter(OURS)
+                return [output.values for output in outputs if output.values is not None]
+        enter(OURS)
+        return None
+
+
+def _copy(inputs: Inputs) -> Inputs:
+    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), inputs)
