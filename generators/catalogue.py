@@ -80,7 +80,9 @@ def find_op(name: str) -> str | None:
     if name in catalogue():
         return name
     for entry in catalogue().values():
-        if any(name in (word.rpartition(".")[2], word.removeprefix("torch.").replace(".", "_")) for word in entry.spellings):
+        if any(
+            name in (word.rpartition(".")[2], word.removeprefix("torch.").replace(".", "_")) for word in entry.spellings
+        ):
             return entry.name
     return None
 

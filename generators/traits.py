@@ -46,7 +46,8 @@ def array_traits(array: np.ndarray) -> Iterator[str]:
         "negative values": (wide < 0).any(),
         "equal values": np.unique(wide).size < wide.size,
         "extreme floats": is_float(array) and ((sizes > 11) | ((sizes < 1e-3) & (sizes > 0))).any(),
-        "large integers": array.dtype.kind in "iu" and sizes.max() >= min(2**11, integer_range(array.dtype.name)[1] - 1),
+        "large integers": array.dtype.kind in "iu"
+        and sizes.max() >= min(2**11, integer_range(array.dtype.name)[1] - 1),
     }
     yield from (trait for trait, holds in checks.items() if holds)
 

@@ -22,7 +22,9 @@ def compare(
 ) -> Failure | None:
     """The first difference that rounding does not explain. `spread` is costly, and called only on a mismatch."""
     if len(outputs) != len(expected):
-        return _differs(Symptom.SHAPE, Mismatch(run, 0, f"{len(expected)} outputs", f"{len(outputs)} outputs"), OUTPUT_COUNT)
+        return _differs(
+            Symptom.SHAPE, Mismatch(run, 0, f"{len(expected)} outputs", f"{len(outputs)} outputs"), OUTPUT_COUNT
+        )
     for i, (wanted, output) in enumerate(zip(expected, outputs, strict=True)):
         dtype = wanted.dtype.name
         if output.dtype and output.dtype not in (dtype, (narrows or {}).get(dtype)):
@@ -64,7 +66,9 @@ def _shape_hangs_on_rounding(spread: Spread, output: int, expected: np.ndarray) 
 def _fits(shape: Sequence[int | None] | None, expected: Sequence[int]) -> bool:
     if shape is None:
         return True
-    return len(shape) == len(expected) and all(size in (None, wanted) for size, wanted in zip(shape, expected, strict=True))
+    return len(shape) == len(expected) and all(
+        size in (None, wanted) for size, wanted in zip(shape, expected, strict=True)
+    )
 
 
 def _shape(shape: Sequence[int | None]) -> str:
@@ -80,4 +84,6 @@ def _differs(symptom: Symptom, mismatch: Mismatch, kind: str = "") -> Failure:
     if mismatch.run:
         where += f", on input set {mismatch.run}"
     message = f"expected {mismatch.expected}, got {mismatch.actual}"
-    return Failure(Verdict.BUG, symptom, kind, message if kind == OUTPUT_COUNT else f"{where}: {message}", mismatch=mismatch)
+    return Failure(
+        Verdict.BUG, symptom, kind, message if kind == OUTPUT_COUNT else f"{where}: {message}", mismatch=mismatch
+    )

@@ -70,7 +70,9 @@ def _check_model(trial: Trial) -> Failure | None:
 
 def _check_claims(trial: TorchTrial, claims: list[Output], source: str) -> Failure | None:
     failure = compare(trial.expected[0], claims, Spread)
-    return failure and replace(failure, stage="check", kind=failure.kind or source, message=f"{source} {failure.message}")
+    return failure and replace(
+        failure, stage="check", kind=failure.kind or source, message=f"{source} {failure.message}"
+    )
 
 
 def _check_backend(trial: Trial, backend: Backend, depths: Depths) -> Failure | None:

@@ -122,10 +122,16 @@ class _Nudged(_Rerun):
                 operands = tuple(_round_to(operand, outputs[0].dtype) for operand in operands)
             if outputs and compound:
                 operands = pytree.tree_map(lambda leaf: self._nudge_operand(leaf, outputs[0].dtype), operands)
-            result = self.call(func, _cloned(operands) if target is not None else operands, kwargs) if outputs else result
-            result = pytree.tree_map_only(_is_float, lambda out: self._round(name, pointwise, tensors, args, out), result)
+            result = (
+                self.call(func, _cloned(operands) if target is not None else operands, kwargs) if outputs else result
+            )
+            result = pytree.tree_map_only(
+                _is_float, lambda out: self._round(name, pointwise, tensors, args, out), result
+            )
         if self._odd:
-            result = pytree.tree_map_only(_is_float, lambda out: torch.where((out == 0) | out.isnan(), -out, out), result)
+            result = pytree.tree_map_only(
+                _is_float, lambda out: torch.where((out == 0) | out.isnan(), -out, out), result
+            )
         return self._write_back(func, target, result, args, kwargs)
 
     def _write_back(self, func: Any, target: Any, result: Any, args: Any, kwargs: Any) -> Any:
@@ -191,7 +197,9 @@ def _cloned(args: Any) -> Any:
 
 
 def _largest(tensor: torch.Tensor) -> float:
-    return float(tensor.abs().double().nan_to_num(0, 0, 0).max()) if tensor.numel() and tensor.dtype != torch.bool else 0
+    return (
+        float(tensor.abs().double().nan_to_num(0, 0, 0).max()) if tensor.numel() and tensor.dtype != torch.bool else 0
+    )
 
 
 def _round_to(operand: Any, dtype: torch.dtype) -> Any:

@@ -19,7 +19,9 @@ def user_line(trial: Trial, failure: Failure) -> str:
     node_type = failure.node or _named_node(trial, failure.message)
     if not node_type:
         return ""
-    notes = [entry.value for node in trial.model.graph.node if node.op_type == node_type for entry in node.metadata_props]
+    notes = [
+        entry.value for node in trial.model.graph.node if node.op_type == node_type for entry in node.metadata_props
+    ]
     places = [t.origin for t in trial.exporter.translations(trial.request) if t.node == node_type] if not notes else []
     return _line_in_text(trial.path, "\n".join(notes + places))
 

@@ -35,7 +35,9 @@ def check_fully(model: onnx.ModelProto) -> Failure | None:
 def _check_graph(graph: onnx.GraphProto, opsets: Mapping[str, int], outer: Mapping[str, str]) -> Iterator[Failure]:
     types = dict(outer)
     types |= {tensor.name: _tensor_type(tensor.data_type) for tensor in graph.initializer}
-    types |= {value.name: name for value in (*graph.input, *graph.value_info, *graph.output) if (name := _type(value.type))}
+    types |= {
+        value.name: name for value in (*graph.input, *graph.value_info, *graph.output) if (name := _type(value.type))
+    }
     for node in graph.node:
         if node.op_type in ("ATen", "PythonOp") or _TORCH_DOMAINS.match(node.domain):
             yield _invalid(UNTRANSLATED, f"{node.domain}::{node.op_type} is left untranslated", node.op_type)
@@ -50,7 +52,10 @@ def _check_types(node: onnx.NodeProto, opset: int, types: Mapping[str, str]) -> 
     label = f"{node.op_type}-{schema.since_version}"
     where = f"node {node.name!r} at opset {opset}" if node.name else f"at opset {opset}"
     bound: dict[str, str] = {}
-    for role, formal, name in (*_pair("input", schema.inputs, node.input), *_pair("output", schema.outputs, node.output)):
+    for role, formal, name in (
+        *_pair("input", schema.inputs, node.input),
+        *_pair("output", schema.outputs, node.output),
+    ):
         actual = types.get(name)
         if actual is None:
             continue

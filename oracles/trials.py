@@ -100,7 +100,9 @@ class TorchTrial(Trial):
     def _export(self) -> Export:
         return registry.export(self.exporter, self.request)
 
-    def _compute(self, inputs: Inputs, mode: contextlib.AbstractContextManager[object] | None = None) -> list[np.ndarray]:
+    def _compute(
+        self, inputs: Inputs, mode: contextlib.AbstractContextManager[object] | None = None
+    ) -> list[np.ndarray]:
         with torch.no_grad(), mode or contextlib.nullcontext():
             result = self._request.module(*_copy(inputs), **self._request.options.get("kwargs", {}))
         leaves = [leaf for leaf in pytree.tree_leaves(result) if leaf is not None]

@@ -49,7 +49,9 @@ def load_script(path: str) -> UserModel:
         raise BadInput(f"`model` must be a module or a function, not {'a class' if callable(model) else _kind(model)}")
     if not isinstance(inputs, tuple | list):
         raise BadInput(f"`inputs` must be a tuple, not {_kind(inputs)}: write `inputs = (x,)`")
-    if not isinstance(more, tuple | list) or any(not isinstance(one, tuple | list) or len(one) != len(inputs) for one in more):
+    if not isinstance(more, tuple | list) or any(
+        not isinstance(one, tuple | list) or len(one) != len(inputs) for one in more
+    ):
         raise BadInput(f"`more_inputs` must be a list of tuples of {len(inputs)}, like `inputs`")
     axes = _dynamic_axes(names.get("dynamic_axes") or {}, inputs)
     options = _export_options(names.get("export_kwargs") or {})
@@ -146,11 +148,18 @@ def _fit(array: np.ndarray, value: onnx.ValueInfoProto, sizes: dict[str, int], f
         raise BadInput(f"input {value.name!r} is {array.dtype.name} in {file}, but the model takes {dtype}")
     if shape is not None:
         dims = value.type.tensor_type.shape.dim
-        named = [sizes.setdefault(dim.dim_param, size) if dim.dim_param else dim.dim_value for dim, size in zip(dims, array.shape, strict=False)]
+        named = [
+            sizes.setdefault(dim.dim_param, size) if dim.dim_param else dim.dim_value
+            for dim, size in zip(dims, array.shape, strict=False)
+        ]
         free = [size is None and not dim.dim_param for size, dim in zip(shape, dims, strict=True)]
-        if len(shape) != array.ndim or any(a != b and not any_size for a, b, any_size in zip(named, array.shape, free, strict=True)):
+        if len(shape) != array.ndim or any(
+            a != b and not any_size for a, b, any_size in zip(named, array.shape, free, strict=True)
+        ):
             declared = [dim.dim_param or size for dim, size in zip(dims, shape, strict=True)]
-            raise BadInput(f"input {value.name!r} has shape {list(array.shape)} in {file}, but the model takes {declared}")
+            raise BadInput(
+                f"input {value.name!r} has shape {list(array.shape)} in {file}, but the model takes {declared}"
+            )
     return array.astype(array.dtype.newbyteorder("="))
 
 

@@ -74,7 +74,11 @@ def div(draw: Draw) -> Args:
 @op("torch.pow **")
 def pow_(draw: Draw) -> Args:
     x = draw.tensor()
-    return Args(x, draw.choice([2, 3, 0.5, -1, 1, 0, -0.5, 1.5])) if draw.chance(0.5) else Args(*draw.shuffled([x, draw.operand(x)]))
+    return (
+        Args(x, draw.choice([2, 3, 0.5, -1, 1, 0, -0.5, 1.5]))
+        if draw.chance(0.5)
+        else Args(*draw.shuffled([x, draw.operand(x)]))
+    )
 
 
 @undefined("an integer power overflows or has a negative exponent", "pow")

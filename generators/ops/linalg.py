@@ -69,4 +69,6 @@ def of_vectors(draw: Draw) -> Args:
 def linear(draw: Draw) -> Args:
     x = draw.tensor([2, 2, 1, 3, 4])
     features = draw.length()
-    return Args(x, draw.weight(x, (features, x.shape[-1])), bias=draw.optional(lambda: draw.weight(x, (features,)), 0.6))
+    return Args(
+        x, draw.weight(x, (features, x.shape[-1])), bias=draw.optional(lambda: draw.weight(x, (features,)), 0.6)
+    )

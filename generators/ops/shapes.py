@@ -89,7 +89,9 @@ def repeat_interleave(draw: Draw) -> Args:
     x = draw.tensor()
     dim = draw.optional(lambda: draw.dim(x), 0.7)
     length = math.prod(x.shape) if dim is OMIT else x.size(dim)
-    return Args(x, draw.indices(4, draw.choice([(length,), (1,), ()])) if draw.chance(0.4) else draw.integer(1, 3), dim=dim)
+    return Args(
+        x, draw.indices(4, draw.choice([(length,), (1,), ()])) if draw.chance(0.4) else draw.integer(1, 3), dim=dim
+    )
 
 
 @op("torch.flip")

@@ -79,7 +79,10 @@ def interpolate(draw: Draw) -> Args:
     mode = draw.choice([OMIT, "nearest-exact", "area", *smooth, *smooth])
     options: dict[str, object] = {"size": per_axis(draw, spatial, 1, 7)}
     if draw.chance(0.4):
-        options = {"scale_factor": draw.choice([2.0, 0.5, 1.5, 0.75]), "recompute_scale_factor": draw.optional([True], 0.2)}
+        options = {
+            "scale_factor": draw.choice([2.0, 0.5, 1.5, 0.75]),
+            "recompute_scale_factor": draw.optional([True], 0.2),
+        }
     if mode in smooth:
         options |= {"align_corners": draw.flag(), "antialias": draw.optional([True], 0.3) if spatial == 2 else OMIT}
     return Args(x, **options, mode=mode)

@@ -101,7 +101,11 @@ class OnnxRuntime(Backend):
             options.add_session_config_entry(key, value)
         try:
             session = ort.InferenceSession(
-                model.SerializeToString(), options, list(self.providers), disabled_optimizers=disabled, enable_fallback=0
+                model.SerializeToString(),
+                options,
+                list(self.providers),
+                disabled_optimizers=disabled,
+                enable_fallback=0,
             )
             self._require_provider(session)
             arrays = run_session(session, feeds)
@@ -150,7 +154,9 @@ def is_gap(message: str) -> bool:
 def tidy_message(message: str) -> str:
     """Without the status code, the node's name and the C++ signature, which differ from build to build."""
     message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message)
-    message = re.sub(r"Non-zero status code returned while running (\w+) node\. Name:'.*?' Status Message:", r"\1:", message)
+    message = re.sub(
+        r"Non-zero status code returned while running (\w+) node\. Name:'.*?' Status Message:", r"\1:", message
+    )
     return messages.first_line(_SOURCE_LOCATION.sub("", " ".join(message.split())))
 
 

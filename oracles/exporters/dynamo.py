@@ -34,7 +34,9 @@ class Dynamo(Exporter):
     opsets = range(_FIRST_OPSET, _constants.ONNX_MAX_OPSET + 1)
     default_opset = _constants.ONNX_DEFAULT_OPSET
     has_optimizer = True
-    translator_files = re.compile(r"torch_?lib[/\\]ops[/\\]|torch[/\\](_refs|_decomp)[/\\]|onnxscript[/\\](optimizer|rewriter)")
+    translator_files = re.compile(
+        r"torch_?lib[/\\]ops[/\\]|torch[/\\](_refs|_decomp)[/\\]|onnxscript[/\\](optimizer|rewriter)"
+    )
     # torch.export says with these that it cannot capture the program; the translation never starts.
     refusal_types = (
         "NotImplementedError",

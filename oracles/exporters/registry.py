@@ -35,5 +35,7 @@ def script(exporter: Exporter, request: Request) -> str:
     source = exporter.script(replace(request, opset=native))
     if native == request.opset:
         return source
-    conversion = f"def export():\n    return onnx.version_converter.convert_version(export_natively(), {request.opset})\n"
+    conversion = (
+        f"def export():\n    return onnx.version_converter.convert_version(export_natively(), {request.opset})\n"
+    )
     return source.replace("def export()", "def export_natively()") + "\n\n" + conversion
