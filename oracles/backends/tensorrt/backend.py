@@ -100,17 +100,18 @@ class TensorRT(Backend):
         return Result([Output.of(each) for each in values], Depth.GPU)
 
     def explain(self, model: onnx.ModelProto, feeds: Feeds) -> str:
-        network = self._network(model, feeds)
+        network = self.network(model, feeds)
         return "" if network is None else describe(network)
 
     def script(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> str:
-        network, kinds = self._network(model, feeds), None
+        network, kinds = self.network(model, feeds), None
         if network is not None and not translate(network, model, feeds).note:
             kinds = [layer.kind for layer in network.layers]
         gpu_values = kinds is not None or not precision.uses_float64(model, feeds)
         return write_script(self.module, kinds, on_gpu=self.probe().depth is Depth.GPU, gpu_values=gpu_values)
 
-    def _network(self, model: onnx.ModelProto, feeds: Feeds) -> Network | None:
+    def network(self, model: onnx.ModelProto, feeds: Feeds) -> Network | None:
+        """What the parser makes of the model, if it takes it."""
         self.probe()
         try:
             return read_network(Parsed(self.trt, model.SerializeToString(), feeds))

@@ -10,7 +10,7 @@ _LIMIT = re.compile(
     re.IGNORECASE,
 )
 _BROKEN = re.compile(
-    r"Shape Error|reshape changes volume|Internal Error|rank is -1|-1 != \d|\d != -1|nbDims = -1|without a message"
+    r"Shape Error|reshape changes volume|Internal Error|rank is -1|-1 != \d|\d != -1|nbDims = -1"
     # Where ONNX asks for one type, only the parser can have mixed two. It reads uint8 constants as int32.
     r"|must have same input types(?!.*UInt8)"
 )

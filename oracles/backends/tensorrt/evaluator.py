@@ -28,10 +28,11 @@ class Evaluator:
     """Computes tensors on demand, so that an unused output or an untaken branch costs no verdict.
 
     A rule takes a layer and its inputs' values. One marked `lazy` takes the evaluator and asks it for them.
+    Floats are rounded only by casts and as outputs, as if the builder fused all layers, unless `stepwise` is set.
     """
 
-    def __init__(self, network: Network, rules: Mapping[str, Callable[..., Any]]) -> None:
-        self.network, self.rules = network, rules
+    def __init__(self, network: Network, rules: Mapping[str, Callable[..., Any]], stepwise: bool = False) -> None:
+        self.network, self.rules, self.stepwise = network, rules, stepwise
         self.makers = {tensor: layer for layer in network.layers for tensor in layer.outputs}
         self.known: ChainMap[Tensor, Any] = ChainMap({tensor: widen(x) for tensor, x in network.feeds.items()})
 
@@ -39,7 +40,8 @@ class Evaluator:
         for layer in self.network.layers:
             if layer.kind == "ASSERTION" and not self.value(layer.inputs[0]).all():
                 raise NoVerdict(f"the network's assertion fails: {layer['message']}")
-        return [self.value(tensor).astype(numpy_dtype(tensor.dtype)) for tensor in self.network.outputs]
+        with np.errstate(over="ignore"):
+            return [self.value(tensor).astype(numpy_dtype(tensor.dtype)) for tensor in self.network.outputs]
 
     def value(self, wanted: Tensor | None) -> Any:
         if wanted is None:
@@ -66,7 +68,7 @@ class Evaluator:
         return self.known[wanted]
 
     def fit(self, result: Any, tensor: Tensor, layer: Layer) -> np.ndarray:
-        """Round a layer's result to its dtype, and hold it to the shape that TensorRT inferred."""
+        """Hold a layer's result to the dtype and the shape that TensorRT inferred."""
         values, dtype = np.asarray(result), numpy_dtype(tensor.dtype)
         if tensor.shape is not None and (
             len(tensor.shape) != values.ndim
@@ -79,4 +81,6 @@ class Evaluator:
                 raise NoVerdict(f"TensorRT does not specify integer overflow in {layer.kind}")
         elif tensor.dtype not in ("bool", "float16", "bfloat16", "float32"):
             raise NoVerdict(f"{tensor.dtype} is not evaluated on the CPU")
+        elif tensor.dtype != "bool" and not self.stepwise and layer.kind not in ("CAST", "IDENTITY"):
+            return values.astype(np.float64)
         return widen(values.astype(dtype))

@@ -48,6 +48,8 @@ def from_buffer(buffer: Any, dtype: str) -> np.ndarray:
 
 
 def run_engine(parsed: Parsed, plan: Any) -> list[np.ndarray]:
+    if any(numpy_name(tensor.dtype) in ("int4", "float4_e2m1fn") for tensor in parsed.inputs + parsed.outputs):
+        raise TensorRTError("packed 4-bit inputs and outputs are not supported by this runner")
     runner_class = polygraphy_runner(parsed.trt)
     from polygraphy.exception import PolygraphyException
 

@@ -42,8 +42,10 @@ def error_log(trt: Any) -> Any:
 
 
 def shorten(message: str) -> str:
-    """The message on one line, without its places in NVIDIA's source."""
-    message = re.sub(r"\s+In \S+ at \S+:\d+|\[\w+\.\w+::[^\]]*\]|\S+\.(?:cpp|h):\d+:?|Error Code \d+:", "", message)
+    """The message on one line, without its places in NVIDIA's source or the layer's name."""
+    message = re.sub(r"\s+In \S+ at \S+:\d+|\[\w+\.\w+:[^\]]*\]|\S+\.(?:cpp|h):\d+:?|Error Code \d+:", "", message)
+    message = re.sub(r"ITensor::get\w+: |IBuilder::buildSerializedNetwork: ", "", message)
+    message = re.sub(r"(?<=Error \()(?:\(Unnamed Layer\* \d+\) \[\w+\]|\S+): ", "", message)
     return " ".join(message.split())
 
 
@@ -61,8 +63,12 @@ class Parsed:
             raise TensorRTError(self.parse_error())
         self.inputs = [self.network.get_input(i) for i in range(self.network.num_inputs)]
         self.outputs = [self.network.get_output(i) for i in range(self.network.num_outputs)]
-        # The parser may rename an input, but keeps their order.
         graph = onnx.load_from_string(model).graph
+        # A graph may list an output twice. TensorRT hands outputs out by name, so it needs only one.
+        named = {tensor.name: tensor for tensor in self.outputs}
+        if all(info.name in named for info in graph.output):
+            self.outputs = [named[info.name] for info in graph.output]
+        # The parser may rename an input, but keeps their order.
         constants = {initializer.name for initializer in graph.initializer}
         given = [feeds[info.name] for info in graph.input if info.name not in constants]
         with np.errstate(over="ignore"):

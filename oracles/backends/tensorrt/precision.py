@@ -65,16 +65,16 @@ class _Narrowed(Evaluator):
 
 
 class _Fused(Evaluator):
-    """Only casts round."""
+    """The builder fuses a logarithm with the exponentials under it, and computes the pair in its own way."""
 
     def fit(self, result: Any, tensor: Tensor, layer: Layer) -> np.ndarray:
-        rounded = super().fit(result, tensor, layer)
         if (layer.kind, layer["op"]) == ("UNARY", "LOG") and self._takes_exponents(layer):
-            # Fused into a log-softmax or a log-sum-exp, it may hold exponents that not even float64 does.
-            argument = self.value(layer.inputs[0])
-            if np.any((argument < ml_dtypes.finfo(tensor.dtype).tiny) | np.isinf(argument)):
+            argument, limits = self.value(layer.inputs[0]), ml_dtypes.finfo(tensor.dtype)
+            out_of_range = (argument < float(limits.tiny)) | np.isinf(argument)
+            cancels = (result != 0) & (np.abs(result) * _TOLERANCE[tensor.dtype] < float(limits.eps) / 2)
+            if np.any(out_of_range | cancels):
                 raise NoVerdict(FUSED)
-        return np.asarray(result, np.float64) if "float" in tensor.dtype and layer.kind != "CAST" else rounded
+        return super().fit(result, tensor, layer)
 
     def _takes_exponents(self, layer: Layer) -> bool:
         source = layer.inputs[0]
@@ -96,12 +96,12 @@ def _close(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 def evaluate(network: Network, model: onnx.ModelProto, feeds: Feeds) -> list[np.ndarray]:
-    """The outputs with each layer's result rounded to its dtype, or `NoVerdict`."""
+    """The outputs, where rounding after each layer and rounding only at the end agree, or `NoVerdict`."""
     if _changes_data(model, feeds):
         raise NoVerdict(NARROWED)
-    values = (_Narrowed if uses_float64(model, feeds) else Evaluator)(network, RULES).outputs()
-    with np.errstate(over="ignore"):
-        fused = _Fused(network, RULES).outputs()
-    if not all(map(_close, values, fused)):
+    stepwise = (_Narrowed if uses_float64(model, feeds) else Evaluator)(network, RULES, stepwise=True).outputs()
+    fused = _Fused(network, RULES).outputs()
+    if not all(map(_close, stepwise, fused)):
         raise NoVerdict(FUSED)
-    return values
+    # Where the parser makes several layers of one op, the caller's tolerance knows nothing of their roundings.
+    return fused

@@ -11,9 +11,16 @@ from oracles.backends.tensorrt.layers import RULES, common, control, movement, p
 # Each comes after those it imports.
 MODULES = (library, network, gpu, evaluator, common, pointwise, movement, reductions, windows, control)
 
+# A fix will bring layers that the faulty network does not have, and the script should still see it.
+_LIKELY_KINDS = frozenset({"CAST", "CONSTANT", "ELEMENTWISE", "IDENTITY", "SELECT", "SHUFFLE", "UNARY"})
+
 _START = """
 def run(model: bytes, feeds: dict) -> list[np.ndarray]:
     global VALUES_KNOWN, SHAPES_KNOWN
+    try:
+        trt.Builder(error_log(trt))
+    except TypeError:
+        raise NotImplementedError("this build of TensorRT needs a GPU even to parse") from None
     parsed = Parsed(trt, model, feeds)
     try:
         plan = parsed.build()
@@ -95,7 +102,8 @@ def write_script(module: str, kinds: Iterable[str] | None, *, on_gpu: bool = Fal
     elif kinds is None:
         ending = _TYPES_ONLY
     else:
-        rules = ", ".join(f'"{kind}": {RULES[kind].__name__}' for kind in sorted(set(kinds) & RULES.keys()))
+        wanted = sorted(_LIKELY_KINDS.union(kinds) & RULES.keys())
+        rules = ", ".join(f'"{kind}": {RULES[kind].__name__}' for kind in wanted)
         ending = _EVALUATE.format(rules=f"{{{rules}}}")
     run = _START.format(on_gpu=on_gpu, gpu_values=gpu_values) + ending
     parts = _needed_by(run)
