@@ -8,40 +8,37 @@ from generators.values import is_float
 from oracles import tolerance
 from oracles.backends.base import Output
 from oracles.tolerance import Spread
-from oracles.verdicts import Failure, Mismatch, Symptom, Verdict
-
-FLOAT32_PRECISION, OUTPUT_COUNT = "float32 precision", "output count"
+from oracles.verdicts import FLOAT32_PRECISION, OUTPUT_COUNT, Failure, Mismatch, Symptom, Verdict
 
 
 def compare(
     expected: Sequence[np.ndarray],
     outputs: Sequence[Output],
     spread: Callable[[], Spread],
-    run: int = 0,
     narrows: Mapping[str, str] | None = None,
 ) -> Failure | None:
     """The first difference that rounding does not explain. `spread` is costly, and called only on a mismatch."""
     if len(outputs) != len(expected):
         return _differs(
-            Symptom.SHAPE, Mismatch(run, 0, f"{len(expected)} outputs", f"{len(outputs)} outputs"), OUTPUT_COUNT
+            Symptom.SHAPE, Mismatch(0, f"{len(expected)} outputs", f"{len(outputs)} outputs"), OUTPUT_COUNT
         )
     for i, (wanted, output) in enumerate(zip(expected, outputs, strict=True)):
         dtype = wanted.dtype.name
         if output.dtype and output.dtype not in (dtype, (narrows or {}).get(dtype)):
-            return _differs(Symptom.DTYPE, Mismatch(run, i, dtype, output.dtype))
+            return _differs(Symptom.DTYPE, Mismatch(i, dtype, output.dtype))
     for i, (wanted, output) in enumerate(zip(expected, outputs, strict=True)):
         if not _fits(output.shape, wanted.shape) and not _shape_hangs_on_rounding(spread(), i, wanted):
-            return _differs(Symptom.SHAPE, Mismatch(run, i, _shape(wanted.shape), _shape(output.shape or ())))
+            return _differs(Symptom.SHAPE, Mismatch(i, _shape(wanted.shape), _shape(output.shape or ())))
     for i, (wanted, output) in enumerate(zip(expected, outputs, strict=True)):
         actual = output.values
         comparable = actual is not None and (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
-        if actual is not None and comparable and (failure := _compare_values(wanted, actual, spread, run, i)):
+        if actual is not None and comparable and (failure := _compare_values(wanted, actual, spread, i)):
             return failure
     return None
 
 
 def _compare_values(
-    expected: np.ndarray, actual: np.ndarray, spread: Callable[[], Spread], run: int, output: int
+    expected: np.ndarray, actual: np.ndarray, spread: Callable[[], Spread], output: int
 ) -> Failure | None:
     if tolerance.worst_element(expected, actual, tolerance.tolerance(expected)) is None:
         return None
@@ -55,7 +52,7 @@ def _compare_values(
     if element is None:
         return None
     wanted, got = (_number(array.reshape(-1)[element : element + 1]) for array in (expected, actual))
-    mismatch = Mismatch(run, output, wanted, got, element, float(allowed.flat[element]) if is_float(expected) else 0.0)
+    mismatch = Mismatch(output, wanted, got, element, float(allowed.flat[element]) if is_float(expected) else 0.0)
     return _differs(Symptom.VALUE, mismatch, FLOAT32_PRECISION if tolerance.within_float32(expected, actual) else "")
 
 
@@ -81,8 +78,6 @@ def _number(one: np.ndarray) -> str:
 
 def _differs(symptom: Symptom, mismatch: Mismatch, kind: str = "") -> Failure:
     where = f"output {mismatch.output}" + (f", element {mismatch.element}" if symptom == Symptom.VALUE else "")
-    if mismatch.run:
-        where += f", on input set {mismatch.run}"
     message = f"expected {mismatch.expected}, got {mismatch.actual}"
     return Failure(
         Verdict.BUG, symptom, kind, message if kind == OUTPUT_COUNT else f"{where}: {message}", mismatch=mismatch

@@ -6,7 +6,7 @@ from functools import partial
 
 from generators.eager import Rejected
 from oracles import graphs, messages, spec
-from oracles.backends.base import Backend, Failed, Output, Refused, Result
+from oracles.backends.base import Backend, Failed, Output, Refused, Result, Unavailable
 from oracles.backends.registry import BACKENDS, WITNESSES
 from oracles.cases import BadInput, Case
 from oracles.compare import compare
@@ -16,9 +16,7 @@ from oracles.runner import CHECK, OPTIMIZED, OURS, enter
 from oracles.source_lines import user_line
 from oracles.tolerance import Spread
 from oracles.trials import FileTrial, Run, TorchTrial, Trial, open_trial
-from oracles.verdicts import Depth, Failure, Judgement, Symptom, Verdict
-
-DECLARED, INFERRED = "declared", "inferred"
+from oracles.verdicts import DECLARED, INFERRED, TYPE_NOT_ALLOWED, TYPES_DIFFER, Depth, Failure, Judgement, Symptom, Verdict
 
 Depths = dict[str, Depth]
 
@@ -98,7 +96,7 @@ def try_backend(
     compute: Callable[[], Result] | None = None,
 ) -> Failure | None:
     """One backend's own result against the expected one, with no second opinion."""
-    located = partial(replace, stage="run", backend=backend.name, optimized=optimize)
+    located = partial(replace, stage="run", backend=backend.name, optimized=optimize, run=run.index)
     depths = {} if depths is None else depths
     enter(backend.name + OPTIMIZED * optimize)
     try:
@@ -108,13 +106,18 @@ def try_backend(
         text = str(error)
         failure = Failure(verdict, Symptom.RUNTIME_ERROR, messages.normalize(text), messages.first_line(text))
         return located(failure, depth=error.depth)
+    except Unavailable as error:
+        raise BadInput(f"{backend.name} has stopped working: {error}") from error
     finally:
         enter(OURS)
     depths[backend.name] = result.depth
     if run.expected is None:
         return None
-    difference = compare(run.expected, result.outputs, run.spread, run.index, backend.narrows)
-    return difference and located(difference, depth=result.depth)
+    difference = compare(run.expected, result.outputs, run.spread, backend.narrows)
+    if difference is None:
+        return None
+    where = f"input set {run.index}, " if run.index else ""
+    return located(difference, depth=result.depth, message=where + difference.message)
 
 
 def is_right(trial: Trial, run: Run, backend: Backend) -> bool:
@@ -161,7 +164,7 @@ def _unless_left_open(trial: Trial, run: Run, failure: Failure) -> Failure:
 
 def _accepts_invalid(trial: Trial, backend: Backend, flaw: Failure, depths: Depths) -> Failure | None:
     """Accepting a model that breaks the spec is a bug only if something other than was meant comes out."""
-    if flaw.kind not in (spec.TYPE_NOT_ALLOWED, spec.TYPES_DIFFER) or backend is WITNESSES[1]:
+    if flaw.kind not in (TYPE_NOT_ALLOWED, TYPES_DIFFER) or backend is WITNESSES[1]:
         return None
     run = trial.runs[0]
     failure = try_backend(trial, run, backend, depths=depths)

@@ -3,13 +3,20 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
+# Kinds of death besides the signals and exit statuses.
+TIME_LIMIT, MEMORY_LIMIT = "time limit", "memory limit"
+
 
 class Died(Exception):
     """The process that ran a call crashed, or was ended for passing a limit."""
 
-    def __init__(self, stage: str, cause: str, timed_out: bool = False) -> None:
+    def __init__(self, stage: str, kind: str, cause: str) -> None:
         super().__init__(f"{cause} in stage {stage!r}")
-        self.stage, self.cause, self.timed_out = stage, cause, timed_out
+        self.stage, self.kind, self.cause = stage, kind, cause
+
+    @property
+    def timed_out(self) -> bool:
+        return self.kind == TIME_LIMIT
 
 
 class InternalError(Exception):

@@ -6,9 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import onnx
 
 from oracles import graphs, messages
-from oracles.verdicts import Failure, Symptom, Verdict
-
-TYPE_NOT_ALLOWED, TYPES_DIFFER, UNTRANSLATED = "type not allowed", "types differ", "untranslated"
+from oracles.verdicts import TYPE_NOT_ALLOWED, TYPE_TOO_NEW, TYPES_DIFFER, UNTRANSLATED, Failure, Symptom, Verdict
 
 _TORCH_DOMAINS = re.compile(r"(org\.pytorch\.)?(aten|prims?)$|pkg\.(torch|onnxscript)")
 
@@ -62,10 +60,16 @@ def _check_types(node: onnx.NodeProto, opset: int, types: Mapping[str, str]) -> 
         if actual not in formal.types:
             allowed = ", ".join(sorted(map(_plain, formal.types)))
             message = f"{label} does not allow {_plain(actual)} for {role} {formal.name} ({where}); it allows {allowed}"
-            yield _invalid(TYPE_NOT_ALLOWED, message, node.op_type)
+            # Where not even Identity takes the type, no translation could be valid and the node is beside the point.
+            too_new = actual.startswith("tensor") and actual not in _identity_types(opset) and not node.domain
+            yield _invalid(TYPE_TOO_NEW, message, "") if too_new else _invalid(TYPE_NOT_ALLOWED, message, node.op_type)
         elif formal.is_homogeneous and bound.setdefault(formal.type_str, actual) != actual:
             both = f"{_plain(bound[formal.type_str])} and {_plain(actual)}"
             yield _invalid(TYPES_DIFFER, f"{label} gets {both} ({where}); they must be one type", node.op_type)
+
+
+def _identity_types(opset: int) -> set[str]:
+    return onnx.defs.get_schema("Identity", opset).inputs[0].types
 
 
 def _pair(

@@ -6,7 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 import onnx
@@ -55,6 +55,16 @@ class Trial(ABC):
 
 def open_trial(case: Case, quick: bool = False) -> Trial:
     """Raises `Rejected` for a program without a defined result. `quick` allows shortcuts, for search only."""
+    return _recent_trial(case) if quick else _new_trial(case, quick=False)
+
+
+@lru_cache(maxsize=2)
+def _recent_trial(case: Case) -> Trial:
+    """Blame asks many questions about one case."""
+    return _new_trial(case, quick=True)
+
+
+def _new_trial(case: Case, quick: bool) -> Trial:
     if isinstance(case.subject, OnnxModel):
         return FileTrial(case.subject)
     if isinstance(case.subject, Script):

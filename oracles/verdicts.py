@@ -4,6 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+# Kinds of failure that more than one package knows. Other kinds are the wording of an error.
+TYPE_NOT_ALLOWED, TYPES_DIFFER, TYPE_TOO_NEW = "type not allowed", "types differ", "type newer than the opset"
+UNTRANSLATED, FLOAT32_PRECISION, OUTPUT_COUNT = "untranslated", "float32 precision", "output count"
+DECLARED, INFERRED = "declared", "inferred"
+
+# Who can be blamed, besides the backends and their optimizers.
+EXPORTER, EXPORT_OPTIMIZER, ONNX, UNDETERMINED = "exporter", "onnxscript-optimizer", "onnx", "undetermined"
+
 
 class Verdict(StrEnum):
     PASS = "pass"
@@ -46,6 +54,16 @@ class Depth(StrEnum):
         }[self]
 
 
+class Opinion(StrEnum):
+    """What a second backend makes of a model that a first got wrong."""
+
+    RIGHT = "gives the expected result"
+    SAME = "gives the same wrong result"
+    OTHER = "gives another wrong result"
+    FAILS = "fails on the model"
+    NONE = "cannot tell"
+
+
 @dataclass(frozen=True)
 class Installation:
     version: str
@@ -69,6 +87,15 @@ class Component:
 
 
 @dataclass(frozen=True)
+class Inventory:
+    exporters: tuple[Component, ...]
+    backends: tuple[Component, ...]
+    versions: Mapping[str, str]
+    spellings: Mapping[str, tuple[str, ...]]  # of every catalogued op, the plainest first
+    newest_opset: int
+
+
+@dataclass(frozen=True)
 class Source:
     """A function, located relative to the folder that it was imported from."""
 
@@ -84,7 +111,6 @@ class Source:
 class Mismatch:
     """Where an output differs. For a value, the element that lies furthest outside its tolerance."""
 
-    run: int
     output: int
     expected: str
     actual: str
@@ -103,6 +129,7 @@ class Failure:
     stage: str = "export"  # "export", "check" or "run"
     backend: str = ""
     optimized: bool = False  # whether the backend's optimizer was on
+    run: int = 0  # which set of inputs
     depth: Depth | None = None
     node: str = ""  # the type of the ONNX node at fault, where that is known
     mismatch: Mismatch | None = None

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 import onnx
@@ -95,20 +96,22 @@ class Exporter(ABC):
         cause = messages.root_cause(error)
         summary = messages.summarize(cause)
         refused = messages.is_refusal(summary) or any(base.__name__ in self.refusal_types for base in type(cause).mro())
-        frames = traceback.extract_tb(cause.__traceback__)
-        inside = [frame for frame in frames if self.translator_files.search(frame.filename)]
+        frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(cause.__traceback__)]
+        inside = [place for place in frames if self.translator_files.search(place[0].co_filename)]
         return Failure(
             Verdict.GAP if refused else Verdict.BUG,
             Symptom.EXPORT_ERROR,
             messages.normalize(summary),
             summary,
-            raised_in=source_of(inside[-1].name, inside[-1].filename, inside[-1].lineno) if inside else None,
+            raised_in=source_of(*inside[-1]) if inside else None,
             details=messages.format_traceback(cause),
         )
 
 
-def source_of(function: str, file: str, line: int | None) -> Source:
-    return Source(function, messages.short_path(file), line or 0)
+def source_of(code: CodeType, line: int | None = None) -> Source:
+    # A closure goes by the function that made it: many share a name such as `symbolic_fn`.
+    function = code.co_qualname.partition(".<locals>")[0]
+    return Source(function, messages.short_path(code.co_filename), line or code.co_firstlineno)
 
 
 @contextmanager

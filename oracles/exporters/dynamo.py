@@ -78,15 +78,14 @@ class Dynamo(Exporter):
         except ExportFailed:
             return []
         targets = {node.name: node.target for node in program.exported_program.graph.nodes}
-        registry = _registry(max(request.opset, _FIRST_OPSET))
+        registry = _registry_builder()(max(request.opset, _FIRST_OPSET))
         found = []
         for node in program.model.graph:
             origin = re.match(r"%(\w+)", node.metadata_props.get("pkg.torch.onnx.fx_node", ""))
             candidates = registry.get_decomps(targets.get(origin[1])) if origin else []
             if function := next((meta.onnx_function for meta in candidates if not meta.is_complex), None):
                 function = getattr(function, "func", None) or getattr(function, "function", function)
-                code = inspect.unwrap(function).__code__
-                source = source_of(code.co_name, code.co_filename, code.co_firstlineno)
+                source = source_of(inspect.unwrap(function).__code__)
                 found.append(Translation(node.op_type, source, source))
         return found
 
@@ -95,12 +94,13 @@ class Dynamo(Exporter):
         """Most of a small export's time goes to building the same op registry again."""
         from torch.onnx._internal.exporter._registration import ONNXRegistry
 
+        build = _registry_builder()
+
         def cached(opset_version: int = _FIRST_OPSET) -> Any:
-            registry = copy.copy(_registry(opset_version))  # a user's translations are added to it
+            registry = copy.copy(build(opset_version))  # a user's translations are added to it
             registry.functions = {target: list(metas) for target, metas in registry.functions.items()}
             return registry
 
-        _registry(_FIRST_OPSET)  # binds the real builder before it is replaced
         with mock.patch.object(ONNXRegistry, "from_torchlib", staticmethod(cached)):
             yield
 
@@ -146,12 +146,7 @@ def _pattern_name(rule: Any) -> str:
 
 
 @cache
-def _registry(opset: int) -> Any:
-    return _registry_builder()(opset)
-
-
-@cache
 def _registry_builder() -> Any:
     from torch.onnx._internal.exporter._registration import ONNXRegistry
 
-    return ONNXRegistry.from_torchlib
+    return cache(ONNXRegistry.from_torchlib)

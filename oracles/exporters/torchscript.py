@@ -62,7 +62,7 @@ class TorchScript(Exporter):
 
         def watch(frame: FrameType, event: str, _: object) -> None:
             if event == "call" and frame.f_code.co_name == "_add_op" and (stack := self._symbolic_stack(frame)):
-                inner, outer = (source_of(code.co_name, code.co_filename, code.co_firstlineno) for code in stack)
+                inner, outer = (source_of(code) for code in stack)
                 origin = frame.f_locals["graph_context"].original_node.sourceRange()
                 found.append(Translation(frame.f_locals["opname"].rpartition("::")[2], outer, inner, origin))
 

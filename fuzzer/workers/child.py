@@ -1,0 +1,69 @@
+"""What runs inside a worker: a loop that takes calls and answers them."""
+
+import importlib
+import multiprocessing
+import os
+import runpy
+import threading
+import traceback
+from typing import Any
+
+from generators.program import InvalidProgram
+from oracles import messages
+from oracles.cases import BadInput
+from oracles.runner import OURS, enter, listen_to_stages
+
+RESULT, BAD_INPUT, INTERNAL_ERROR = "result", "bad input", "internal error"
+
+
+def serve(connection: Any, stage: Any, plugins: tuple[str, ...]) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    changes = 0
+
+    def announce(name: str) -> None:
+        nonlocal changes
+        changes += 1
+        stage.value = f"{changes}:{name}".encode()[: len(stage) - 1]
+
+    listen_to_stages(announce)
+    connection.send(_answer("fuzzer.workers.child:_start", (plugins,)))
+    while True:
+        try:
+            function, args = connection.recv()
+        except EOFError:
+            os._exit(0)
+        connection.send(_answer(function, args))
+
+
+def _answer(function: str, args: tuple[Any, ...]) -> tuple[str, Any]:
+    module, _, name = function.partition(":")
+    enter(OURS)
+    try:
+        return RESULT, getattr(importlib.import_module(module), name)(*args)
+    except (BadInput, InvalidProgram) as error:
+        return BAD_INPUT, str(error)
+    except Exception:
+        return INTERNAL_ERROR, traceback.format_exc()
+    finally:
+        enter(OURS)
+
+
+def _start(plugins: tuple[str, ...]) -> None:
+    from fuzzer.workers import warm
+
+    if isinstance(warm.load_error, ImportError | OSError):
+        raise BadInput(f"the libraries under test do not load: {messages.summarize(warm.load_error)}")
+    if warm.load_error:
+        raise warm.load_error
+    from oracles.user_files import users_code
+
+    for path in plugins:
+        with users_code(path, f"the plugin {os.path.basename(path)}"):
+            runpy.run_path(path, run_name="fuzz_plugin")
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

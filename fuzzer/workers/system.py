@@ -1,0 +1,52 @@
+"""All that differs between operating systems."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+from typing import Any
+
+import psutil
+
+WARM_EXPORTERS = "FUZZ_WARM_EXPORTERS"
+_PORTABLE = "FUZZ_PORTABLE"
+
+
+def process_context(warm_exporters: tuple[str, ...] = ()) -> Any:
+    """On Linux workers are forked from a warm parent. Elsewhere a fork is unsafe or missing, so each starts afresh."""
+    # A child would import from the current folder first, which may have a `corpus/` of its own.
+    os.environ["PYTHONSAFEPATH"] = "1"
+    os.environ[WARM_EXPORTERS] = " ".join(warm_exporters)
+    if sys.platform != "linux" or os.environ.get(_PORTABLE):
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["fuzzer.workers.warm"])
+    return context
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def describe_exit(code: int) -> str:
+    if code < 0:
+        with contextlib.suppress(ValueError):
+            return signal.Signals(-code).name
+    return f"exit status {code:#x}" if code > 255 else f"exit status {code}"  # Windows exits with the fault's code
+
+
+def forbid_core_dumps() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def end_descendants() -> None:
+    """For the end of a command. The warm parent would take seconds to unload its libraries."""
+    children = psutil.Process().children(recursive=True)
+    for child in children:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            child.kill()
+    psutil.wait_procs(children, timeout=2)

@@ -1,0 +1,161 @@
+"""The experiments that blame rests on. Each runs in a worker, and may take it down."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+
+import numpy as np
+import onnx
+
+from generators import eager
+from generators.program import Program, Tensor
+from generators.traits import array_traits
+from oracles import graphs, onnx_rounding
+from oracles.backends.base import Failed, Feeds, Output, Refused
+from oracles.backends.registry import BACKENDS, WITNESSES
+from oracles.cases import Case
+from oracles.exporters.base import Translation
+from oracles.exporters.registry import EXPORTERS, nearest_opset
+from oracles.judge import failures_of, is_right, try_backend
+from oracles.runner import EAGER, EXPORT, enter
+from oracles.trials import Run, TorchTrial, Trial, open_trial
+from oracles.verdicts import OUTPUT_COUNT, Failure, Opinion, Source, Symptom, Verdict
+
+
+def values_of(program: Program) -> dict[str, Tensor] | None:
+    enter(EAGER)
+    try:
+        return eager.trace(program)
+    except eager.Rejected:
+        return None
+
+
+def ways_around(case: Case) -> tuple[int, bool]:
+    """The nearest opset that the exporter targets itself, and whether it has an optimizer to turn off."""
+    exporter = EXPORTERS[case.exporter]
+    return nearest_opset(exporter, case.opset), exporter.has_optimizer
+
+
+def opinion(case: Case, failure: Failure, name: str) -> Opinion:
+    """What another backend makes of the model on which `failure.backend` went wrong."""
+    trial = open_trial(case, quick=True)
+    run, backend = _failing_run(trial, failure), BACKENDS[name]
+    enter(name)
+    try:
+        result = backend.run(trial.model, run.feeds)
+    except Refused:
+        return Opinion.NONE
+    except Failed:
+        return Opinion.FAILS
+    if any(output.values is None for output in result.outputs):
+        return Opinion.NONE
+    own = try_backend(trial, run, backend, compute=lambda: result)
+    if own is None or own.verdict != Verdict.BUG:
+        return Opinion.NONE if own else Opinion.RIGHT
+    if failure.mismatch is None:
+        return Opinion.OTHER
+    suspect = BACKENDS[failure.backend].run(trial.model, run.feeds).outputs
+    return Opinion.SAME if _agree(suspect, result.outputs, failure) else Opinion.OTHER
+
+
+def _agree(suspect: Sequence[Output], witness: Sequence[Output], failure: Failure) -> bool:
+    assert failure.mismatch is not None
+    index = failure.mismatch.output
+    if len(suspect) != len(witness) or failure.kind == OUTPUT_COUNT:
+        return len(suspect) == len(witness)
+    ours, theirs = suspect[index].values, witness[index].values
+    if ours is None or theirs is None or ours.shape != theirs.shape:
+        return False
+    if failure.symptom != Symptom.VALUE:
+        return failure.symptom == Symptom.SHAPE or ours.dtype == theirs.dtype
+    # Alike means much closer to each other than to the expected value, at the element that is wrong.
+    one, other = (float(array.reshape(-1)[failure.mismatch.element]) for array in (ours, theirs))
+    expected = float({"True": 1, "False": 0}.get(failure.mismatch.expected, failure.mismatch.expected))
+    error = abs(one - expected) if np.isfinite(expected) else abs(one)
+    return bool(np.isclose(one, other, rtol=0, atol=np.nan_to_num(error, posinf=0) / 4, equal_nan=True))
+
+
+def backend_passes(case: Case, failure: Failure) -> list[str]:
+    return list(BACKENDS[failure.backend].passes(open_trial(case, quick=True).model))
+
+
+def is_right_without_pass(case: Case, failure: Failure, name: str) -> bool:
+    trial, backend = open_trial(case, quick=True), BACKENDS[failure.backend]
+    run = _failing_run(trial, failure)
+    return try_backend(trial, run, backend, True, compute=partial(backend.run_without, trial.model, run.feeds, name)) is None
+
+
+def rewrite_rules(case: Case, failure: Failure, skip: str = "") -> tuple[list[str], bool]:
+    """The exporter's rewrite rules that fire with `skip` left out, and whether the failure is still there."""
+    exporter = EXPORTERS[case.exporter]
+    backends = [BACKENDS[failure.backend]] if failure.backend else []
+    with exporter.shortcuts(), exporter.optimizer_passes(skip) as fired:
+        failures = list(failures_of(open_trial(case), backends, {}))
+    return fired, any(other.identity == failure.identity for other in failures)
+
+
+def translators(case: Case, failure: Failure) -> tuple[str, tuple[Source, ...]]:
+    """The function that made the node at fault, if there is one, and the functions to look at."""
+    trial = open_trial(case, quick=True)
+    assert isinstance(trial, TorchTrial)
+    enter(EXPORT)
+    request = replace(trial.request, opset=nearest_opset(trial.exporter, case.opset))
+    made: list[Translation] = trial.exporter.translations(request)
+    if culprit := next((one for one in reversed(made) if one.node == failure.node), None):
+        return culprit.emitter.function, tuple(dict.fromkeys([culprit.emitter, culprit.translator]))
+    return "", tuple(dict.fromkeys(one.translator for one in reversed(made)))
+
+
+def lone_nodes(case: Case, failure: Failure) -> list[tuple[str, tuple[str, ...]]]:
+    """The type of each node that can be tried alone, and what is out of the ordinary about its inputs."""
+    return [(node.model.graph.node[0].op_type, node.input_traits()) for node in _lone_nodes(case, failure)]
+
+
+def fails_alone(case: Case, failure: Failure, index: int) -> bool:
+    node = _lone_nodes(case, failure)[index]
+    own = try_backend(node, node.runs[0], BACKENDS[failure.backend])
+    if own is None or own.verdict != Verdict.BUG:
+        return False
+    return own.kind == failure.kind if own.symptom == Symptom.RUNTIME_ERROR else failure.mismatch is not None
+
+
+def backend_view(case: Case, failure: Failure) -> str:
+    trial = open_trial(case, quick=True)
+    feeds = _failing_run(trial, failure).feeds
+    enter(failure.backend)
+    return BACKENDS[failure.backend].explain(trial.model, feeds)
+
+
+class _NodeTrial(Trial):
+    """One node, with the values that a witness saw go in and come out."""
+
+    def __init__(self, model: onnx.ModelProto, feeds: Feeds, values: Mapping[str, np.ndarray]) -> None:
+        self._model, self._feeds, self._values = model, feeds, values
+
+    @property
+    def model(self) -> onnx.ModelProto:
+        return self._model
+
+    @property
+    def runs(self) -> list[Run]:
+        expected = [self._values[output.name] for output in self.model.graph.output]
+        return [Run(0, self._feeds, expected, cache(partial(onnx_rounding.spread, self.model, self._feeds)))]
+
+    def input_traits(self) -> tuple[str, ...]:
+        first = next(filter(None, self.model.graph.node[0].input))
+        return tuple(sorted(array_traits(self._values[first])))
+
+
+@lru_cache(maxsize=1)
+def _lone_nodes(case: Case, failure: Failure) -> list[_NodeTrial]:
+    trial = open_trial(case, quick=True)
+    run = _failing_run(trial, failure)
+    others = [witness for witness in WITNESSES if witness.name != failure.backend]
+    witness = next((other for other in others if is_right(trial, run, other)), others[-1])
+    enter(witness.name)
+    values = graphs.node_values(trial.model, run.feeds, witness)
+    return [_NodeTrial(model, feeds, values) for model, feeds in graphs.single_nodes(trial.model, values)]
+
+
+def _failing_run(trial: Trial, failure: Failure) -> Run:
+    return next((run for run in trial.runs if run.index == failure.run), trial.runs[0])

@@ -1,0 +1,48 @@
+"""The oracles, as seen from the process that must survive. Imports nothing heavy."""
+
+from dataclasses import replace
+
+from generators.program import Program, Tensor
+from generators.traits import traits_by_op
+from oracles.cases import BadInput, Case, Script
+from oracles.runner import CHECK, EAGER, EXPORT, OPTIMIZED, OURS, Died, InternalError, Runner
+from oracles.verdicts import Depth, Failure, Judgement, Symptom, Verdict
+
+
+class Lab:
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+        self.call = runner.call
+
+    def judge(self, case: Case, backends: tuple[str, ...], quick: bool = False) -> Judgement:
+        """`quick` allows shortcuts: good for searching and shrinking, never for a finding."""
+        try:
+            judgement: Judgement = self.call("oracles.judge:judge", case, backends, quick)
+        except Died as death:
+            return self._post_mortem(case, death)
+        if any(bug.depth is Depth.GPU and bug.symptom is Symptom.RUNTIME_ERROR for bug in judgement.bugs):
+            self.runner.retire()  # a CUDA error spoils its process
+        return judgement
+
+    def values(self, program: Program) -> dict[str, Tensor] | None:
+        """Every value of the program by name, or None if PyTorch gives it no defined result."""
+        try:
+            return self.call("oracles.experiments:values_of", program)
+        except Died:
+            return None
+
+    def _post_mortem(self, case: Case, death: Died) -> Judgement:
+        if death.stage == OURS:
+            raise InternalError(f"a worker ended in our own code: {death.cause}") from death
+        if death.stage == EAGER:
+            if isinstance(case.subject, Script):
+                raise BadInput(f"the model does not run in eager PyTorch: {death.cause}") from death
+            return Judgement(rejected=f"eager PyTorch: {death.cause}")
+        symptom = Symptom.TIMEOUT if death.timed_out else Symptom.CRASH
+        failure = Failure(Verdict.BUG, symptom, death.kind, death.cause, death.stage)
+        if death.stage not in (EXPORT, CHECK):
+            backend = death.stage.removesuffix(OPTIMIZED)
+            failure = replace(failure, stage="run", backend=backend, optimized=backend != death.stage)
+        if isinstance(case.subject, Program) and (values := self.values(case.subject)):
+            return Judgement((failure,), traits=traits_by_op(case.subject, values))
+        return Judgement((failure,))
