@@ -2,7 +2,7 @@
 
 python benchmarks/tensorrt_node_tests.py [--backend tensorrt-rtx] [--verbose]
 
-Exits 1 if a disagreement has no explanation below, or if fewer than 900 tests are evaluated.
+Exits 1 if a disagreement has no explanation below, or if fewer than 900 tests or 30 layer types are evaluated.
 """
 
 import argparse
@@ -22,9 +22,28 @@ from onnx.backend.test.case.node import collect_testcases
 from oracles.backends.base import Failed, Output, Refused
 from oracles.backends.tensorrt import BACKENDS
 from oracles.backends.tensorrt.backend import TensorRT
+from oracles.backends.tensorrt.layers import RULES
 
 # Model-labelled, from each test's parsed layers: a pattern of test names, and what the parser did.
-EXPLAINED: dict[str, str] = {}
+EXPLAINED = {
+    "triu(_.*)?": "Trilu without `upper` keeps the lower triangle",
+    "(gru|lstm|simple_rnn)_batchwise": "GRU, LSTM and RNN ignore `layout`",
+    "globallppool_.*": "GlobalLpPool does not take absolute values",
+    "hammingwindow(_symmetric|_alpha_beta)?": "HammingWindow keeps the coefficients of opset 17 at later opsets",
+    "spacetodepth_crd_mode.*": "SpaceToDepth ignores `mode`",
+    "negative_pad_wrap": "Pad wraps around elements that a negative pad has removed",
+    "averagepool_2d_ceil_last_window_starts_on_pad|maxpool_2d_ceil_output_size_reduce_by_one": (
+        "`ceil_mode` keeps a last window that starts in the padding"
+    ),
+    "celu_b?float16": "Celu divides half-precision values by a float32 constant, and is rejected",
+    "matmul_1d_3d": "MatMul of a vector and a batch drops the wrong axis, and is rejected",
+    "onehot_.*|range_float_type_positive_delta|upsample_nearest": (
+        "a float input that decides a shape ends in an internal error"
+    ),
+    "loop11": "the builder ends in an internal error on a Loop",
+}
+WRONG = ("disagrees", "wrong type", "failed")
+FEWEST_EVALUATED, FEWEST_LAYER_TYPES = 900, 30
 
 
 @dataclass(frozen=True)
@@ -65,7 +84,8 @@ def difference(test: NodeTest, output: Output, expected: np.ndarray, dtype: str)
         return ""
     if "float" not in dtype:
         return "" if np.array_equal(output.values, expected) else "values"
-    rtol = max(test.rtol, 2**-6) if dtype == "bfloat16" else test.rtol  # as ONNX's own runner does
+    # Two units in the last place: ONNX's expected values are rounded after every node, and ours once.
+    rtol = max(test.rtol, {"bfloat16": 2**-6, "float16": 2**-9}.get(dtype, 0))
     close = np.isclose(output.values.astype(float), expected.astype(float), rtol, test.atol, equal_nan=True)
     return "" if close.all() else "values"
 
@@ -102,18 +122,23 @@ def main() -> int:
     print(f"{backend.name} {installation.version}, onnx {onnx.__version__}: {installation.depth.meaning}")
     outcomes: Counter[str] = Counter()
     causes: Counter[str] = Counter()
+    kinds: set[str] = set()
     for test in node_tests():
         outcome, detail = judge(backend, test)
         outcomes[outcome] += 1
-        if outcome in ("disagrees", "wrong type"):
+        if outcome == "agrees" and (network := backend.network(test.model, test.feeds)):
+            kinds |= {layer.kind for layer in network.layers} & RULES.keys()
+        if outcome in WRONG:
             causes[explanation(test.name) or f"UNEXPLAINED {test.name}: {detail}"] += 1
         if options.verbose and outcome != "agrees":
             print(f"{outcome}\t{test.name}\t{detail}", flush=True)
     evaluated = outcomes["agrees"] + outcomes["disagrees"]
-    print(f"\n{outcomes.total()} tests, {evaluated} evaluated")
+    print(f"\n{outcomes.total()} tests, {evaluated} evaluated, {len(kinds)} layer types in those that agree")
+    print(f"Rules that no such test uses: {', '.join(sorted(RULES.keys() - kinds)) or 'none'}\n")
     for counts in outcomes, causes:
         print("\n".join(f"{count:6} {label}" for label, count in counts.most_common()), end="\n\n")
-    return int(evaluated < 900 or any(cause.startswith("UNEXPLAINED") for cause in causes))
+    too_few = evaluated < FEWEST_EVALUATED or len(kinds) < FEWEST_LAYER_TYPES
+    return int(too_few or any(cause.startswith("UNEXPLAINED") for cause in causes))
 
 
 if __name__ == "__main__":
