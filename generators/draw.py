@@ -90,7 +90,7 @@ class Draw:
         return [rest.pop(self.integer(0, len(rest) - 1)) for _ in items]
 
     def dtype(self) -> DType:
-        return DType(self.choice(self._builder.dtypes))
+        return DType(self.choice(self._builder.recipe.dtypes))
 
     def scalar(self, x: Value | None = None) -> bool | int | float:
         """A Python number, mostly of the kind that `x` holds."""
@@ -140,7 +140,8 @@ class Draw:
         earlier = self._builder.earlier(lambda value: ranks is None or value.rank in ranks)
         if earlier:
             return earlier
-        return self.new(self.shape(ranks) if shape is None else shape, self.dtype().name, contents, "input")
+        dtype = self._builder.recipe.first_dtype or self.dtype().name
+        return self.new(self.shape(ranks) if shape is None else shape, dtype, contents, "input")
 
     def image(self, spatial: int) -> Value:
         """A tensor of batch, channels and `spatial` more axes; now and then without the batch."""

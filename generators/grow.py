@@ -25,6 +25,8 @@ class Recipe:
     ops: tuple[str, ...]
     required: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = DTYPES
+    first_dtype: str = ""  # of the first input; otherwise it is drawn from `dtypes`
+    avoid: frozenset[tuple[str, str]] = frozenset()  # ops, each with a dtype that its first operand must not have
 
 
 def grow(below: Below, recipe: Recipe) -> Program | None:
@@ -32,7 +34,7 @@ def grow(below: Below, recipe: Recipe) -> Program | None:
     free = max(recipe.nodes - len(recipe.required), 0)
     # Required ops may come late, to see other ops' results. If they then do not fit, they go first.
     for lead in dict.fromkeys([below(free + 1) if recipe.required else 0, 0]):
-        builder = Builder(below, recipe.dtypes)
+        builder = Builder(below, recipe)
         builder.fill(recipe.ops, lead)
         if all(builder.attempt(name, recipe.nodes) for name in recipe.required):
             builder.fill(recipe.ops, recipe.nodes)
@@ -41,9 +43,9 @@ def grow(below: Below, recipe: Recipe) -> Program | None:
 
 
 class Builder:
-    def __init__(self, below: Below, dtypes: Sequence[str]) -> None:
+    def __init__(self, below: Below, recipe: Recipe) -> None:
         self.below = below
-        self.dtypes = dtypes
+        self.recipe = recipe
         self._leaves: list[Leaf] = []
         self._calls: list[Call] = []
         self._values: dict[str, Value] = {}
@@ -108,6 +110,8 @@ class Builder:
     def add_call(self, name: str, arguments: Args) -> list[Value]:
         call = Call(name, self._spelling(name, arguments), arguments.args, tuple(arguments.kwargs.items()))
         call = call.map_atoms(lambda atom: Ref(atom.name) if isinstance(atom, Value) else atom)
+        if any((name, self._values[operand].dtype) in self.recipe.avoid for operand in call.reads()[:1]):
+            raise Rejected("the recipe avoids the op at this dtype")
         result = run_call(call, {key: value.tensor for key, value in self._values.items()})
         made = [Value(f"v{len(self._values) + i}", tensor) for i, tensor in enumerate(as_tensors(result))]
         if not made and not call.mutates:

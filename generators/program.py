@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -131,6 +132,11 @@ class Program:
                 needed.update(call.reads())
                 live.append(call)
         return live[::-1]
+
+
+def family(op: str) -> str:
+    """Ops that exporters translate with one function: `avg_pool1d` and `avg_pool2d`, `add` and `add_`."""
+    return re.sub(r"[123]d$|_$", "", op)
 
 
 def atoms(arg: Arg) -> Iterator[Arg]:

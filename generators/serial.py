@@ -43,7 +43,7 @@ def program_to_json(program: Program, blobs: Blobs | None = None) -> Json:
 def program_from_json(data: Json, blobs: Mapping[str, bytes] | None = None) -> Program:
     try:
         return Program(
-            tuple(_leaf_from_json(leaf, blobs or {}) for leaf in data["leaves"]),
+            tuple(_leaf_from_json(leaf, {} if blobs is None else blobs) for leaf in data["leaves"]),
             tuple(_call_from_json(call) for call in data["calls"]),
             tuple(data["outputs"]),
         )

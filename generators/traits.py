@@ -1,21 +1,12 @@
 """What is out of the ordinary about a call. In a minimal program, that is what its failure needs."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from generators.dtypes import FLOATS, integer_range
-from generators.program import Call, Program, Ref, Tensor, atoms
+from generators.program import Call, Program, Ref, Tensor, atoms, family
 from generators.values import is_float, to_array
-
-# These tell one case from another, but one cause shows with and without them, so signatures leave them out.
-WEAK_TRAITS = frozenset(["zeros", "negative values", "equal values", "extreme floats", "a Python scalar", "rank 2+"])
-
-
-def family(op: str) -> str:
-    """Ops that exporters translate with one function: `avg_pool1d` and `avg_pool2d`, `add` and `add_`."""
-    return re.sub(r"[123]d$|_$", "", op)
 
 
 def traits_by_op(program: Program, values: Mapping[str, Tensor]) -> dict[str, frozenset[str]]:
@@ -57,6 +48,8 @@ def _call_traits(call: Call, values: Mapping[str, Tensor]) -> Iterator[str]:
     yield from (repr(atom) for atom in atoms(call.args) if isinstance(atom, str))
     if any(isinstance(arg, int | float) for arg in call.args):
         yield "a Python scalar"
+    if any(isinstance(atom, int | float) and atom < 0 for atom in call.atoms()):
+        yield "a negative argument"
     operands = [values[atom.name] for atom in call.atoms() if isinstance(atom, Ref)]
     for operand in operands:
         yield from array_traits(to_array(operand))

@@ -36,3 +36,12 @@ class Case:
     exporter: str  # empty for an ONNX model
     opset: int
     optimize: bool = True  # whether the exporter's optimizer is on
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        """Of the tensors that the subject is given, the first one's first."""
+        if isinstance(self.subject, Program):
+            return tuple(dict.fromkeys(leaf.value.dtype for leaf in self.subject.leaves))
+        if isinstance(self.subject, OnnxModel):
+            return tuple(dict.fromkeys(tensor.dtype for _, tensor in self.subject.feeds))
+        return ()

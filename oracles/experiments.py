@@ -22,10 +22,10 @@ from oracles.trials import Run, TorchTrial, Trial, open_trial
 from oracles.verdicts import OUTPUT_COUNT, Failure, Opinion, Source, Symptom, Verdict
 
 
-def values_of(program: Program) -> dict[str, Tensor] | None:
+def values_of(program: Program, run: int) -> dict[str, Tensor] | None:
     enter(EAGER)
     try:
-        return eager.trace(program)
+        return eager.trace(program, run)
     except eager.Rejected:
         return None
 

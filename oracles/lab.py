@@ -24,10 +24,10 @@ class Lab:
             self.runner.retire()  # a CUDA error spoils its process
         return judgement
 
-    def values(self, program: Program) -> dict[str, Tensor] | None:
+    def values(self, program: Program, run: int = 0) -> dict[str, Tensor] | None:
         """Every value of the program by name, or None if PyTorch gives it no defined result."""
         try:
-            return self.call("oracles.experiments:values_of", program)
+            return self.call("oracles.experiments:values_of", program, run)
         except Died:
             return None
 

@@ -1,0 +1,119 @@
+"""What a corpus holds. Plain data that imports nothing heavy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from generators.program import Program
+from oracles.cases import Case
+from oracles.verdicts import Blame, Failure, Symptom, Verdict
+
+Traits = Mapping[str, frozenset[str]]  # by op family
+Versions = Mapping[str, str]
+
+
+class Status(StrEnum):
+    PENDING = "pending"
+    OPEN = "open"
+    FIXED = "fixed"
+    REGRESSED = "regressed"
+    FILED = "filed"
+    IGNORED = "ignored"
+    DUPLICATE = "duplicate"
+
+    @property
+    def is_live(self) -> bool:
+        """Whether a bug in this state is still there and still counts."""
+        return self in (Status.OPEN, Status.REGRESSED, Status.FILED)
+
+
+@dataclass(frozen=True)
+class Specimen:
+    """A failing case, with what the experiments on it showed."""
+
+    case: Case
+    failure: Failure
+    blame: Blame
+    traits: Traits = field(default_factory=dict)
+    stand_ins: tuple[int, ...] = ()  # calls whose op does not matter: other ops fail alike in their place
+    rate: float = 1.0  # the share of runs in which it shows
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        return self.case.subject.ops if isinstance(self.case.subject, Program) else ()
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return self.case.dtypes
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """What a program must hold for its failure to be taken as a known finding's, without shrinking it."""
+
+    exporter: str
+    identity: tuple[str, ...]
+    needs: tuple[tuple[str, tuple[str, ...]], ...]  # op families, each with its traits
+
+    def matches(self, traits: Traits) -> bool:
+        return all(family in traits and traits[family].issuperset(needed) for family, needed in self.needs)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One row of the list."""
+
+    id: str
+    title: str
+    verdict: Verdict
+    symptom: Symptom
+    blame: str
+    exporter: str | None
+    backend: str | None
+    opsets: tuple[int, ...]
+    dtypes: tuple[str, ...]
+    ops: tuple[str, ...]
+    nodes: int
+    hits: int
+    status: Status
+    group: str  # the id of the pattern that it shares with related findings
+    pattern: str
+    depth: str | None
+    rate: float
+    plugins: tuple[str, ...]
+    found: str  # when, in ISO 8601
+    note: str
+    url: str
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Where else a finding's case fails alike (True) or does not (False)."""
+
+    opsets: Mapping[int, bool]
+    dtypes: Mapping[str, bool]
+    exporters: Mapping[str, bool]
+
+
+class Hit(NamedTuple):
+    finding: str
+    opset: int
+    dtype: str
+
+
+class Cell(NamedTuple):
+    """One place on the map of single ops."""
+
+    exporter: str
+    backends: str  # joined by "+"
+    opset: int
+    op: str
+    dtype: str
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    BUG = "bug"
+    GAP = "gap"
+    BARREN = "barren"  # PyTorch accepted no call

@@ -1,0 +1,41 @@
+"""The corpus format. A released migration is never edited: each change is a new one at the end."""
+
+from sqlite_utils import Database, Migrations
+
+APPLICATION_ID = 0x4F584655  # "OXFU", in the SQLite header
+FORMAT = 1  # the number of migrations; kept as the file's user_version
+
+migrations = Migrations("corpus")
+
+
+@migrations()
+def first_format(db: Database) -> None:
+    db.table("environments").create({"id": str, "versions": str}, pk="id")
+    db.table("campaigns").create(
+        {"id": str, "started": str, "seed": int, "options": str, "environment": str, "seconds": float, "cases": int},
+        pk="id",
+    )
+    db.table("findings").create(
+        {
+            **dict.fromkeys(["id", "signature", "title", "pattern", "verdict", "symptom", "blame"], str),
+            **dict.fromkeys(["exporter", "backend", "depth", "dtypes", "ops", "plugins", "status", "note", "url"], str),
+            **dict.fromkeys(["found", "campaign", "environment", "extent"], str),
+            **{"scheme": int, "opset": int, "nodes": int, "rate": float},
+        },
+        pk="id",
+    )
+    # Apart from the findings, so that listing never reads a model.
+    db.table("specimens").create({"id": str, "specimen": str}, pk="id")
+    db.table("blobs").create({"id": str, "data": bytes}, pk="id")
+    db.table("aliases").create({"id": str, "finding": str}, pk="id")
+    db.table("triggers").create({"finding": str, "trigger": str}, pk=("finding", "trigger"))
+    db.table("hits").create(
+        {"finding": str, "campaign": str, "opset": int, "dtype": str, "count": int},
+        pk=("finding", "campaign", "opset", "dtype"),
+    )
+    db.table("replays").create(
+        {"finding": str, "environment": str, "time": str, "result": str, "message": str},
+        pk=("finding", "environment", "time"),
+    )
+    cell = {"environment": str, "exporter": str, "backends": str, "opset": int, "op": str, "dtype": str, "outcome": str}
+    db.table("tallies").create({**cell, "count": int}, pk=tuple(cell))

@@ -1,0 +1,81 @@
+"""What makes two failures one finding.
+
+A signature holds what the minimal case could not do without, and nothing that varies between occurrences of one
+cause: no opset, shape, spelling, value or path. So an id is the same on every machine.
+"""
+
+import hashlib
+import json
+from pathlib import PurePath
+
+from corpus.findings import Specimen, Traits, Trigger
+from generators.program import family
+from oracles.cases import Case, OnnxModel, Script
+from oracles.verdicts import EXPORT_OPTIMIZER, EXPORTER, ONNX, TYPE_TOO_NEW, UNDETERMINED, Failure, Symptom, Verdict
+
+SCHEME = 1  # raise it with any change to `signature`; old ids then become aliases
+
+# These tell one case from another, but one cause shows with and without them.
+WEAK_TRAITS = frozenset(
+    ["zeros", "negative values", "equal values", "extreme floats", "a Python scalar", "a negative argument", "rank 2+"]
+)
+DTYPE_TRAITS = frozenset(["integers", "half precision", "float64", "mixed dtypes"])
+# Nothing names the cause of these, so the circumstances have to.
+SILENT = (Symptom.VALUE, Symptom.SHAPE, Symptom.DTYPE)
+
+
+def signature(specimen: Specimen) -> tuple[str, ...]:
+    case, failure, project = specimen.case, specimen.failure, specimen.blame.project
+    # A backend's bug is the same whichever exporter made the model.
+    exporter = case.exporter if project in (EXPORTER, EXPORT_OPTIMIZER, ONNX, UNDETERMINED) else ""
+    return (failure.verdict, failure.symptom, project, exporter, failure.kind, *_cause(specimen))
+
+
+def pending_signature(case: Case, failure: Failure, traits: Traits) -> tuple[str, ...]:
+    return ("pending", case.exporter, *failure.identity, *sorted(traits))
+
+
+def short_id(parts: tuple[str, ...]) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:10]
+
+
+def culprit(specimen: Specimen) -> str:
+    """The family of the last op that matters. Whatever comes before it only prepares its operands."""
+    ops = [op for index, op in enumerate(specimen.ops) if index not in specimen.stand_ins]
+    return family(ops[-1]) if ops else ""
+
+
+def strong_traits(specimen: Specimen) -> tuple[str, ...]:
+    op = culprit(specimen)
+    traits = specimen.traits.get(op, ()) if op else frozenset().union(*specimen.traits.values())
+    return tuple(sorted(set(traits) - WEAK_TRAITS))
+
+
+def trigger(exporter: str, failure: Failure, minimal: Traits, original: Traits) -> Trigger:
+    """From a minimal program and the one that it was shrunk from, which the trigger then matches."""
+    needs = {}
+    for op, traits in minimal.items():
+        before = original.get(op, traits)
+        needs[op] = traits & before
+        if (traits - before) & DTYPE_TRAITS:  # shrinking went from one odd dtype to another
+            needs[op] |= before & DTYPE_TRAITS
+        if failure.symptom not in SILENT and (failure.node or failure.raised_in):
+            needs[op] = frozenset()
+    return Trigger(exporter, failure.identity, tuple((op, tuple(sorted(needs[op]))) for op in sorted(needs)))
+
+
+def _cause(specimen: Specimen) -> tuple[str, ...]:
+    failure, blame, subject = specimen.failure, specimen.blame, specimen.case.subject
+    if failure.verdict != Verdict.BUG:
+        return () if failure.backend else (culprit(specimen),)
+    if failure.kind == TYPE_TOO_NEW:
+        return ()
+    if blame.site and blame.project == failure.backend:
+        return (blame.site, *(sorted(set(blame.traits) - WEAK_TRAITS) if failure.symptom in SILENT else ()))
+    if blame.site:
+        return (blame.site, failure.node)
+    if isinstance(subject, OnnxModel | Script):
+        return (failure.node, subject.name if isinstance(subject, OnnxModel) else PurePath(subject.path).name)
+    if failure.symptom not in SILENT:
+        return (failure.node, culprit(specimen))
+    return (culprit(specimen), "after other ops" * (len(specimen.ops) > 1), *strong_traits(specimen))
