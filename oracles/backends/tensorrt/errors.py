@@ -13,6 +13,8 @@ _BROKEN = re.compile(
     r"Shape Error|reshape changes volume|Internal Error|rank is -1|-1 != \d|\d != -1|nbDims = -1"
     # Where ONNX asks for one type, only the parser can have mixed two. It reads uint8 constants as int32.
     r"|must have same input types(?!.*UInt8)"
+    # Errors that were never meant for a user: the C++ library's own, and checks that give no reason.
+    r"|basic_string::|::_M_range_check|map::at|CHECK\(.*\) failed\.?\)?$|Failed to add an? \w+ layer"
 )
 _CUDA = re.compile(r"cuda ?(?:error|runtime|driver)", re.IGNORECASE)
 

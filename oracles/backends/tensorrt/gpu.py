@@ -51,6 +51,7 @@ def run_engine(parsed: Parsed, plan: Any) -> list[np.ndarray]:
     if any(numpy_name(tensor.dtype) in ("int4", "float4_e2m1fn") for tensor in parsed.inputs + parsed.outputs):
         raise TensorRTError("packed 4-bit inputs and outputs are not supported by this runner")
     runner_class = polygraphy_runner(parsed.trt)
+    from polygraphy.cuda import DeviceArray
     from polygraphy.exception import PolygraphyException
 
     parsed.log.errors.clear()
@@ -61,8 +62,11 @@ def run_engine(parsed: Parsed, plan: Any) -> list[np.ndarray]:
     feeds = {name: to_buffer(values) for name, values in parsed.feeds.items()}
     try:
         with runner_class(engine) as runner:
+            # Polygraphy would give an empty output a null address, which TensorRT takes for a failed allocation.
+            on_device = runner.output_allocator.buffers
+            on_device |= {out.name: DeviceArray.raw() for out in parsed.outputs}
             buffers = runner.infer(feeds, check_inputs=False, return_raw_buffers=True)
-            for buffer in runner.output_allocator.buffers.values():  # the runner frees only its inputs
+            for buffer in on_device.values():  # the runner frees only its inputs
                 buffer.free()
     except PolygraphyException as error:
         raise TensorRTError(parsed.first_error(str(error))) from error
