@@ -1,0 +1,1 @@
+"""Makes a failing program as simple as its failure allows."""

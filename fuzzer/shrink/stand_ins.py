@@ -1,0 +1,35 @@
+"""Finds the calls whose op does not matter, so that a cause common to many ops is one finding and not one for each."""
+
+from dataclasses import replace
+
+from fuzzer.shrink.graph import with_call
+from fuzzer.shrink.shrinker import Shrinker
+from generators.program import Call, Ref
+
+# Two of each, since one plain op could have a bug of its own.
+_PLAIN_OPS = {1: ("abs", "neg"), 2: ("add", "mul")}
+
+
+def substitute_plain_ops(state: Shrinker) -> tuple[str, ...]:
+    """Put a plain op in place of each call for which plain ops fail alike. Returns the ops that were put in."""
+    substitutes = []
+    for index in range(len(state.program.calls)):
+        program = state.program
+        call = program.calls[index]
+        for ops, args in _plain_calls(call):
+            calls = [Call(op, state.spellings[op][0], args, results=call.results) for op in ops]
+            first, second = (with_call(program, call, plain).tidy() for plain in calls)
+            if len(first.calls) == len(program.calls) and (found := state.fails_alike(first)) and state.fails_alike(second):
+                state.best = found
+                substitutes.append(ops[0])
+                break
+    return tuple(substitutes)
+
+
+def _plain_calls(call: Call) -> list[tuple[tuple[str, str], tuple[object, ...]]]:
+    if len(call.results) != 1 or call.mutates or not call.reads():
+        return []
+    operands = [atom for atom in replace(call, kwargs=()).atoms() if isinstance(atom, Ref | float)]
+    operands += [value for _, value in call.kwargs if isinstance(value, Ref | float)]
+    operands.sort(key=lambda operand: not isinstance(operand, Ref))
+    return [(ops, tuple(operands[:count])) for count, ops in _PLAIN_OPS.items() if len(operands) >= count]

@@ -1,0 +1,107 @@
+"""From a failure to a finding: shrink it, confirm it alone through the plain API, and find whose fault it is."""
+
+from dataclasses import dataclass, replace
+
+from corpus import signatures
+from corpus.findings import Specimen, Trigger
+from fuzzer.shrink import arguments, graph, tensors
+from fuzzer.shrink.order import Spellings
+from fuzzer.shrink.shrinker import Shrinker
+from fuzzer.shrink.stand_ins import substitute_plain_ops
+from fuzzer.suspects import Known, Suspect
+from generators.program import Program
+from oracles.blame import blame
+from oracles.lab import Lab
+from oracles.verdicts import Symptom
+
+_FIRST_PASSES = (tensors.make_static, *graph.PASSES)
+# What changes a signature comes first, in case the attempts run out.
+_ALL_PASSES = (
+    *_FIRST_PASSES,
+    arguments.drop_keywords,
+    tensors.make_inputs,
+    tensors.pick_the_wrong_element,
+    tensors.make_values_plain,
+    tensors.flatten,
+    tensors.fill_empty_tensors,
+    tensors.simplify_dtypes,
+    tensors.drop_axes,
+    tensors.shorten_axes,
+    arguments.spell_plainly,
+    arguments.simplify_arguments,
+    tensors.simplify_values,
+)
+_CONFIRMATIONS = 3
+_RERUNS = 4
+
+
+@dataclass(frozen=True)
+class Triaged:
+    """A specimen, or a known finding, or neither if the failure did not show again."""
+
+    specimen: Specimen | None = None
+    known_as: str | None = None
+    triggers: tuple[Trigger, ...] = ()
+    others: tuple[Suspect, ...] = ()
+
+
+def triage(lab: Lab, suspect: Suspect, known: Known, spellings: Spellings, witnesses: tuple[str, ...]) -> Triaged:
+    if not isinstance(suspect.case.subject, Program):
+        return Triaged(examine(lab, suspect, witnesses))
+    state = Shrinker(lab, suspect, spellings)
+    state.run(_FIRST_PASSES)
+    if finding := known.recognise(state.best):
+        return Triaged(known_as=finding)
+    before = state.best
+    state.run(_ALL_PASSES)
+    triggers = [_trigger(state.best, before)]
+    if earlier := _earlier_bug(lab, state.best):
+        result = triage(lab, earlier, known, spellings, witnesses)
+        return replace(result, triggers=(*result.triggers, *triggers))
+    shrunk, substitutes = state.best, substitute_plain_ops(state)
+    if substitutes:
+        state.run(_ALL_PASSES)
+        triggers.append(_trigger(state.best, state.best))
+    # A shortcut may have led the shrinker astray, so fall back on what it started from.
+    for candidate in _distinct([state.best, shrunk, suspect]):
+        if specimen := examine(lab, candidate, witnesses):
+            stand_ins = [i for i, op in enumerate(specimen.ops) if op in substitutes and candidate is state.best]
+            specimen = replace(specimen, stand_ins=tuple(stand_ins))
+            return Triaged(specimen, triggers=tuple(triggers), others=tuple(state.others.values()))
+    return Triaged()
+
+
+def examine(lab: Lab, suspect: Suspect, witnesses: tuple[str, ...]) -> Specimen | None:
+    """Confirm a failure as it is and find who is to blame, or None if it does not show again."""
+    case, backends = suspect.case, suspect.backends
+    for tries in range(1, _CONFIRMATIONS + 1):
+        judgement = lab.judge(case, backends)
+        if failure := judgement.like(suspect.failure):
+            # Exports repeat themselves. A runtime that reads stray memory does not.
+            reruns = _RERUNS * (failure.stage == "run" and failure.symptom != Symptom.TIMEOUT)
+            reruns *= isinstance(case.subject, Program)
+            seen = 1 + sum(bool(lab.judge(case, backends, quick=True).like(failure)) for _ in range(reruns))
+            culprit = blame(lab, case, failure, witnesses)
+            return Specimen(case, failure, culprit, judgement.traits, rate=seen / (tries + reruns))
+    return None
+
+
+def _earlier_bug(lab: Lab, suspect: Suspect) -> Suspect | None:
+    """If the first ops of a minimal program go wrong by themselves, the failure is only a consequence of that."""
+    program = suspect.case.subject
+    assert isinstance(program, Program)
+    for prefix in graph.prefixes(program):
+        if len(prefix.calls) < len(program.calls) and prefix.inputs:
+            case = replace(suspect.case, subject=prefix)
+            judgement = lab.judge(case, suspect.backends, quick=True)
+            if judgement.bugs:
+                return Suspect(case, judgement.bugs[0], judgement.traits)
+    return None
+
+
+def _trigger(minimal: Suspect, original: Suspect) -> Trigger:
+    return signatures.trigger(minimal.case.exporter, minimal.failure, minimal.traits, original.traits)
+
+
+def _distinct(suspects: list[Suspect]) -> list[Suspect]:
+    return [one for i, one in enumerate(suspects) if all(one.case != other.case for other in suspects[:i])]

@@ -1,0 +1,61 @@
+"""Several workers, each driven by a thread of the main process that mostly waits."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+from fuzzer.workers.worker import Worker, WorkerSettings
+from oracles.lab import Lab
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+_POLL_SECONDS = 0.2  # on Windows, Ctrl-C does not interrupt a wait
+
+
+class Pool:
+    """A task is a function whose first argument is a `Lab`. A slot runs one task at a time."""
+
+    def __init__(self, size: int, settings: WorkerSettings) -> None:
+        self.size = size
+        self._stop = threading.Event()
+        self._workers = [Worker(settings, self._stop) for _ in range(size)]
+        self._threads = [ThreadPoolExecutor(1) for _ in range(size)]
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Gives up the tasks under way, and does not wait for a worker that is still starting."""
+        self._stop.set()
+        for worker, thread in zip(self._workers, self._threads, strict=True):
+            thread.submit(worker.retire)
+            thread.shutdown(wait=False)
+
+    def submit(self, slot: int, task: Callable[..., T], *args: Any) -> Future[T]:
+        return self._threads[slot].submit(task, Lab(self._workers[slot]), *args)
+
+    def run(self, task: Callable[..., T], *args: Any) -> T:
+        future = self.submit(0, task, *args)
+        while not wait([future], _POLL_SECONDS).done:
+            pass
+        return future.result()
+
+    def call(self, function: str, *args: Any) -> Any:
+        return self.run(lambda lab: lab.call(function, *args))
+
+    def map(
+        self, task: Callable[[Lab, Item], T], items: Iterable[Item], slots: int | None = None
+    ) -> Iterator[tuple[Item, Future[T]]]:
+        """Each item with its finished task, as they finish."""
+        waiting, free = list(items)[::-1], list(range(min(slots or self.size, self.size)))[::-1]
+        running: dict[Future[T], tuple[int, Item]] = {}
+        while waiting or running:
+            while waiting and free:
+                slot, item = free.pop(), waiting.pop()
+                running[self.submit(slot, task, item)] = slot, item
+            for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
+                slot, item = running.pop(future)
+                free.append(slot)
+                yield item, future
