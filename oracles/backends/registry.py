@@ -3,10 +3,14 @@
 from oracles.backends import tensorrt
 from oracles.backends.base import Backend
 from oracles.backends.onnxruntime import OnnxRuntime, OnnxRuntimeCuda
+from oracles.backends.openvino import OpenVino
 from oracles.backends.reference import Reference
+from oracles.backends.torch_mlir import TorchMlir
+from oracles.backends.tvm import Tvm
 
 BACKENDS: dict[str, Backend] = {
-    backend.name: backend for backend in (OnnxRuntime(), OnnxRuntimeCuda(), Reference(), *tensorrt.BACKENDS)
+    backend.name: backend
+    for backend in (OnnxRuntime(), OnnxRuntimeCuda(), Reference(), *tensorrt.BACKENDS, TorchMlir(), Tvm(), OpenVino())
 }
 
 # Always installed. Another backend is blamed only where one of these gives the expected result.

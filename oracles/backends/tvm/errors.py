@@ -1,0 +1,53 @@
+"""Tells a gap in TVM from a bug, and names the stage and the op."""
+
+import re
+import traceback
+from types import ModuleType
+from typing import Any
+
+from oracles import messages
+from oracles.backends.base import Failed, Refused
+from oracles.verdicts import Depth
+
+# The front end's own words for a limit. ONNX never demands a constant, nor knows a ShapeExpr.
+_LIMIT = re.compile(
+    r"cannot handle|\bconstants?\b.*\b(required|only)|(must|needs? to|should) be (a )?(constant|static)|requires? (a )?(constant|static)",
+    re.I,
+)
+_NOT_LOWERED = re.compile(r"CodeGenVM cannot .*?\bR\.([\w.]+)\(", re.DOTALL)
+_BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
+
+
+def classify(driver: ModuleType, error: Any) -> Refused | Failed:
+    cause = error.__cause__
+    depth = {driver.IMPORT: Depth.PARSE, driver.COMPILE: Depth.BUILD}.get(error.stage, Depth.CPU)
+    if stuck := _NOT_LOWERED.search(error.reason):
+        text = f"relax.{stuck[1]} was not legalized"
+        is_gap = not _has_legalization(driver, f"relax.{stuck[1]}")
+    else:
+        text = f"{type(cause).__name__}: {_plain(error.reason)}".removesuffix(": ")
+        is_gap = isinstance(cause, NotImplementedError) or messages.is_refusal(text) or bool(_LIMIT.search(text))
+    line = ": ".join(filter(None, [error.stage, _op_in_hand(cause), text]))
+    return (Refused if is_gap else Failed)(f"{line}\n{error.reason}", depth)
+
+
+def _has_legalization(driver: ModuleType, name: str) -> bool:
+    op = driver.tvm.ir.Op
+    return name in op.list_op_names() and op.get(name).get_attr("FLegalize") is not None
+
+
+def _op_in_hand(error: BaseException) -> str:
+    """The ONNX op that the front end was converting. Its messages seldom say."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    converting = [frame for frame in frames if frame.f_code.co_name in ("_construct_nodes", "_convert_operator")]
+    return str(converting[-1].f_locals.get("op_name", "")) if converting else ""
+
+
+def _plain(reason: str) -> str:
+    """Without the expressions, types and node names that TVM prints into its messages."""
+    text = re.sub(r"^Node \S* ", "the node ", messages.first_line(reason, 100_000))
+    while (shorter := _BRACKETS.sub("", text)) != text:
+        text = shorter
+    text = re.sub(r"^Check failed: .*?(is false)? ?: (?=\S)", "", text)
+    text = re.sub(r"\s+However,.*", "", text)  # the rule has been stated; the particulars follow
+    return " ".join(text.split()) or messages.first_line(reason)
