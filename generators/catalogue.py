@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -33,9 +33,15 @@ class Op:
     name: str
     spellings: tuple[str, ...]  # the plainest first
     declaration: Declaration
+    precondition: Callable[..., object] | None = None
 
+
+# A pattern makes its own calls, through `Draw.call` and `Draw.apply`.
+Pattern = Callable[["Draw"], object]
+PATTERN_PREFIX = "pattern:"
 
 _ops: dict[str, Op] = {}
+_patterns: dict[str, Pattern] = {}
 
 
 def op(*specs: str) -> Callable[[Declaration], Declaration]:
@@ -59,6 +65,22 @@ def op(*specs: str) -> Callable[[Declaration], Declaration]:
     return register
 
 
+def precondition(*names: str) -> Callable[[Callable[..., object]], Callable[..., object]]:
+    """Declare what these ops need of their positional arguments, where PyTorch does not check and corrupts memory."""
+
+    def register(holds: Callable[..., object]) -> Callable[..., object]:
+        _ops.update({name: replace(_ops[name], precondition=holds) for name in names})
+        return holds
+
+    return register
+
+
+def pattern(function: Pattern) -> Pattern:
+    """Declare a pattern: several catalogued calls in a shape that some optimizer or exporter looks for."""
+    _patterns[PATTERN_PREFIX + function.__name__] = function
+    return function
+
+
 def _spellings(word: str) -> list[str]:
     module, _, name = word.rpartition(".")
     if module == "torch" and hasattr(torch.Tensor, name):
@@ -68,10 +90,24 @@ def _spellings(word: str) -> list[str]:
 
 @cache
 def catalogue() -> dict[str, Op]:
-    families = importlib.import_module("generators.ops")
-    for family in sorted(module.name for module in pkgutil.iter_modules(families.__path__)):
-        importlib.import_module(f"generators.ops.{family}")
-    return _ops
+    _import_all("generators.ops")
+    return dict(sorted(_ops.items()))  # whichever family was imported first, a seed gives the same programs
+
+
+@cache
+def patterns() -> dict[str, Pattern]:
+    _import_all("generators.patterns")
+    return dict(sorted(_patterns.items()))
+
+
+def pattern_names() -> tuple[str, ...]:
+    """Names such as `pattern:layer_norm`. A recipe takes them wherever it takes an op's name."""
+    return tuple(patterns())
+
+
+def _import_all(package: str) -> None:
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        importlib.import_module(f"{package}.{module.name}")
 
 
 def find_op(name: str) -> str | None:

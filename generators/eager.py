@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from types import CodeType
 from typing import Any
 
 import numpy as np
 import torch
 
-from generators.catalogue import require_catalogued
+from generators.catalogue import catalogue, require_catalogued
 from generators.dtypes import DTYPES
-from generators.program import Call, Program, Tensor
-from generators.render import render_class, render_expression
+from generators.program import Call, Program, Ref, Tensor, map_atoms
+from generators.render import render_autocast, render_class, render_expression
 from generators.undefined import Watcher
 from generators.values import from_array, to_array
 
@@ -49,7 +50,7 @@ def from_torch(tensor: torch.Tensor) -> Tensor:
 def build_module(program: Program) -> torch.nn.Module:
     require_catalogued(program)
     namespace = _namespace()
-    exec(compile(render_class(program), "<program>", "exec"), namespace)
+    exec(_compile(render_class(program), "<program>", "exec"), namespace)
     return namespace["Model"]().eval()
 
 
@@ -58,37 +59,74 @@ def input_sets(program: Program) -> list[tuple[torch.Tensor, ...]]:
     return [tuple(map(to_torch, run)) for run in runs] or [()]
 
 
-def run_call(call: Call, values: dict[str, torch.Tensor]) -> Any:
-    """What one call returns: nothing, a tensor or a sequence of them."""
-    code = compile(render_expression(call), "<call>", "exec" if call.spelling == "[]=" else "eval")
-    with _strictly():
+def run_call(call: Call, values: dict[str, Any]) -> Any:
+    """What one call returns: nothing, a size (a Python int), a tensor or a sequence of tensors."""
+    code = _compile(render_expression(call), "<call>", "exec" if call.spelling == "[]=" else "eval")
+    with _strictly(), eval(render_autocast(call.autocast), _namespace()) if call.autocast else nullcontext():
+        holds = catalogue()[call.op].precondition
+        if holds and not holds(
+            *map_atoms(call.args, lambda atom: values[atom.name] if isinstance(atom, Ref) else atom)
+        ):
+            raise ValueError("the arguments do not fit each other")
         result = eval(code, _namespace(), values)
+    if type(result) is int and abs(result) <= MAX_ELEMENTS:
+        return result
     for tensor in as_tensors(result):
         if not torch.is_tensor(tensor) or dtype_name(tensor) not in DTYPES or tensor.numel() > MAX_ELEMENTS:
             raise Rejected("the result is not a small tensor of a known dtype")
     return result
 
 
-def as_tensors(result: Any) -> tuple[torch.Tensor, ...]:
+def as_tensors(result: Any) -> tuple[Any, ...]:
     return () if result is None else tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
 def trace(program: Program, run: int = 0) -> dict[str, Tensor]:
-    """Every value by name, as it was when it was made. Raises `Rejected` unless the program is valid and defined."""
+    """Every value by name, as it was when it was made. Raises `Rejected` unless the program is valid and defined.
+
+    A size appears as a 0-d int64 tensor.
+    """
+    seen, numbers = _run(program, run)
+    if numbers.intersection(program.outputs):
+        raise Rejected("a size is not a tensor, so it cannot be an output")
+    if run and any(leaf.value.shape != seen[leaf.name].shape for leaf in program.inputs):
+        _require_same_graph(program, seen)
+    return seen
+
+
+def sizes(program: Program) -> frozenset[str]:
+    """The results that are Python ints, such as `x.size(0)`, and so cannot be outputs."""
+    return _run(program, 0)[1]
+
+
+def _run(program: Program, run: int) -> tuple[dict[str, Tensor], frozenset[str]]:
     require_catalogued(program)
     seen = {leaf.name: leaf.more_values[run - 1] if run and leaf.more_values else leaf.value for leaf in program.leaves}
     leaves = {name: to_torch(value) for name, value in seen.items()}
     values = dict(leaves)
     for call in program.calls:
+        if not values.keys() >= set(call.reads()):
+            raise Rejected("the call reads a value that is not there")
         result = run_call(call, values)
-        tensors = as_tensors(result)
-        if len(tensors) != len(call.results) or call.unpacks != isinstance(result, tuple | list):
+        made = as_tensors(result)
+        if len(made) != len(call.results) or call.unpacks != isinstance(result, tuple | list):
             raise Rejected("the call returns another number of results")
-        values.update(zip(call.results, tensors, strict=True))
-        seen.update(zip(call.results, map(from_torch, tensors), strict=True))
+        values.update(zip(call.results, made, strict=True))
+        seen.update((name, from_torch(torch.as_tensor(values[name]))) for name in call.results)
     if any(tensor._version for tensor in leaves.values()):
         raise Rejected("the program writes to a leaf, which an ONNX model cannot do")
-    return seen
+    return seen, frozenset(name for name, value in values.items() if type(value) is int)
+
+
+def _require_same_graph(program: Program, seen: dict[str, Tensor]) -> None:
+    """An export holds for other sizes of its dynamic axes, but not for other ranks, which `squeeze` can bring."""
+    for name, first in _run(program, 0)[0].items():
+        if (first.dtype, len(first.shape)) != (seen[name].dtype, len(seen[name].shape)):
+            raise Rejected("a value has another rank or dtype than it had at export")
+    for leaf in program.inputs:
+        pairs = enumerate(zip(leaf.value.shape, seen[leaf.name].shape, strict=True))
+        if any(before != after and axis not in leaf.dynamic_axes for axis, (before, after) in pairs):
+            raise Rejected("an axis that is not dynamic changes its size")
 
 
 @contextmanager
@@ -103,5 +141,22 @@ def _strictly() -> Iterator[None]:
         raise Rejected(reason)
 
 
+def _compile(source: str, name: str, mode: str) -> CodeType:
+    return compile(source.replace("torch.cond(", "_cond("), name, mode)
+
+
+def _cond(predicate: Any, true_fn: Any, false_fn: Any, operands: tuple[Any, ...]) -> Any:
+    """`torch.cond` itself for an exporter. Otherwise its definition, which needs no second of compiling."""
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return torch.cond(predicate, true_fn, false_fn, operands)
+    yes, no = true_fn(*operands), false_fn(*operands)
+    if (yes.dtype, yes.shape) != (no.dtype, no.shape):
+        raise ValueError("the branches of torch.cond must agree in dtype and shape")
+    if len({id(tensor.untyped_storage()) for tensor in operands}) < len(operands):
+        raise ValueError("the operands of torch.cond must not share memory")
+    return yes if predicate else no
+
+
 def _namespace() -> dict[str, Any]:
-    return {"__name__": "program", "torch": torch, "F": torch.nn.functional, "inf": math.inf, "nan": math.nan}
+    constants = {"__name__": "program", "inf": math.inf, "nan": math.nan}
+    return {**constants, "torch": torch, "F": torch.nn.functional, "_cond": _cond}

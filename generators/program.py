@@ -41,6 +41,9 @@ Arg = Any
 LeafKind = Literal["input", "constant", "buffer", "parameter"]
 LEAF_KINDS: tuple[LeafKind, ...] = ("input", "constant", "buffer", "parameter")
 
+# A keyword that any call may carry. It is not passed on: the call runs under `torch.autocast` to its dtype.
+AUTOCAST = "autocast"
+
 
 @dataclass(frozen=True)
 class Leaf:
@@ -67,6 +70,10 @@ class Call:
     @property
     def mutates(self) -> bool:
         return self.op.endswith("_") or self.spelling == "[]="
+
+    @property
+    def autocast(self) -> Arg:
+        return dict(self.kwargs).get(AUTOCAST)
 
     def atoms(self) -> Iterator[Arg]:
         yield from atoms((*self.args, *(value for _, value in self.kwargs)))

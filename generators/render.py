@@ -1,19 +1,26 @@
 """A program as Python source. That source is what gets exported, and what a report shows."""
 
+import itertools
 import math
 import re
 
 import numpy as np
 
 from generators.dtypes import DTYPES
-from generators.program import Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, Tensor
+from generators.program import AUTOCAST, Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, Tensor
 from generators.values import is_float, to_array
 
 IMPORTS = "from math import inf, nan\n\nimport torch\nimport torch.nn.functional as F\n"
 OPERATORS = frozenset(["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", "~", "<<", ">>"])
 OPERATORS |= {"==", "!=", "<", "<=", ">", ">="}
+PROPERTIES = frozenset([".T", ".mT", ".mH"])
 
-_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+# The bodies that a branch of `torch.cond` may have, over its two operands.
+BRANCHES = ("x.clone()", "y.clone()", "x + y", "x * y", "x - 1", "x * 2", "x + 0", "x.abs()", "x.relu()", "x.flip(-1)")
+BRANCHES += ("x.sin()", "x / y", "x.softmax(-1)", "x.cumsum(0)", "x.sum()", "y.amax()", "torch.zeros_like(x)")
+BRANCHES += ("torch.cat([x, y])", "x.clamp(-1, 1)", "torch.where(x > y, x, y)", "x + torch.ones(1, dtype=x.dtype)")
+
+_NAME = re.compile(r"_?[A-Za-z][A-Za-z0-9_]*")
 _VALUE_NAME = re.compile(r"[a-z][0-9]+")
 
 
@@ -38,9 +45,15 @@ def render_class(program: Program) -> str:
     lines.append(f"    def forward({', '.join(['self', *(_value_name(leaf.name) for leaf in program.inputs)])}):")
     body = [_declare(leaf) for leaf in program.leaves if leaf.kind == "constant"]
     attributes = frozenset(leaf.name for leaf in state)
-    body += [render_call(call, attributes) for call in program.calls]
+    for dtype, calls in itertools.groupby(program.calls, lambda call: call.autocast):
+        body += [f"with {render_autocast(dtype)}:"] if dtype else []
+        body += [("    " if dtype else "") + render_call(call, attributes) for call in calls]
     body.append("return " + ", ".join(_arg(Ref(name), attributes) for name in program.outputs))
     return "\n".join(lines + [f"        {line}" for line in body]) + "\n"
+
+
+def render_autocast(dtype: Arg) -> str:
+    return f'torch.autocast("cpu", dtype={_arg(dtype, frozenset())})'
 
 
 def render_call(call: Call, attributes: frozenset[str] = frozenset()) -> str:
@@ -53,7 +66,12 @@ def render_call(call: Call, attributes: frozenset[str] = frozenset()) -> str:
 
 def render_expression(call: Call, attributes: frozenset[str] = frozenset()) -> str:
     args = [_arg(arg, attributes) for arg in call.args]
-    keywords = [f"{_name(key)}={_arg(value, attributes)}" for key, value in call.kwargs]
+    keywords = [f"{_name(key)}={_arg(value, attributes)}" for key, value in call.kwargs if key != AUTOCAST]
+    if call.spelling == "torch.cond":
+        branches = (dict(call.kwargs).get(*entry) for entry in (("true_fn", BRANCHES[0]), ("false_fn", BRANCHES[1])))
+        return f"torch.cond({args[0]}, {', '.join(map(_branch, branches))}, {_tuple(args[1:])})"
+    if call.spelling in PROPERTIES:
+        return args[0] + call.spelling
     if call.spelling in ("[]", "[]="):
         item = f"{args[0]}[{_subscript(call.args[1], attributes)}]"
         return item if call.spelling == "[]" else f"{item} = {args[2]}"
@@ -84,6 +102,12 @@ def _declare(leaf: Leaf) -> str:
     if leaf.kind == "parameter":
         return f"self.{name} = torch.nn.Parameter({value}, requires_grad=False)"
     return f'self.register_buffer("{name}", {value})' if leaf.kind == "buffer" else f"{name} = {value}"
+
+
+def _branch(body: Arg) -> str:
+    if body not in BRANCHES:
+        raise InvalidProgram(f"not a branch: {body!r}")
+    return f"lambda x, y: {body}"
 
 
 def _subscript(index: Arg, attributes: frozenset[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from generators.catalogue import catalogue, find_op
+from generators.catalogue import catalogue, find_op, pattern_names
 from generators.dtypes import DTYPES
 from generators.grow import Recipe, grow
 from generators.program import Program
@@ -21,7 +21,7 @@ def programs(
         raise ValueError(f"not in the catalogue: {', '.join(unknown)}")
     if not dtypes or set(dtypes) - set(DTYPES):
         raise ValueError(f"dtypes must be among {', '.join(DTYPES)}")
-    names = tuple(filter(None, map(find_op, ops))) if ops else tuple(catalogue())
+    names = tuple(filter(None, map(find_op, ops))) if ops else (*catalogue(), *pattern_names())
 
     @st.composite
     def strategy(draw: st.DrawFn) -> Program:

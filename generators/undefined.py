@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from generators.catalogue import catalogue
@@ -18,6 +19,7 @@ Arguments = dict[str, Any]
 Rule = Callable[[Arguments], object]
 
 _rules: dict[str, list[tuple[str, Rule]]] = {}
+_guards: dict[str, list[tuple[str, Rule]]] = {}
 
 
 def undefined(reason: str, *aten_ops: str) -> Callable[[Rule], Rule]:
@@ -26,6 +28,17 @@ def undefined(reason: str, *aten_ops: str) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
         for name in aten_ops:
             _rules.setdefault(name, []).append((reason, rule))
+        return rule
+
+    return register
+
+
+def unchecked(reason: str, *aten_ops: str) -> Callable[[Rule], Rule]:
+    """Declare bad arguments that these kernels fail to refuse. They would corrupt memory, so the call never runs."""
+
+    def register(rule: Rule) -> Rule:
+        for name in aten_ops:
+            _guards.setdefault(name, []).append((reason, rule))
         return rule
 
     return register
@@ -48,12 +61,15 @@ class Watcher(AtenMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        for reason, guard in _guards.get(aten_name(func), ()):
+            if guard(named_arguments(func, args, kwargs)):
+                raise ValueError(reason)
         # Rules see only calls that PyTorch accepts, with the operands as they were before it wrote to them.
         before = (args[0].clone(), *args[1:]) if func._schema.is_mutable and torch.is_tensor(args[0]) else args
         result = func(*args, **kwargs)
         if not self.reason:
             try:
-                self.reason = _reason(func, named_arguments(func, before, kwargs), result)
+                self.reason = _overlap(func, args) or _reason(func, named_arguments(func, before, kwargs), result)
             except Exception as error:  # kept apart, or it would pass for PyTorch rejecting the call
                 self.rule_error = error
         return result
@@ -91,6 +107,10 @@ def fits(value: Any, dtype: torch.dtype) -> bool:
     return bool(((wide >= limits.min) & (wide < float(limits.max + 1))).all())
 
 
+def is_finite(*tensors: torch.Tensor) -> bool:
+    return all(tensor.isfinite().all() for tensor in tensors)
+
+
 def has_repeats(values: torch.Tensor, dim: int) -> bool:
     if values.ndim == 0 or values.shape[dim] < 2:
         return False
@@ -98,13 +118,37 @@ def has_repeats(values: torch.Tensor, dim: int) -> bool:
     return bool((ordered[..., 1:] == ordered[..., :-1]).any())
 
 
+def _overlap(func: Any, args: Any) -> str:
+    """PyTorch refuses only the plainest cases of a write whose result depends on the order of its elements."""
+    if not func._schema.is_mutable or torch.Tag.inplace_view in func.tags or not torch.is_tensor(args[0]):
+        return ""
+    target = args[0]
+    if target.numel() == 0:
+        return ""
+    if not target.is_contiguous() and has_repeats(_addresses(target), 0):
+        return "elements that share memory are written to"
+    for other in pytree.tree_leaves(args[1:]):
+        if torch.is_tensor(other) and other.untyped_storage() is target.untyped_storage():
+            written, read = _addresses(target), _addresses(other)
+            in_step = torch.Tag.pointwise in func.tags and other.shape == target.shape and torch.equal(written, read)
+            if not in_step and torch.isin(read, written).any():
+                return "an op writes to memory that it also reads"
+    return ""
+
+
+def _addresses(view: torch.Tensor) -> torch.Tensor:
+    memory = torch.arange(view.untyped_storage().nbytes() // view.element_size())
+    return memory.as_strided(view.shape, view.stride(), view.storage_offset()).flatten()
+
+
 def _reason(func: Any, arguments: Arguments, result: Any) -> str:
     name = aten_name(func)
     for reason, rule in _rules.get(name, ()):
         if rule(arguments):
             return reason
-    # Attention carries the tag for its dropout alone.
-    if torch.Tag.nondeterministic_seeded in func.tags and arguments.get("dropout_p") != 0:
+    # Attention, dropout and rrelu carry the tag for training alone.
+    switched_off = any(arguments.get(key) == 0 for key in ("dropout_p", "train", "training"))
+    if torch.Tag.nondeterministic_seeded in func.tags and not switched_off:
         return "the values are random"
     source, dtype = arguments.get("self"), arguments.get("dtype")
     if isinstance(dtype, torch.dtype) and torch.is_tensor(source) and not fits(source, dtype):

@@ -44,6 +44,12 @@ def make(dtype: str, shape: tuple[int, ...], value_class: str, seed: int) -> Ten
     return from_array(convert(values, dtype).reshape(shape))
 
 
+def resample(tensor: Tensor, shape: tuple[int, ...], seed: int) -> Tensor:
+    """A tensor of `shape` whose elements are picked from this one's, so that indices stay in range."""
+    pool = to_array(tensor).ravel() if tensor.size else np.zeros(1, tensor.dtype)
+    return from_array(np.asarray(pool[np.random.default_rng(seed).integers(0, pool.size, shape)]))
+
+
 def _ordinary(rng: Rng, dtype: str, size: int) -> np.ndarray:
     if dtype in FLOATS:
         return rng.normal(0, 3, size).round(2)

@@ -4,7 +4,7 @@ from generators.catalogue import Args, op
 from generators.draw import Draw
 
 
-@op("torch.relu F.relu", "torch.sigmoid", "F.relu6", "F.selu", "F.silu", "F.mish", "F.logsigmoid")
+@op("torch.relu F.relu", "torch.sigmoid torch.special.expit", "F.relu6", "F.selu", "F.silu", "F.mish", "F.logsigmoid")
 @op("F.hardsigmoid", "F.hardswish", "F.softsign", "F.tanhshrink")
 def plain(draw: Draw) -> Args:
     return Args(draw.tensor())
@@ -56,11 +56,24 @@ def prelu(draw: Draw) -> Args:
 
 @op("F.glu")
 def glu(draw: Draw) -> Args:
-    x = draw.tensor()
+    x = draw.tensor(shape=tuple(2 * size for size in draw.shape([1, 2, 3])))
     return Args(x, dim=draw.optional(lambda: draw.dim(x), 0.7))
 
 
-@op("torch.softmax F.softmax", "torch.log_softmax F.log_softmax")
+@op("torch.softmax F.softmax torch.special.softmax", "F.softmin")
+@op("torch.log_softmax F.log_softmax torch.special.log_softmax")
 def softmax(draw: Draw) -> Args:
     x = draw.tensor()
     return Args(x, draw.dim(x), dtype=draw.optional(draw.dtype, 0.2))
+
+
+@op("F.rrelu")
+def rrelu(draw: Draw) -> Args:
+    return Args(draw.floats(), lower=draw.optional([0.0, 0.25]), upper=draw.optional([0.5, 2.0]))
+
+
+@op("torch.dropout", "torch.alpha_dropout", "torch.feature_dropout", "torch.feature_alpha_dropout")
+@op("torch.native_dropout")
+def dropout(draw: Draw) -> Args:
+    """Switched off, or dropping nothing."""
+    return Args(draw.tensor(), *draw.choice([(0.5, False), (0.0, False), (1.0, False), (0.0, True)]))

@@ -5,14 +5,31 @@ import math
 import torch
 
 from generators.catalogue import Args, op
-from generators.draw import Draw
+from generators.draw import Draw, Value
 from generators.undefined import Arguments, is_integer, undefined
 
 
-@op("torch.abs", "torch.neg -", "torch.sign", "torch.ceil", "torch.floor", "torch.trunc", "torch.frac")
-@op("torch.exp", "torch.exp2", "torch.expm1", "torch.reciprocal", "torch.square", "torch.signbit")
+@op(
+    "torch.abs torch.absolute",
+    "torch.neg - torch.negative",
+    "torch.sign",
+    "torch.ceil",
+    "torch.floor",
+    "torch.trunc torch.fix",
+    "torch.frac",
+)
+@op(
+    "torch.exp",
+    "torch.exp2 torch.special.exp2",
+    "torch.expm1 torch.special.expm1",
+    "torch.reciprocal",
+    "torch.square",
+    "torch.signbit",
+)
 @op("torch.sin", "torch.cos", "torch.tan", "torch.atan", "torch.sinh", "torch.cosh", "torch.tanh", "torch.asinh")
-@op("torch.sinc", "torch.deg2rad", "torch.rad2deg", "torch.erf", "torch.erfc", "torch.special.erfcx")
+@op("torch.sinc torch.special.sinc", "torch.deg2rad", "torch.rad2deg", "torch.sgn", "torch.positive", "torch.angle")
+@op("torch.erf torch.special.erf", "torch.erfc torch.special.erfc", "torch.special.erfcx", "torch.isreal")
+@op("torch.special.ndtr", "torch.special.log_ndtr", "torch.special.entr", "torch.i0")
 @op("torch.isnan", "torch.isinf", "torch.isfinite", "torch.isneginf", "torch.isposinf")
 @op("torch.logical_not", "torch.bitwise_not ~")
 def unary(draw: Draw) -> Args:
@@ -20,16 +37,17 @@ def unary(draw: Draw) -> Args:
 
 
 @op("torch.sqrt", "torch.rsqrt", "torch.log", "torch.log2", "torch.log10", "torch.log1p", "torch.acosh")
+@op("torch.lgamma", "torch.digamma")
 def of_positives(draw: Draw) -> Args:
     return Args(draw.tensor(contents="positive"))
 
 
-@op("torch.asin", "torch.acos", "torch.atanh")
+@op("torch.asin", "torch.acos", "torch.atanh", "torch.erfinv")
 def of_fractions(draw: Draw) -> Args:
     return Args(draw.tensor(contents="fractions"))
 
 
-@op("torch.logit")
+@op("torch.logit torch.special.logit")
 def logit(draw: Draw) -> Args:
     return Args(draw.tensor(contents="fractions"), eps=draw.optional([1e-3, 0.25]))
 
@@ -45,28 +63,62 @@ def nan_to_num(draw: Draw) -> Args:
     return Args(x, nan=draw.optional([1.0, -2.5]), posinf=draw.optional([9.0]), neginf=draw.optional([-9.0]))
 
 
-@op("torch.mul *", "torch.remainder %", "torch.fmod", "torch.floor_divide //", "torch.xlogy", "torch.copysign")
-@op("torch.eq ==", "torch.ne !=", "torch.lt <", "torch.le <=", "torch.gt >", "torch.ge >=")
-@op("torch.bitwise_and &", "torch.bitwise_or |", "torch.bitwise_xor ^")
+@op(
+    "torch.mul * torch.multiply",
+    "torch.remainder %",
+    "torch.fmod",
+    "torch.floor_divide //",
+    "torch.xlogy",
+    "torch.copysign",
+)
+@op("torch.eq ==", "torch.ne != torch.not_equal", "torch.lt < torch.less", "torch.le <= torch.less_equal")
+@op("torch.gt > torch.greater", "torch.ge >= torch.greater_equal", "torch.true_divide", "torch.float_power")
+@op("torch.special.xlog1py")
 def binary(draw: Draw) -> Args:
     x = draw.tensor()
     other = draw.operand(x)
     return Args(other, x) if draw.chance(0.2) else Args(x, other)
 
 
-@op("torch.maximum", "torch.minimum", "torch.fmax", "torch.fmin", "torch.atan2", "torch.hypot", "torch.heaviside")
+@op("torch.bitwise_and &", "torch.bitwise_or |", "torch.bitwise_xor ^")
+def bitwise(draw: Draw) -> Args:
+    x = draw.whole_numbers()
+    other = draw.operand(x)
+    return Args(other, x) if draw.chance(0.2) else Args(x, other)
+
+
+@op("torch.gcd", "torch.lcm")
+def of_two_integers(draw: Draw) -> Args:
+    x = draw.whole_numbers(contents="ordinary")
+    return Args(x, draw.like(x, contents="ordinary"))
+
+
+@op("torch.ldexp")
+def ldexp(draw: Draw) -> Args:
+    x = draw.tensor()
+    return Args(x, draw.indices(6, draw.broadcastable(x.shape), negative=True))
+
+
+@op("torch.isin")
+def isin(draw: Draw) -> Args:
+    x = draw.tensor(contents="ties")
+    return Args(x, draw.scalar(x) if draw.chance(0.2) else draw.like(x, draw.shape(), "ties"), invert=draw.flag())
+
+
+@op("torch.maximum torch.max", "torch.minimum torch.min")
+@op("torch.fmax", "torch.fmin", "torch.atan2", "torch.hypot", "torch.heaviside")
 @op("torch.logaddexp", "torch.logaddexp2", "torch.logical_and", "torch.logical_or", "torch.logical_xor")
 def of_two_tensors(draw: Draw) -> Args:
     x = draw.tensor()
     return Args(x, draw.like(x))
 
 
-@op("torch.add +", "torch.sub -", "torch.rsub")
+@op("torch.add +", "torch.sub - torch.subtract", "torch.rsub")
 def with_alpha(draw: Draw) -> Args:
     return Args(*binary(draw).args, alpha=draw.optional(draw.scalar, 0.2))
 
 
-@op("torch.div torch.true_divide /")
+@op("torch.div / torch.divide")
 def div(draw: Draw) -> Args:
     return Args(*binary(draw).args, rounding_mode=draw.optional(["trunc", "floor"], 0.55))
 
@@ -93,7 +145,9 @@ def integer_power_out_of_range(call: Arguments) -> bool:
 
 @op("torch.bitwise_left_shift <<", "torch.bitwise_right_shift >>")
 def shift(draw: Draw) -> Args:
-    x = draw.tensor()
+    x = draw.whole_numbers()
+    if draw.chance(0.1):
+        return Args(draw.scalar(x), x)
     return Args(x, draw.like(x, contents="positive") if draw.chance(0.5) else draw.integer(0, 6))
 
 
@@ -131,6 +185,9 @@ def clamp_one_side(draw: Draw) -> Args:
 @op("torch.where!")
 def where(draw: Draw) -> Args:
     x = draw.tensor()
+    if x.dtype == "bool" and draw.chance(0.8):
+        first = draw.scalar() if draw.chance(0.5) else draw.new(draw.broadcastable(x.shape), draw.dtype().name)
+        return Args(x, first, draw.operand(first) if isinstance(first, Value) else draw.scalar())
     return Args(draw.mask(draw.broadcastable(x.shape)), *draw.shuffled([x, draw.operand(x)]))
 
 

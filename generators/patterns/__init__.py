@@ -1,0 +1,1 @@
+"""Shapes of graph that optimizers look for, and their near misses. Each is made of catalogued calls."""
