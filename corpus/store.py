@@ -125,7 +125,7 @@ class Corpus:
             self._insert("environments", {"id": signatures.short_id((text,)), "versions": text})
         return signatures.short_id((text,))
 
-    def add(self, specimen: Specimen, origin: Origin, triggers: Iterable[Trigger] = ()) -> tuple[str, bool]:
+    def add(self, specimen: Specimen, origin: Origin) -> tuple[str, bool]:
         """The finding's id, and whether it is news: not in the corpus before, or back after a fix."""
         signature = signatures.signature(specimen)
         with self.writing():
@@ -138,9 +138,12 @@ class Corpus:
             elif is_back:  # the stored case may well pass by now
                 self._store_specimen(finding, specimen)
                 self.update(finding, status=Status.REGRESSED, environment=origin.environment, extent=None)
+        return finding, is_back or not known
+
+    def add_triggers(self, finding: str, triggers: Iterable[Trigger]) -> None:
+        with self.writing():
             for trigger in triggers:
                 self._insert("triggers", {"finding": finding, "trigger": json.dumps(asdict(trigger))})
-        return finding, is_back or not known
 
     def add_pending(self, specimen: Specimen, origin: Origin) -> str:
         signature = signatures.pending_signature(specimen.case, specimen.failure, specimen.traits)

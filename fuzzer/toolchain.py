@@ -58,6 +58,12 @@ def assemble(pool: Pool, inventory: Inventory, names: Sequence[str], required: b
     return Toolchain(inventory, tuple(working), tuple(broken))
 
 
+def require_exporters(pool: Pool, inventory: Inventory, names: Iterable[str]) -> None:
+    for exporter in named(inventory.exporters, names, "exporter"):
+        if problem := pool.run(prove, "exporter", exporter).problem:
+            raise BadInput(f"the exporter {exporter.name} is unavailable: {problem}. Try: {exporter.install}")
+
+
 def prove(lab: Lab, kind: str, component: Component) -> Component:
     try:
         proved: Component = lab.call(f"oracles.survey:prove_{kind}", component)

@@ -1,13 +1,13 @@
 """Grows a connected program, one accepted call at a time."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from generators.catalogue import Args, catalogue
 from generators.draw import Draw, Value
-from generators.dtypes import DTYPES
 from generators.eager import Rejected, as_tensors, run_call, to_torch, trace
 from generators.program import Call, Leaf, LeafKind, Program, Ref, Tensor
+from generators.recipe import Recipe
 from generators.render import OPERATORS
 
 # The one source of every decision: given n, a number from 0 to n - 1.
@@ -15,18 +15,6 @@ Below = Callable[[int], int]
 
 _FIRST_CALL_TRIES = 25
 _LATER_CALL_TRIES = 3
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What a program is to be made of. Repeats in `ops` and `dtypes` act as weights."""
-
-    nodes: int
-    ops: tuple[str, ...]
-    required: tuple[str, ...] = ()
-    dtypes: tuple[str, ...] = DTYPES
-    first_dtype: str = ""  # of the first input; otherwise it is drawn from `dtypes`
-    avoid: frozenset[tuple[str, str]] = frozenset()  # ops, each with a dtype that its first operand must not have
 
 
 def grow(below: Below, recipe: Recipe) -> Program | None:

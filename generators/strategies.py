@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from generators.catalogue import catalogue, find_op
 from generators.dtypes import DTYPES
-from generators.grow import Recipe, grow
+from generators.grow import grow
 from generators.program import Program
+from generators.recipe import Recipe
 
 
 def programs(

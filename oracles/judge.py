@@ -29,7 +29,7 @@ def judge(case: Case, backends: Sequence[str], quick: bool = False) -> Judgement
     depths: Depths = {}
     found = {failure.identity: failure for failure in failures_of(trial, [BACKENDS[name] for name in backends], depths)}
     failures = tuple(replace(failure, user_line=user_line(trial, failure)) for failure in found.values())
-    return Judgement(failures, depths, trial.traits() if failures else {})
+    return Judgement(failures, depths, trial.traits() if failures else {}, trial.operand_dtypes())
 
 
 def failures_of(trial: Trial, backends: Sequence[Backend], depths: Depths) -> Iterator[Failure]:

@@ -1,8 +1,11 @@
 """What is installed here, and whether it gets a few known-good models right. Runs in a worker."""
 
+import difflib
 import importlib.metadata
 import platform
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 import onnx
@@ -14,7 +17,7 @@ from generators.program import Call, Leaf, Program, Ref
 from generators.values import from_array
 from oracles.backends.base import Backend, Failed, Refused, Unavailable
 from oracles.backends.registry import BACKENDS
-from oracles.cases import Case
+from oracles.cases import BadInput, Case
 from oracles.compare import compare
 from oracles.exporters.registry import EXPORTERS
 from oracles.judge import judge
@@ -34,7 +37,7 @@ _PACKAGES = ("onnx", "onnxscript", "numpy", "onnx-export-fuzzer")
 def inventory() -> Inventory:
     """Names and versions only; nothing is tried yet."""
     exporters = tuple(
-        Component(one.name, "pip install torch onnxscript", one.cost, True, None, "", tuple(one.opsets), one.default_opset)
+        Component(one.name, "pip install torch onnxscript", one.cost, one.by_default, None, "", tuple(one.opsets), one.default_opset)
         for one in EXPORTERS.values()
     )
     backends = tuple(Component(one.name, one.install, one.cost, one.by_default, None) for one in BACKENDS.values())
@@ -44,8 +47,14 @@ def inventory() -> Inventory:
     return Inventory(exporters, backends, versions, spellings, onnx.defs.onnx_opset_version())
 
 
-def catalogue_names(names: list[str]) -> list[str | None]:
-    return [find_op(name) for name in names]
+def catalogue_names(names: Sequence[str]) -> list[str]:
+    return [find_op(name) or _no_such_op(name) for name in names]
+
+
+def _no_such_op(name: str) -> NoReturn:
+    close = difflib.get_close_matches(name.removeprefix("aten::"), catalogue(), 5)
+    hint = f"did you mean {', '.join(close)}? " if close else ""
+    raise BadInput(f"there is no op {name!r} in the catalogue: {hint}`fuzz ops` lists them all")
 
 
 def prove_exporter(component: Component) -> Component:

@@ -52,6 +52,9 @@ class Trial(ABC):
     def traits(self) -> dict[str, frozenset[str]]:
         return {}
 
+    def operand_dtypes(self) -> tuple[str, ...]:
+        return ()
+
 
 def open_trial(case: Case, quick: bool = False) -> Trial:
     """Raises `Rejected` for a program without a defined result. `quick` allows shortcuts, for search only."""
@@ -154,6 +157,9 @@ class ProgramTrial(TorchTrial):
 
     def traits(self) -> dict[str, frozenset[str]]:
         return traits_by_op(self._program, self.values)
+
+    def operand_dtypes(self) -> tuple[str, ...]:
+        return tuple(self.values[(*call.reads(), *call.results)[0]].dtype for call in self._program.calls)
 
     def _export(self) -> Export:
         if not self._quick:

@@ -79,7 +79,7 @@ class Component:
     name: str
     install: str
     cost: float
-    by_default: bool
+    by_default: bool  # a backend in campaigns, an exporter in torch.onnx.export
     installation: Installation | None
     problem: str = ""  # why it cannot be used
     opsets: tuple[int, ...] = ()  # an exporter's own
@@ -148,6 +148,7 @@ class Judgement:
     failures: tuple[Failure, ...] = ()
     depths: Mapping[str, Depth] = field(default_factory=dict)  # of each backend that took the model
     traits: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by op family; only for a failing program
+    operand_dtypes: tuple[str, ...] = ()  # of each call's first operand
     rejected: str = ""  # why eager PyTorch gives the program no defined result
 
     @property

@@ -11,9 +11,7 @@ from typing import Any
 from generators.program import InvalidProgram
 from oracles import messages
 from oracles.cases import BadInput
-from oracles.runner import OURS, enter, listen_to_stages
-
-RESULT, BAD_INPUT, INTERNAL_ERROR = "result", "bad input", "internal error"
+from oracles.runner import OURS, InternalError, enter, listen_to_stages
 
 
 def serve(connection: Any, stage: Any, plugins: tuple[str, ...]) -> None:
@@ -35,15 +33,16 @@ def serve(connection: Any, stage: Any, plugins: tuple[str, ...]) -> None:
         connection.send(_answer(function, args))
 
 
-def _answer(function: str, args: tuple[Any, ...]) -> tuple[str, Any]:
+def _answer(function: str, args: tuple[Any, ...]) -> tuple[type[Exception] | None, Any]:
+    """The result, or the kind of error to raise in the main process and its text."""
     module, _, name = function.partition(":")
     enter(OURS)
     try:
-        return RESULT, getattr(importlib.import_module(module), name)(*args)
+        return None, getattr(importlib.import_module(module), name)(*args)
     except (BadInput, InvalidProgram) as error:
-        return BAD_INPUT, str(error)
+        return type(error), str(error)
     except Exception:
-        return INTERNAL_ERROR, traceback.format_exc()
+        return InternalError, traceback.format_exc()
     finally:
         enter(OURS)
 

@@ -1,6 +1,7 @@
 """All that differs between operating systems."""
 
 import contextlib
+import json
 import multiprocessing
 import os
 import signal
@@ -9,15 +10,19 @@ from typing import Any
 
 import psutil
 
-WARM_EXPORTERS = "FUZZ_WARM_EXPORTERS"
+# The exporters and opsets that a command was given: what they select is loaded before the workers are forked.
+Warm = tuple[tuple[str, ...], tuple[int, ...]]
+WARM = "FUZZ_WARM"
 _PORTABLE = "FUZZ_PORTABLE"
 
 
-def process_context(warm_exporters: tuple[str, ...] = ()) -> Any:
+def process_context(warm: Warm | None) -> Any:
     """On Linux workers are forked from a warm parent. Elsewhere a fork is unsafe or missing, so each starts afresh."""
     # A child would import from the current folder first, which may have a `corpus/` of its own.
     os.environ["PYTHONSAFEPATH"] = "1"
-    os.environ[WARM_EXPORTERS] = " ".join(warm_exporters)
+    # Workers already fill the cores, and thread pools do not survive a fork.
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    os.environ[WARM] = json.dumps(warm)
     if sys.platform != "linux" or os.environ.get(_PORTABLE):
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")

@@ -1,11 +1,16 @@
 """Importing this turns a process into a quiet, warm parent of workers. Never import it in the main process."""
 
+import contextlib
 import gc
+import importlib
+import json
 import os
 import signal
 import warnings
 
+from fuzzer.toolchain import named, opsets_by_exporter
 from fuzzer.workers import system
+from oracles.cases import BadInput
 
 
 def _keep_quiet() -> None:
@@ -19,17 +24,23 @@ def _keep_quiet() -> None:
 
 
 def _load_libraries() -> None:
-    # Workers already fill the cores, and thread pools do not survive a fork.
-    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     gc.disable()
-    import oracles.experiments  # noqa: F401
-    from oracles import survey
-
-    for exporter in survey.inventory().exporters:
-        if exporter.name in os.environ.get(system.WARM_EXPORTERS, "").split():
-            survey.prove_exporter(exporter)
+    for module in ("fuzzer.cli", "fuzzer.drawing", "oracles.experiments"):
+        importlib.import_module(module)
+    if wanted := json.loads(os.environ.get(system.WARM, "null")):
+        _warm_up_exporters(*wanted)
     gc.freeze()  # or every collection walks, and so copies, the libraries' objects
     gc.enable()
+
+
+def _warm_up_exporters(names: list[str], opsets: list[int]) -> None:
+    """A first export imports most of what an exporter needs."""
+    from oracles import survey
+
+    inventory = survey.inventory()
+    with contextlib.suppress(BadInput):  # the main process reports it
+        for exporter in named(inventory.exporters, opsets_by_exporter(inventory, names, opsets), "exporter"):
+            survey.prove_exporter(exporter)
 
 
 _keep_quiet()

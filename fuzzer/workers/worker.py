@@ -29,7 +29,7 @@ class WorkerSettings:
     seconds: float = 30.0  # for one stage of one case
     megabytes: int = 4096  # that a worker may hold beyond what it started with
     plugins: tuple[str, ...] = ()
-    warm_exporters: tuple[str, ...] = ()
+    warm: system.Warm | None = None
 
 
 class Worker:
@@ -68,7 +68,7 @@ class Worker:
 
     def _start(self) -> None:
         with _starting:
-            context = system.process_context(self._settings.warm_exporters)
+            context = system.process_context(self._settings.warm)
             self._connection, theirs = context.Pipe()
             self._stage = context.RawArray("c", 96)
             process = context.Process(target=child.serve, args=(theirs, self._stage, self._settings.plugins), daemon=True)
@@ -102,7 +102,7 @@ class Worker:
             if self._growth() > self._settings.megabytes << 20:
                 raise self._death(MEMORY_LIMIT, f"more than {self._settings.megabytes} MB of memory taken")
         try:
-            kind, value = self._connection.recv()
+            error, value = self._connection.recv()
         except (EOFError, ConnectionError):
             self._process.join()
             if self._stop.is_set():
@@ -110,9 +110,9 @@ class Worker:
                 raise Stopped from None
             how = system.describe_exit(self._process.exitcode)
             raise self._death(how, f"the process dies of {how}") from None
-        if kind == child.RESULT:
-            return value
-        raise (BadInput if kind == child.BAD_INPUT else InternalError)(value)
+        if error:
+            raise error(value)
+        return value
 
     def _death(self, kind: str, cause: str) -> Died:
         self.retire()

@@ -57,6 +57,7 @@ class Exporter(ABC):
     cost: float  # rough milliseconds per small program
     opsets: range
     default_opset: int
+    by_default = False  # whether torch.onnx.export takes this way unless told otherwise
     has_optimizer = False
     translator_files: re.Pattern[str]
     input_types: tuple[type, ...] = (torch.Tensor,)  # what becomes an input of the graph

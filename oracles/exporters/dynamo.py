@@ -33,6 +33,7 @@ class Dynamo(Exporter):
     cost = 300.0
     opsets = range(_FIRST_OPSET, _constants.ONNX_MAX_OPSET + 1)
     default_opset = _constants.ONNX_DEFAULT_OPSET
+    by_default = True
     has_optimizer = True
     translator_files = re.compile(
         r"torch_?lib[/\\]ops[/\\]|torch[/\\](_refs|_decomp)[/\\]|onnxscript[/\\](optimizer|rewriter)"

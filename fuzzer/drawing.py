@@ -1,0 +1,14 @@
+"""Draws a campaign's programs. Runs in a worker, since drawing runs eager PyTorch."""
+
+import random
+
+from generators.grow import grow
+from generators.program import Program
+from generators.recipe import Recipe
+from oracles.runner import EAGER, enter
+
+
+def draw(recipe: Recipe, seed: int) -> Program | None:
+    # The public strategy drives the same grower with Hypothesis, which favours small choices and repeats itself.
+    enter(EAGER)
+    return grow(random.Random(seed).randrange, recipe)

@@ -1,0 +1,45 @@
+"""How likely an op is to fail or be refused at a dtype and an opset, learned from what was tried."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+_PRIOR = 0.15
+
+
+class Risks:
+    """The whole table would stay almost empty, so this keeps its three sides: most causes need only two of them."""
+
+    def __init__(self) -> None:
+        self._tried: dict[tuple[object, object], float] = defaultdict(float)
+        self._failed: dict[tuple[object, object], float] = defaultdict(float)
+
+    def risk(self, op: str, dtype: str, opset: int) -> float:
+        by_dtype, by_opset, of_any_op = map(self._rate, _sides(op, dtype, opset))
+        # A failure at one dtype says little about the opset, so those two count only when they are nearly certain.
+        return max(by_dtype, by_opset**2, of_any_op**3)
+
+    def tries(self, op: str, dtype: str) -> float:
+        return self._tried.get((op, dtype), 0.0)
+
+    def learn(self, op: str, dtype: str, opset: int, failed: float, tried: float = 1.0) -> None:
+        for side in _sides(op, dtype, opset):
+            self._tried[side] += tried
+            self._failed[side] += failed
+
+    def learn_barren(self, op: str, dtype: str, times: int = 1) -> None:
+        """PyTorch accepted no call, which has nothing to do with the opset."""
+        self._tried[op, dtype] += 4 * times
+        self._failed[op, dtype] += 4 * times
+
+    def share_a_failure(self, calls: Sequence[tuple[str, str]], opset: int) -> None:
+        """One of these ops failed. Each takes a part in proportion to how suspect it already is."""
+        risks = [self.risk(op, dtype, opset) for op, dtype in calls]
+        for (op, dtype), risk in zip(calls, risks, strict=True):
+            self.learn(op, dtype, opset, failed=risk / sum(risks), tried=risk / sum(risks))
+
+    def _rate(self, side: tuple[object, object]) -> float:
+        return (self._failed.get(side, 0.0) + _PRIOR) / (self._tried.get(side, 0.0) + 1)
+
+
+def _sides(op: str, dtype: str, opset: int) -> tuple[tuple[object, object], ...]:
+    return (op, dtype), (op, opset), (dtype, opset)

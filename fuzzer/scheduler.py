@@ -1,0 +1,120 @@
+"""Shares a campaign's time between exporters and backends, and within each between search and triage."""
+
+import heapq
+import itertools
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from corpus.findings import Cell, Outcome
+from fuzzer.explorer import Explorer, Space
+from fuzzer.suspects import Suspect
+from fuzzer.toolchain import GPU_WORKERS, Toolchain, named, uses_gpu
+from generators.program import Program
+from oracles.verdicts import Component, Symptom
+
+_FAST_MILLISECONDS = 10.0
+_SLOW_BACKEND_SHARE = 0.5  # of the time that one exporter gets with the fast backends
+_TRIAGE_SHARE = 0.75
+_BATCH_SECONDS = 0.2
+_SEVERITY = {symptom: rank for rank, symptom in enumerate(Symptom)}
+
+
+@dataclass(frozen=True, eq=False)
+class Waiting:
+    suspect: Suspect
+    pending: str = ""  # its id, if an earlier campaign left it in the corpus
+    by_the_way: bool = False  # whether it was met while shrinking another
+
+
+@dataclass(eq=False)
+class Lane:
+    """An exporter with the fast backends, or with one slow one, which then sets the pace for itself alone."""
+
+    exporter: str
+    backends: tuple[str, ...]
+    opsets: Sequence[int]
+    explorer: Explorer
+    seconds_per_case: float  # a rough guess
+    share: float
+    on_gpu: bool
+    search_seconds: float = 0.0
+    triage_seconds: float = 0.0
+    _queue: list[tuple[tuple[int, ...], Waiting]] = field(default_factory=list)
+    _arrivals: Iterator[int] = field(default_factory=itertools.count)
+
+    @property
+    def batch_size(self) -> int:
+        return max(2, round(_BATCH_SECONDS / self.seconds_per_case))
+
+    @property
+    def waiting(self) -> list[Waiting]:
+        return [entry for _, entry in self._queue]
+
+    @property
+    def backlog(self) -> int:
+        return len(self._queue)
+
+    def remember(self, tallies: Mapping[tuple[Cell, Outcome], int]) -> None:
+        risks = self.explorer.risks
+        for (cell, outcome), count in tallies.items():
+            if (cell.exporter, cell.backends) != (self.exporter, "+".join(self.backends)):
+                continue
+            if outcome == Outcome.BARREN:
+                risks.learn_barren(cell.op, cell.dtype, count)
+            else:
+                risks.learn(cell.op, cell.dtype, cell.opset, count * (outcome != Outcome.PASSED), count)
+
+    def charge(self, seconds: float, for_triage: bool) -> None:
+        if for_triage:
+            self.triage_seconds += seconds
+        else:
+            self.search_seconds += seconds
+
+    def is_due_for_triage(self, searching: bool) -> bool:
+        within_share = self.triage_seconds <= _TRIAGE_SHARE * (self.triage_seconds + self.search_seconds)
+        return bool(self._queue) and (within_share or not searching)
+
+    def push(self, entry: Waiting) -> None:
+        """The gravest first; and of those the shortest, which are the cheapest and explain the long ones."""
+        subject = entry.suspect.case.subject
+        size = len(subject.calls) if isinstance(subject, Program) else 0
+        heapq.heappush(self._queue, ((_SEVERITY[entry.suspect.failure.symptom], size, next(self._arrivals)), entry))
+
+    def pop(self) -> Waiting:
+        return heapq.heappop(self._queue)[1]
+
+
+class Scheduler:
+    def __init__(self, toolchain: Toolchain, opsets: Mapping[str, Sequence[int]], space: Space, seed: int) -> None:
+        fast = [backend for backend in toolchain.backends if backend.cost <= _FAST_MILLISECONDS]
+        groups: list[list[Component]] = [fast] * bool(fast) + [[one] for one in toolchain.backends if one not in fast]
+        self.lanes = [
+            Lane(
+                exporter.name,
+                tuple(backend.name for backend in group),
+                opsets[exporter.name],
+                Explorer(space, opsets[exporter.name], random.Random(f"{seed} {exporter.name} {group[0].name}")),
+                (exporter.cost + sum(backend.cost for backend in group)) / 1000,
+                # A slow backend sees more models for its time from the cheaper exporter.
+                1.0 if group is fast else _SLOW_BACKEND_SHARE / (1 + exporter.cost / group[0].cost) ** 0.5,
+                any(map(uses_gpu, group)),
+            )
+            for group in groups
+            for exporter in named(toolchain.inventory.exporters, opsets, "exporter")
+        ]
+
+    def next_lane(self, slot: int, searching: bool) -> Lane | None:
+        """The one that is furthest behind its share, of those with work for this worker."""
+        open_lanes = [
+            lane
+            for lane in self.lanes
+            if (slot < GPU_WORKERS or not lane.on_gpu) and (searching or lane.is_due_for_triage(searching))
+        ]
+        return min(open_lanes, key=lambda lane: (lane.search_seconds + lane.triage_seconds) / lane.share, default=None)
+
+    def lane_for(self, suspect: Suspect) -> Lane | None:
+        for lane in self.lanes:
+            if lane.exporter == suspect.case.exporter and set(suspect.backends) <= set(lane.backends):
+                return lane
+        return None

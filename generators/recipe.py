@@ -1,0 +1,17 @@
+"""What a program is to be made of. Plain data that imports nothing heavy."""
+
+from dataclasses import dataclass
+
+from generators.dtypes import DTYPES
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Repeats in `ops` and `dtypes` act as weights."""
+
+    nodes: int
+    ops: tuple[str, ...]
+    required: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = DTYPES
+    first_dtype: str = ""  # of the first input; otherwise it is drawn from `dtypes`
+    avoid: frozenset[tuple[str, str]] = frozenset()  # ops, each with a dtype that its first operand must not have
