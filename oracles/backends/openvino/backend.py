@@ -2,7 +2,7 @@
 
 import importlib
 import inspect
-from types import MappingProxyType, ModuleType
+from types import ModuleType
 
 import numpy as np
 import onnx
@@ -19,8 +19,7 @@ _TRIAL = '<ir_version: 8, opset_import: ["": 17]> trial (float[2] x) => (float[2
 class OpenVino(Backend):
     name = "openvino"
     install = 'pip install ".[openvino]"'
-    cost = 30.0
-    narrows = MappingProxyType({"float64": "float32", "int64": "int32"})
+    cost = 40.0
 
     @property
     def driver(self) -> ModuleType:

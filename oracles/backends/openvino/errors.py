@@ -10,7 +10,8 @@ from oracles.verdicts import Depth
 
 _NO_RULE = re.compile(r"No conversion rule found for operations: (.*)")
 _OP = re.compile(
-    r"^-- (\w+)-\d+ with a message|\[CPU\] (\w+) node|[Nn]ode .*? of type '?(\w+)|While validating node '(?:\w+::)?(\w+)",
+    r"^-- (\w+)-\d+ with a message|\[CPU\] (\w+) node|[Nn]ode .*? of type '?(\w+)"
+    r"|While validating node '(?:\w+::)?(\w+)",
     re.M,
 )
 _CHECK = re.compile(r"Check '(.*)' failed at")

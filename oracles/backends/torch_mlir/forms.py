@@ -17,11 +17,11 @@ _RECENT_OPSET = 21  # most ops took their present form by then
 
 def other_forms(model: onnx.ModelProto, feeds: Feeds, op: str) -> Iterator[tuple[str, list[onnx.ModelProto]]]:
     """How each form differs, and the models that make it up. Each keeps the changes of those before it."""
-    if newer := _at_recent_opset(model):
-        yield "at a newer opset", [newer]
     values = graphs.node_values(model, feeds, Reference()) | graphs.node_values(model, feeds, OnnxRuntime())
     declared = _with_shapes(model, values)
-    yield "with every shape declared", [_at_recent_opset(declared) or declared]
+    yield "with every shape declared", [declared]
+    if newer := _at_recent_opset(declared):
+        yield "at a newer opset", [newer]
     nodes = [_frozen(*lone) for lone in graphs.single_nodes(model, values) if lone[0].graph.node[0].op_type == op]
     if nodes:
         yield "alone with constant operands", [_at_recent_opset(node) or node for node in nodes]

@@ -46,7 +46,7 @@ class Tvm(Backend):
         try:
             arrays = driver.run(model.SerializeToString(), feeds)
         except driver.StageError as error:
-            raise errors.classify(driver, error) from error
+            raise errors.classify(driver, error, model) from error
         return Result([Output.of(array) for array in arrays], Depth.CPU)
 
     def explain(self, model: onnx.ModelProto, feeds: Feeds) -> str:
