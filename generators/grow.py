@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 
 from generators.catalogue import OMIT, Args, catalogue, patterns
 from generators.draw import Draw, Value, require
-from generators.dtypes import DTYPES
 from generators.eager import Rejected, as_tensors, run_call, to_torch, trace
 from generators.more_inputs import with_dynamic_axes, with_fresh_values
 from generators.program import AUTOCAST, Call, Leaf, LeafKind, Program, Ref, Tensor
+from generators.recipe import Recipe
 from generators.render import OPERATORS
 from generators.sizes import use_size
 
@@ -20,20 +20,6 @@ Below = Callable[[int], int]
 
 _FIRST_CALL_TRIES = 25
 _LATER_CALL_TRIES = 3
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What a program is to be made of. `ops` and `required` name ops or patterns. Repeats act as weights."""
-
-    nodes: int
-    ops: tuple[str, ...]
-    required: tuple[str, ...] = ()
-    dtypes: tuple[str, ...] = DTYPES
-    first_dtype: str = ""  # of the first input; otherwise it is drawn from `dtypes`
-    avoid: frozenset[tuple[str, str]] = frozenset()  # ops, each with a dtype that its first operand must not have
-    dynamic: float = 0.22  # the chance of trying for dynamic axes
-    fresh: float = 0.4  # the chance that a static program gets a second set of inputs
 
 
 def grow(below: Below, recipe: Recipe) -> Program | None:

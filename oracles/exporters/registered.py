@@ -12,8 +12,9 @@ import torch
 
 from generators import eager
 from generators.catalogue import catalogue
-from generators.grow import Recipe, grow
+from generators.grow import grow
 from generators.program import Program
+from generators.recipe import Recipe
 from generators.undefined import AtenMode
 
 _SAMPLES = 40  # of one op, at most
@@ -99,7 +100,7 @@ def _traced(program: Program) -> set[str]:
     """What the tracer hands to the TorchScript exporter, which takes `add_` for `add` and `__or__` for `__or_`."""
     if "cond" in program.ops:
         return set()
-    with warnings.catch_warnings(), suppress(RuntimeError):
+    with warnings.catch_warnings(), suppress(RuntimeError, TypeError):  # some ops cannot be traced
         warnings.simplefilter("ignore")
         graph, _ = torch.jit._get_trace_graph(eager.build_module(program), eager.input_sets(program)[0])
         names = {node.kind().removeprefix("aten::") for node in graph.nodes()}
