@@ -62,13 +62,15 @@ def input_sets(program: Program) -> list[tuple[torch.Tensor, ...]]:
 def run_call(call: Call, values: dict[str, Any]) -> Any:
     """What one call returns: nothing, a size (a Python int), a tensor or a sequence of tensors."""
     code = _compile(render_expression(call), "<call>", "exec" if call.spelling == "[]=" else "eval")
-    with _strictly(), eval(render_autocast(call.autocast), _namespace()) if call.autocast else nullcontext():
-        holds = catalogue()[call.op].precondition
-        if holds and not holds(
-            *map_atoms(call.args, lambda atom: values[atom.name] if isinstance(atom, Ref) else atom)
-        ):
-            raise ValueError("the arguments do not fit each other")
-        result = eval(code, _namespace(), values)
+    watcher, region = Watcher(), eval(render_autocast(call.autocast), _namespace()) if call.autocast else nullcontext()
+    with _refusals(), region:
+        _require_precondition(call, values)
+        with watcher:
+            result = eval(code, _namespace(), values)
+        if not call.mutates:  # when watched, some ops take another path, which accepts more
+            result = eval(code, _namespace(), values)
+    if reason := watcher.verdict():
+        raise Rejected(reason)
     if type(result) is int and abs(result) <= MAX_ELEMENTS:
         return result
     for tensor in as_tensors(result):
@@ -129,16 +131,18 @@ def _require_same_graph(program: Program, seen: dict[str, Tensor]) -> None:
             raise Rejected("an axis that is not dynamic changes its size")
 
 
+def _require_precondition(call: Call, values: dict[str, Any]) -> None:
+    holds = catalogue()[call.op].precondition
+    if holds and not holds(*map_atoms(call.args, lambda atom: values[atom.name] if isinstance(atom, Ref) else atom)):
+        raise Rejected("the arguments do not fit each other")
+
+
 @contextmanager
-def _strictly() -> Iterator[None]:
-    watcher = Watcher()
+def _refusals() -> Iterator[None]:
     try:
-        with watcher:
-            yield
+        yield
     except (RuntimeError, TypeError, ValueError, IndexError, AssertionError, ArithmeticError, AttributeError) as error:
         raise Rejected(str(error)) from error
-    if reason := watcher.verdict():
-        raise Rejected(reason)
 
 
 def _compile(source: str, name: str, mode: str) -> CodeType:

@@ -17,8 +17,8 @@ from generators.program import Program
 from generators.recipe import Recipe
 from generators.undefined import AtenMode
 
-_SAMPLES = 40  # of one op, at most
-_PATIENCE = 12  # samples in a row that bring no new ATen op, before we move on
+_SAMPLES = 200  # of one op, at most
+_PATIENCE = 3  # an op that shows variety gets more samples: this many, times the square of those that were new
 
 # A reason, and the ops that it excuses. An op that the catalogue reaches needs no excuse.
 EXCLUSIONS = {
@@ -34,6 +34,7 @@ EXCLUSIONS = {
         r"Delete|__(contains|getitem|is|isnot|not)_|__(derive_index|range_length|interpolate)|_set_item|append|insert"
         r"|pop|len|list|dim|tensor|as_tensor|floordiv|conv(_transpose)?[123]d"
     ),
+    "a loop": r"scan",
     "not an ATen op, though registered as one": r"get_pool_ceil_padding|_floor_divide",
 }
 
@@ -64,12 +65,12 @@ def reach(exporter: str) -> Reach:
 
 
 def _ops_behind(op: str, observe: Callable[[Program], set[str]]) -> set[str]:
-    seen, idle = set[str](), 0
-    for program in _samples(op):
+    seen, news = set[str](), 0
+    for count, program in enumerate(_samples(op)):
         found = observe(program)
-        idle = idle + 1 if found <= seen else 0
+        news += not found <= seen
         seen |= found
-        if idle == _PATIENCE:
+        if count >= _PATIENCE * news**2:
             break
     return seen
 
@@ -93,7 +94,9 @@ def _dynamo_registry() -> set[str]:
     from torch.onnx._internal.exporter._registration import ONNXRegistry
 
     functions = ONNXRegistry.from_torchlib(torch.onnx._constants.ONNX_MAX_OPSET).functions
-    return {target.overloadpacket.__name__ for target in functions if getattr(target, "namespace", "") == "aten"}
+    # The keys are names such as "aten::add.Tensor", or in older versions the overloads themselves.
+    found = (re.match(r"aten(?:::|\.)(\w+)", str(target)) for target in functions)
+    return {match[1] for match in found if match}
 
 
 def _traced(program: Program) -> set[str]:

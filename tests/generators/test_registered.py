@@ -1,0 +1,11 @@
+import pytest
+
+from oracles.exporters import registered
+
+
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+def test_the_catalogue_reaches_nine_in_ten_registered_ops(exporter: str) -> None:
+    reach = registered.reach(exporter)
+    assert len(reach.reached) > 200
+    assert reach.share >= 0.9, reach.missing
+    assert reach.excluded["rand"] == "random"
