@@ -57,7 +57,9 @@ def _as_count(draw: Draw, x: Value, size: Value) -> Value:
          ("topk", (size,), {"dim": dim}), ("roll", (size,), {"dims": dim}), ("pad", ((size, 0),), {}),
          ("split", (size,), {"dim": dim}), ("repeat_interleave", (size,), {"dim": dim}), ("tile", ((size,),), {}),
          ("tril", (), {"diagonal": size}), ("unflatten", (dim, (size, -1)), {}), ("interpolate", (), {"size": size}),
-         ("adaptive_avg_pool1d", (size,), {})]
+         ("adaptive_avg_pool1d", (size,), {}), ("unfold", (dim, size, 1), {}), ("as_strided", ((size,), (1,)), {}),
+         ("tensor_split", (size,), {"dim": dim}), ("tensor_split", ([1, size],), {"dim": dim}),
+         ("chunk", (size,), {"dim": dim}), ("layer_norm", ((size,),), {})]
     )  # fmt: skip
     return draw.call(op, x, *args, **kwargs)
 

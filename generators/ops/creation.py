@@ -21,7 +21,12 @@ def _length(draw: Draw) -> Any:
 
 @op("to: .to .type")
 def to(draw: Draw) -> Args:
-    return Args(draw.tensor(), draw.dtype())
+    x = draw.tensor()
+    if not draw.chance(0.15):
+        return Args(x, draw.dtype())
+    if draw.chance(0.3):
+        return Args(x, draw.new(draw.shape(), draw.dtype().name), copy=draw.flag())
+    return Args(x, "cpu", dtype=draw.optional(draw.dtype, 0.6), copy=draw.flag())
 
 
 @op("torch.as_tensor")

@@ -4,7 +4,8 @@ from oracles.exporters import registered
 
 
 @pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
-def test_the_catalogue_reaches_nine_in_ten_registered_ops(exporter: str) -> None:
+def test_the_catalogue_reaches_nine_in_ten_registered_ops(exporter: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(registered, "_PATIENCE", 1)  # fewer samples can only lower the share
     reach = registered.reach(exporter)
     assert len(reach.reached) > 200
     assert reach.share >= 0.9, reach.missing
