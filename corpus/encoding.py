@@ -37,7 +37,9 @@ def specimen_from_json(data: Json, blobs: Mapping[str, bytes]) -> Specimen:
 
 
 def trigger_from_json(data: Json) -> Trigger:
-    return Trigger(data["exporter"], tuple(data["identity"]), tuple((op, tuple(traits)) for op, traits in data["needs"]))
+    return Trigger(
+        data["exporter"], tuple(data["identity"]), tuple((op, tuple(traits)) for op, traits in data["needs"])
+    )
 
 
 def extent_from_json(data: Json) -> Extent:
@@ -79,7 +81,9 @@ def _failure_from_json(data: Json) -> Failure:
 
 def _mismatch_from_json(data: Json) -> Mismatch:
     # These numbers go into generated scripts.
-    return Mismatch(int(data["output"]), data["expected"], data["actual"], int(data["element"]), float(data["tolerance"]))
+    return Mismatch(
+        int(data["output"]), data["expected"], data["actual"], int(data["element"]), float(data["tolerance"])
+    )
 
 
 def _blame_from_json(data: Json) -> Blame:

@@ -20,7 +20,7 @@ def first_format(db: Database) -> None:
             **dict.fromkeys(["id", "signature", "title", "pattern", "verdict", "symptom", "blame"], str),
             **dict.fromkeys(["exporter", "backend", "depth", "dtypes", "ops", "plugins", "status", "note", "url"], str),
             **dict.fromkeys(["found", "campaign", "environment", "extent"], str),
-            **{"scheme": int, "opset": int, "nodes": int, "rate": float},
+            "scheme": int, "opset": int, "nodes": int, "rate": float,
         },
         pk="id",
     )

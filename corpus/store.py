@@ -101,7 +101,9 @@ class Corpus:
 
     def tallies(self, environment: str) -> Counter[tuple[Cell, Outcome]]:
         rows = self._query("select * from tallies where environment = ?", environment)
-        return Counter({(Cell(*(row[key] for key in Cell._fields)), Outcome(row["outcome"])): row["count"] for row in rows})
+        return Counter(
+            {(Cell(*(row[key] for key in Cell._fields)), Outcome(row["outcome"])): row["count"] for row in rows}
+        )
 
     def blob(self, address: str) -> bytes:
         rows = self._query("select data from blobs where id = ?", address)
@@ -130,7 +132,9 @@ class Corpus:
         signature = signatures.signature(specimen)
         with self.writing():
             finding = signatures.short_id(signature)
-            finding = next((row["finding"] for row in self._query("select * from aliases where id = ?", finding)), finding)
+            finding = next(
+                (row["finding"] for row in self._query("select * from aliases where id = ?", finding)), finding
+            )
             known = self._query("select status from findings where id = ?", finding)
             is_back = bool(known) and known[0]["status"] == Status.FIXED
             if not known:
@@ -164,6 +168,12 @@ class Corpus:
         with self.writing():
             self._db.table("findings").update(finding, columns)
 
+    def saw_again(self, finding: str, environment: str) -> None:
+        """With other versions of the libraries, its extent has to be worked out anew."""
+        with self.writing():
+            sql = "update findings set environment = ?2, extent = null where id = ?1 and environment != ?2"
+            self._db.execute(sql, [finding, environment])
+
     def keep_extent(self, finding: str, extent: Extent) -> None:
         self.update(finding, extent=json.dumps(asdict(extent)))
 
@@ -180,9 +190,13 @@ class Corpus:
 
     def record_progress(self, origin: Origin, seconds: float, cases: int) -> None:
         with self.writing():
-            self._db.execute("update campaigns set seconds = ?, cases = ? where id = ?", [seconds, cases, origin.campaign])
+            self._db.execute(
+                "update campaigns set seconds = ?, cases = ? where id = ?", [seconds, cases, origin.campaign]
+            )
 
-    def _store(self, finding: str, signature: Sequence[str], specimen: Specimen, origin: Origin, status: Status) -> None:
+    def _store(
+        self, finding: str, signature: Sequence[str], specimen: Specimen, origin: Origin, status: Status
+    ) -> None:
         case, failure = specimen.case, specimen.failure
         row = {
             "id": finding,

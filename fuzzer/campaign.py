@@ -180,7 +180,9 @@ class Campaign:
         progress.cases += 1
         progress.nodes += len(case.subject.calls)
         suspects = [Suspect(case, failure, judgement.traits) for failure in judgement.failures]
-        new = [one for one in suspects if one.failure.verdict == Verdict.BUG and not self._ledger.recognise(Waiting(one))]
+        new = [
+            one for one in suspects if one.failure.verdict == Verdict.BUG and not self._ledger.recognise(Waiting(one))
+        ]
         for suspect in suspects:
             if suspect in new:
                 (self._scheduler.lane_for(suspect) or lane).push(Waiting(suspect))

@@ -23,7 +23,6 @@ class Progress:
     new_ids: list[str] = field(default_factory=list)
     seen_ids: set[str] = field(default_factory=set)  # of every bug that showed, new or not
     depths: dict[str, str] = field(default_factory=dict)  # by backend
-    interrupted: bool = False
 
 
 @dataclass(frozen=True)

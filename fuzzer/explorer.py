@@ -57,7 +57,9 @@ class Explorer:
         if alone or space.max_nodes == 1:
             return Pick(Recipe(1, (op,), (op,), dtypes, dtype), rng.getrandbits(63))
         ops = self._companions(op, dtype, opset)
-        risky = [(one, other) for one in ops for other in space.dtypes if self.risks.risk(one, other, opset) > _SAFE_RISK]
+        risky = [
+            (one, other) for one in ops for other in space.dtypes if self.risks.risk(one, other, opset) > _SAFE_RISK
+        ]
         avoid = frozenset(risky if rng.random() > _RECKLESS_SHARE else ())
         return Pick(Recipe(rng.randint(2, space.max_nodes), ops, (op,), dtypes, dtype, avoid), rng.getrandbits(63))
 

@@ -19,9 +19,7 @@ def compare(
 ) -> Failure | None:
     """The first difference that rounding does not explain. `spread` is costly, and called only on a mismatch."""
     if len(outputs) != len(expected):
-        return _differs(
-            Symptom.SHAPE, Mismatch(0, f"{len(expected)} outputs", f"{len(outputs)} outputs"), OUTPUT_COUNT
-        )
+        return _differs(Symptom.SHAPE, Mismatch(0, f"{len(expected)} outputs", f"{len(outputs)} outputs"), OUTPUT_COUNT)
     for i, (wanted, output) in enumerate(zip(expected, outputs, strict=True)):
         dtype = wanted.dtype.name
         if output.dtype and output.dtype not in (dtype, (narrows or {}).get(dtype)):

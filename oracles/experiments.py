@@ -82,7 +82,10 @@ def backend_passes(case: Case, failure: Failure) -> list[str]:
 def is_right_without_pass(case: Case, failure: Failure, name: str) -> bool:
     trial, backend = open_trial(case, quick=True), BACKENDS[failure.backend]
     run = _failing_run(trial, failure)
-    return try_backend(trial, run, backend, True, compute=partial(backend.run_without, trial.model, run.feeds, name)) is None
+    return (
+        try_backend(trial, run, backend, True, compute=partial(backend.run_without, trial.model, run.feeds, name))
+        is None
+    )
 
 
 def rewrite_rules(case: Case, failure: Failure, skip: str = "") -> tuple[list[str], bool]:

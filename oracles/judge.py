@@ -16,7 +16,17 @@ from oracles.runner import CHECK, OPTIMIZED, OURS, enter
 from oracles.source_lines import user_line
 from oracles.tolerance import Spread
 from oracles.trials import FileTrial, Run, TorchTrial, Trial, open_trial
-from oracles.verdicts import DECLARED, INFERRED, TYPE_NOT_ALLOWED, TYPES_DIFFER, Depth, Failure, Judgement, Symptom, Verdict
+from oracles.verdicts import (
+    DECLARED,
+    INFERRED,
+    TYPE_NOT_ALLOWED,
+    TYPES_DIFFER,
+    Depth,
+    Failure,
+    Judgement,
+    Symptom,
+    Verdict,
+)
 
 Depths = dict[str, Depth]
 
@@ -30,6 +40,12 @@ def judge(case: Case, backends: Sequence[str], quick: bool = False) -> Judgement
     found = {failure.identity: failure for failure in failures_of(trial, [BACKENDS[name] for name in backends], depths)}
     failures = tuple(replace(failure, user_line=user_line(trial, failure)) for failure in found.values())
     return Judgement(failures, depths, trial.traits() if failures else {}, trial.operand_dtypes())
+
+
+def describe(case: Case) -> Judgement:
+    """All that can be said without exporting, for a case that takes its worker down."""
+    trial = open_trial(case)
+    return Judgement(traits=trial.traits(), operand_dtypes=trial.operand_dtypes())
 
 
 def failures_of(trial: Trial, backends: Sequence[Backend], depths: Depths) -> Iterator[Failure]:

@@ -1,9 +1,9 @@
 """The oracles, as seen from the process that must survive. Imports nothing heavy."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from generators.program import Program, Tensor
-from generators.traits import traits_by_op
 from oracles.cases import BadInput, Case, Script
 from oracles.runner import CHECK, EAGER, EXPORT, OPTIMIZED, OURS, Died, InternalError, Runner
 from oracles.verdicts import Depth, Failure, Judgement, Symptom, Verdict
@@ -43,6 +43,7 @@ class Lab:
         if death.stage not in (EXPORT, CHECK):
             backend = death.stage.removesuffix(OPTIMIZED)
             failure = replace(failure, stage="run", backend=backend, optimized=backend != death.stage)
-        if isinstance(case.subject, Program) and (values := self.values(case.subject)):
-            return Judgement((failure,), traits=traits_by_op(case.subject, values))
+        if isinstance(case.subject, Program):
+            with suppress(Died):
+                return replace(self.call("oracles.judge:describe", case), failures=(failure,))
         return Judgement((failure,))

@@ -37,7 +37,16 @@ _PACKAGES = ("onnx", "onnxscript", "numpy", "onnx-export-fuzzer")
 def inventory() -> Inventory:
     """Names and versions only; nothing is tried yet."""
     exporters = tuple(
-        Component(one.name, "pip install torch onnxscript", one.cost, one.by_default, None, "", tuple(one.opsets), one.default_opset)
+        Component(
+            one.name,
+            "pip install torch onnxscript",
+            one.cost,
+            one.by_default,
+            None,
+            "",
+            tuple(one.opsets),
+            one.default_opset,
+        )
         for one in EXPORTERS.values()
     )
     backends = tuple(Component(one.name, one.install, one.cost, one.by_default, None) for one in BACKENDS.values())

@@ -110,6 +110,14 @@ class TorchTrial(Trial):
             if i == 0 or self.export.admits(_copy(inputs))
         ]
 
+    def input_positions(self) -> dict[str, int]:
+        """Of each input of the model, among the flattened inputs of the module."""
+        positions = {name: i for i, name in enumerate(self.export.input_names)}
+        # An input that is also an output gets a suffix.
+        stems = {one.name: re.sub(r"(\.\d+|_orig)$", "", one.name) for one in graphs.real_inputs(self.model)}
+        found = {name: positions.get(name, positions.get(stem)) for name, stem in stems.items()}
+        return {name: position for name, position in found.items() if position is not None}
+
     def _export(self) -> Export:
         return registry.export(self.exporter, self.request)
 
@@ -131,16 +139,12 @@ class TorchTrial(Trial):
 
     def _feeds(self, inputs: Inputs) -> Feeds:
         flat = self.exporter.graph_inputs((inputs, self._request.options.get("kwargs")))
-        given = dict(zip(self.export.input_names, flat, strict=False))
-        feeds = {}
-        for value in graphs.real_inputs(self.model):
-            # An input that is also an output gets a suffix.
-            source = given.get(value.name, given.get(re.sub(r"(\.\d+|_orig)$", "", value.name)))
-            if torch.is_tensor(source):
-                feeds[value.name] = eager.torch_to_array(source)
-            elif source is not None:
-                feeds[value.name] = np.asarray(source, graphs.dtype_of(value))
-        return feeds
+        dtypes = {value.name: graphs.dtype_of(value) for value in self.model.graph.input}
+        return {
+            name: eager.torch_to_array(flat[i]) if torch.is_tensor(flat[i]) else np.asarray(flat[i], dtypes[name])
+            for name, i in self.input_positions().items()
+            if i < len(flat)
+        }
 
 
 class ProgramTrial(TorchTrial):

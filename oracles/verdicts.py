@@ -167,3 +167,12 @@ class Blame:
     traits: tuple[str, ...] = ()  # of that node's inputs
     translators: tuple[Source, ...] = ()
     backend_view: str = ""  # what the backend made of the model
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """What a report shows of a failure."""
+
+    script: str
+    model: bytes  # empty where the export fails
+    graph: str  # the model as text

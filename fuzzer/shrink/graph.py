@@ -74,7 +74,9 @@ def _cut(state: Shrinker, calls: Iterable[Call], kind: LeafKind) -> Program:
     leaves = []
     for name in (name for call in gone for name in call.results):
         first, *more = (state.values(run)[name] for run in range(runs))
-        varying = [axis for axis, size in enumerate(first.shape) if any(v.shape[axis : axis + 1] != (size,) for v in more)]
+        varying = [
+            axis for axis, size in enumerate(first.shape) if any(v.shape[axis : axis + 1] != (size,) for v in more)
+        ]
         leaves.append(Leaf(name, first, kind, tuple(varying), tuple(more)))
     names = {leaf.name for leaf in leaves}
     return Program(

@@ -19,7 +19,11 @@ def substitute_plain_ops(state: Shrinker) -> tuple[str, ...]:
         for ops, args in _plain_calls(call):
             calls = [Call(op, state.spellings[op][0], args, results=call.results) for op in ops]
             first, second = (with_call(program, call, plain).tidy() for plain in calls)
-            if len(first.calls) == len(program.calls) and (found := state.fails_alike(first)) and state.fails_alike(second):
+            if (
+                len(first.calls) == len(program.calls)
+                and (found := state.fails_alike(first))
+                and state.fails_alike(second)
+            ):
                 state.best = found
                 substitutes.append(ops[0])
                 break

@@ -89,13 +89,17 @@ def drop_axes(state: Shrinker) -> Iterator[Program]:
             for end in (0, -1):
                 smaller = _each(program, partial(_without_axis, axis, end), some)
                 # Arguments that name an axis beyond the dropped one move with it.
-                later = {dim: dim - 1 for dim in range(axis + 1, rank)} | {dim - rank: dim - rank + 1 for dim in range(axis)}
+                later = {dim: dim - 1 for dim in range(axis + 1, rank)} | {
+                    dim - rank: dim - rank + 1 for dim in range(axis)
+                }
                 yield from (smaller, _renumbered(smaller, later))
 
 
 def shorten_axes(state: Shrinker) -> Iterator[Program]:
     program = state.program
-    axes = [(leaf.name, axis, size) for leaf in program.leaves for axis, size in enumerate(leaf.value.shape) if size > 1]
+    axes = [
+        (leaf.name, axis, size) for leaf in program.leaves for axis, size in enumerate(leaf.value.shape) if size > 1
+    ]
     # Axes of one length often have to stay so.
     together = [[axis for axis in axes if axis[2] == size] for size in sorted({size for *_, size in axes})[::-1]]
     for group in (*together, *([axis] for axis in axes)):

@@ -71,7 +71,9 @@ class Worker:
             context = system.process_context(self._settings.warm)
             self._connection, theirs = context.Pipe()
             self._stage = context.RawArray("c", 96)
-            process = context.Process(target=child.serve, args=(theirs, self._stage, self._settings.plugins), daemon=True)
+            process = context.Process(
+                target=child.serve, args=(theirs, self._stage, self._settings.plugins), daemon=True
+            )
             try:
                 process.start()
             except (EOFError, ConnectionError) as error:

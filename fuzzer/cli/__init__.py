@@ -1,0 +1,5 @@
+"""The `fuzz` command: a thin layer that parses, calls and prints. Importing it loads none of the libraries under test."""
+
+from fuzzer.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,68 @@
+"""The commands by name, and how the process ends."""
+
+import importlib.metadata
+import os
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from fuzzer.cli import browse, check, doctor, replay, report, run, terminal
+from fuzzer.cli.terminal import Exit
+from fuzzer.workers.system import end_descendants
+from oracles.cases import BadInput
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (run.run, browse.list_, browse.show_, replay.replay, report.report, check.check, doctor.doctor):
+    app.command(command.__name__.removesuffix("_"))(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(importlib.metadata.version("onnx-export-fuzzer"))
+        raise typer.Exit
+
+
+@app.callback()
+def fuzz(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Find bugs on the way from PyTorch through ONNX to the runtimes.
+
+    Exit status: 0 done, 1 bugs, 2 wrong usage or input, 3 internal error, 130 interrupted.
+    """
+
+
+def invoke(arguments: list[str]) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        return int(app(arguments or ["--help"], prog_name="fuzz", standalone_mode=False) or Exit.DONE)
+    except (KeyboardInterrupt, typer.Abort):
+        return Exit.INTERRUPTED
+    except BrokenPipeError:  # `fuzz list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.DONE
+    except Exception as error:
+        if hasattr(error, "format_message"):  # the parser's; Typer does not export their common class
+            return terminal.complain(BadInput(error.format_message()))
+        return terminal.complain(error)
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, _interrupt)
+    try:
+        status = invoke(sys.argv[1:])
+    finally:
+        end_descendants()
+    sys.exit(status)
+
+
+def _interrupt(*_: object) -> NoReturn:
+    """Once only: a second Ctrl-C must not cut short the saving of what was found."""
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, signal.SIG_IGN)
+    raise KeyboardInterrupt

@@ -1,0 +1,56 @@
+"""`fuzz doctor`."""
+
+from typing import Any
+
+from fuzzer.cli import flags, terminal
+from fuzzer.cli.terminal import Exit, show
+from fuzzer.toolchain import prove, take_inventory
+from fuzzer.workers.pool import Pool
+from fuzzer.workers.worker import WorkerSettings
+from oracles.verdicts import Component
+
+_FIRST_IMPORT_SECONDS = 180.0
+
+
+def doctor(plugin: flags.Plugins = None, as_json: flags.AsJson = False) -> Exit:
+    """Try each exporter and backend on known-good models, and say how to install those that are missing.
+
+    Example: fuzz doctor --json
+    """
+    settings = WorkerSettings(_FIRST_IMPORT_SECONDS, plugins=flags.paths(plugin))
+    with Pool(1, settings) as pool, terminal.progress("Loading PyTorch…") as update:
+        inventory = take_inventory(pool)
+        proved = []
+        for kind, components in (("exporter", inventory.exporters), ("backend", inventory.backends)):
+            for component in components:
+                update(f"Trying {component.name}…")
+                proved.append((kind, pool.run(prove, kind, component)))
+    if as_json:
+        terminal.show_json([_as_json(kind, component) for kind, component in proved])
+        return Exit.DONE
+    show(", ".join(f"{name} {version}" for name, version in inventory.versions.items()), "\n")
+    for kind, component in proved:
+        found, name = component.installation, f"{kind:9}{component.name:18}"
+        if found is None:
+            show(name, ("unavailable", "yellow"), f"  {component.problem}\n{'':40}{component.install}")
+            continue
+        reach = f"opsets {component.opsets[0]}-{component.opsets[-1]}" if component.opsets else found.depth.meaning
+        show(name, ("works      ", "green"), f"  {found.version}, {reach}\n", (f"{'':40}{found.path}", "dim"))
+        if found.warning:
+            show(f"{'':40}", ("warning: ", "yellow"), found.warning)
+    return Exit.DONE
+
+
+def _as_json(kind: str, component: Component) -> dict[str, Any]:
+    found = component.installation
+    return {
+        "kind": kind,
+        "name": component.name,
+        "available": found is not None,
+        "version": found.version if found else None,
+        "path": found.path if found else None,
+        "depth": found.depth if found and kind == "backend" else None,
+        "opsets": component.opsets,
+        "problem": (found.warning if found else component.problem) or None,
+        "install": None if found else component.install,
+    }

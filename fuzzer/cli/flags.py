@@ -1,0 +1,61 @@
+"""Flags that several commands share, and the parsing of their values."""
+
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from corpus.findings import Finding
+from fuzzer.workers.pool import Pool
+from fuzzer.workers.system import Warm, core_count
+from fuzzer.workers.worker import WorkerSettings
+from oracles.cases import BadInput
+
+DEFAULT_CORPUS = Path("fuzz-corpus.db")
+MAX_WORKERS = 512
+
+CorpusPath = Annotated[Path, typer.Option("--corpus", envvar="FUZZ_CORPUS", help="The corpus file.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout, and all else on stderr.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, max=MAX_WORKERS, metavar="N", help="Worker processes.  [default: one per core]")
+]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", exists=True, dir_okay=False, help="A Python file to run in every worker. Repeatable."),
+]
+Scripts = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--script", exists=True, dir_okay=False, help="A checked .py file that findings come from. Repeatable."
+    ),
+]
+CaseTime = Annotated[str, typer.Option(metavar="TIME", help="Time limit for each stage of one case.")]
+CaseMemory = Annotated[int, typer.Option(min=64, metavar="MB", help="Memory that one case may take.")]
+
+
+def duration(text: str, flag: str) -> float:
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smh]?)", text.strip())
+    if not match or not float(match[1]):
+        raise BadInput(f"{flag} {text!r} is not a length of time: write it like 90s, 10m or 2h")
+    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+
+def paths(given: Iterable[Path] | None) -> tuple[str, ...]:
+    return tuple(str(path.absolute()) for path in given or ())
+
+
+def corpus_flag(path: Path) -> str:
+    """For a command that the user is told to type next."""
+    return "" if path == DEFAULT_CORPUS else f" --corpus {shlex.quote(str(path))}"
+
+
+def pool_for(findings: Sequence[Finding], workers: int | None, settings: WorkerSettings) -> Pool:
+    return Pool(max(1, min(workers or core_count(), len(findings))), settings)
+
+
+def exporters_of(findings: Sequence[Finding]) -> Warm | None:
+    names = tuple({finding.exporter for finding in findings if finding.exporter})
+    return (names, ()) if names else None

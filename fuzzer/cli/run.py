@@ -1,0 +1,165 @@
+"""`fuzz run`."""
+
+import random
+import time
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from corpus.findings import Finding
+from fuzzer.cli import flags, terminal
+from fuzzer.cli.terminal import Exit, count, say
+from fuzzer.events import Blundered, Event, Found, Progress, Started
+from fuzzer.options import MAX_NODES, Options
+from fuzzer.workers.pool import Pool
+from fuzzer.workers.system import core_count
+from fuzzer.workers.worker import WorkerSettings
+from oracles.runner import InternalError
+
+_DEFAULT_TIME = "60s"
+_TRACEBACKS_SHOWN = 3
+
+
+class FailOn(StrEnum):
+    NEVER = "never"
+    NEW = "new"
+    ANY = "any"
+
+
+def run(
+    opset: Annotated[list[int] | None, typer.Option(metavar="N", help="An opset to export to. Repeatable.")] = None,
+    exporter: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="torchscript or dynamo. Repeatable.")
+    ] = None,
+    backend: Annotated[list[str] | None, typer.Option(metavar="NAME", help="See `fuzz doctor`. Repeatable.")] = None,
+    op: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Put this op in every program; of several, at least one.")
+    ] = None,
+    dtype: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A dtype for the inputs. Repeatable.")] = None,
+    time_limit: Annotated[
+        str | None, typer.Option("--time", metavar="TIME", help="Like 90s, 10m or 2h.  [default: 60s, without --cases]")
+    ] = None,
+    cases: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop searching after N programs.")] = None,
+    max_nodes: Annotated[int, typer.Option(min=1, max=MAX_NODES, metavar="N", help="Ops in a program, at most.")] = 8,
+    seed: Annotated[
+        int | None, typer.Option(min=0, max=2**63 - 1, metavar="N", help="With --cases and --workers 1, repeats a run.")
+    ] = None,
+    workers: flags.Workers = None,
+    fail_on: Annotated[FailOn, typer.Option(help="Which bugs make the exit status 1.")] = FailOn.NEVER,
+    case_time: flags.CaseTime = "30s",
+    case_memory: flags.CaseMemory = WorkerSettings.megabytes,
+    plugin: flags.Plugins = None,
+    corpus_path: flags.CorpusPath = flags.DEFAULT_CORPUS,
+    as_json: flags.AsJson = False,
+) -> Exit:
+    """Run a campaign: find, minimize and store bugs.
+
+    Example: fuzz run --opset 10 --op clamp --time 2m
+    """
+    started = time.monotonic()
+    from corpus.store import Corpus
+    from fuzzer.campaign import Campaign
+
+    options = Options(
+        seed=random.randrange(2**31) if seed is None else seed,
+        opsets=tuple(opset or ()),
+        exporters=tuple(exporter or ()),
+        backends=tuple(backend or ()),
+        ops=tuple(op or ()),
+        dtypes=tuple(dtype or ()),
+        seconds=flags.duration(_DEFAULT_TIME if time_limit is None else time_limit, "--time")
+        if time_limit is not None or not cases
+        else None,
+        cases=cases,
+        max_nodes=max_nodes,
+        plugins=flags.paths(plugin),
+    )
+    warm = options.exporters, options.opsets
+    settings = WorkerSettings(flags.duration(case_time, "--case-time"), case_memory, options.plugins, warm)
+    status = Exit.DONE
+    with Corpus(corpus_path, create=True) as corpus:
+        with Pool(workers or core_count(), settings) as pool, terminal.progress("Loading PyTorch…") as update:
+            narrator = _Narrator(options, update)
+            campaign = Campaign(options, corpus, pool, narrator, started)
+            try:
+                campaign.run()
+            except KeyboardInterrupt:
+                status = Exit.INTERRUPTED
+            except Exception as error:
+                if narrator.started is None:
+                    raise
+                status = terminal.complain(error)
+        progress = campaign.progress
+        seen = [one for one in corpus.findings() if one.id in progress.seen_ids and one.status.is_live]
+    _summarize(progress, seen, narrator.started, corpus_path, say if as_json else terminal.show)
+    if as_json:
+        terminal.show_json(_as_json(progress, seen))
+    failing = {FailOn.NEVER: [], FailOn.NEW: progress.new_ids, FailOn.ANY: seen}[fail_on]
+    return max(status, Exit.INTERNAL_ERROR if progress.internal_errors else Exit.BUGS if failing else Exit.DONE)
+
+
+class _Narrator:
+    def __init__(self, options: Options, update: Callable[[str], None]) -> None:
+        self.started: Started | None = None
+        self._options, self._update = options, update
+        self._blunders: set[str] = set()
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Started(toolchain, exporters):
+                self.started = event
+                installed = [(one.name, one.installation) for one in toolchain.backends if one.installation]
+                backends = ", ".join(f"{name} {it.version} ({it.depth.meaning})" for name, it in installed)
+                torch = toolchain.inventory.versions["torch"]
+                say(f"Seed {self._options.seed}. torch {torch} ({', '.join(exporters)}), {backends}.")
+                for name, installation in installed:
+                    if installation.warning:
+                        say(("warning: ", "yellow"), f"{name}: {installation.warning}")
+            case Found(finding):
+                say(*terminal.finding_line(finding))
+            case Blundered(text):
+                last_line = text.strip().rpartition("\n")[2]
+                if last_line not in self._blunders and len(self._blunders) < _TRACEBACKS_SHOWN:
+                    self._blunders.add(last_line)
+                    terminal.complain(InternalError(text))
+            case Progress():
+                limit = f" of {self._options.seconds:g}" if self._options.seconds else ""
+                counts = f"{count(event.cases, 'program')}, {count(len(event.new_ids), 'new bug')}"
+                self._update(f"{event.seconds:.0f}{limit} s: {counts}, {event.pending} waiting")
+
+
+def _summarize(
+    progress: Progress, seen: list[Finding], started: Started | None, corpus: Path, write: Callable[..., None]
+) -> None:
+    new, flag = set(progress.new_ids), flags.corpus_flag(corpus)
+    known = sum(finding.id not in new for finding in seen)
+    write(
+        f"\n{count(progress.cases, 'program')} in {progress.seconds:.0f} s: ",
+        (count(len(new), "new bug"), "bold"),
+        f", {known} known, {count(progress.gaps, 'refusal')}, {count(progress.internal_errors, 'internal error')}.",
+    )
+    if progress.pending:
+        write(f"Not yet minimized: {count(progress.pending, 'failure')}. The next campaign takes them up.")
+    toolchain = started.toolchain if started else None
+    if toolchain and toolchain.left_out and not any(name.startswith("tensorrt") for name in toolchain.names):
+        easiest = toolchain.left_out[-1]
+        write(f"TensorRT was not tested ({easiest.problem}). To add it, with no need for a GPU: {easiest.install}")
+    if seen:
+        example = next((finding for finding in seen if finding.id in new), seen[0])
+        write(f"Next: fuzz list{flag}\n      fuzz show {example.id}{flag}\n      fuzz report --out reports{flag}")
+    else:
+        write(f"Next: run for longer with --time 10m, or see what was refused with: fuzz list --all{flag}")
+
+
+def _as_json(progress: Progress, seen: list[Finding]) -> dict[str, Any]:
+    counts = ("seed", "cases", "nodes", "gaps", "known_failures", "unconfirmed", "pending", "internal_errors")
+    return {name: getattr(progress, name) for name in counts} | {
+        "seconds": round(progress.seconds, 1),
+        "new_bugs": len(progress.new_ids),
+        "known_bugs": sum(finding.id not in progress.new_ids for finding in seen),
+        "new_ids": progress.new_ids,
+        "depths": progress.depths,
+    }

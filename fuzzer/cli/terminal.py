@@ -1,0 +1,114 @@
+"""Writing to the terminal. Text from libraries, files and corpora is shown as text: never as markup or escapes."""
+
+import json
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from functools import cache
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from corpus.findings import Finding
+from oracles.cases import BadInput
+from oracles.runner import InternalError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+Part = str | tuple[str, str]  # text, or text and its style
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_PLAIN_PROGRESS_SECONDS = 10.0
+
+
+class Exit(IntEnum):
+    """The highest that applies wins."""
+
+    DONE = 0
+    BUGS = 1
+    BAD_INPUT = 2
+    INTERNAL_ERROR = 3
+    INTERRUPTED = 130
+
+
+def show(*parts: Part) -> None:
+    """A line of the result."""
+    _write(parts, stderr=False)
+
+
+def say(*parts: Part) -> None:
+    """A line about the work."""
+    _write(parts, stderr=True)
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def finding_json(finding: Finding) -> dict[str, Any]:
+    return dict(vars(finding))
+
+
+def finding_line(finding: Finding) -> tuple[Part, ...]:
+    where = finding.exporter if finding.blame == "exporter" and finding.exporter else finding.blame
+    remarks = [str(finding.status)] * (finding.status != "open") + ["flaky"] * (finding.rate < 1)
+    remarks += ["not run on a GPU"] * (finding.depth in ("parse", "build", "translation"))
+    kind = finding.symptom if finding.verdict == "bug" else finding.verdict
+    remark = f"  ({', '.join(remarks)})" if remarks else ""
+    return (finding.id, "cyan"), "  ", (f"{kind:15}", "yellow"), f" {where:13} {finding.title}", (remark, "dim")
+
+
+def complain(error: BaseException, about: str = "") -> Exit:
+    about = about and f"{about}: "
+    if isinstance(error, BadInput):
+        say(("error: ", "red"), about, " ".join(str(error).split()))
+        return Exit.BAD_INPUT
+    details = str(error) if isinstance(error, InternalError) else "".join(traceback.format_exception(error))
+    say(("internal error: ", "red"), about, "this is a bug in the fuzzer, not in what it tests\n", details.rstrip())
+    return Exit.INTERNAL_ERROR
+
+
+@contextmanager
+def progress(first: str) -> Iterator[Callable[[str], None]]:
+    """One live line on a terminal. Elsewhere, a plain line now and then."""
+    if sys.stderr.isatty():
+        from rich.text import Text
+
+        with _console(stderr=True).status(Text(first)) as status:
+            yield lambda text: status.update(Text(text))
+        return
+    last = monotonic()
+
+    def update(text: str) -> None:
+        nonlocal last
+        if monotonic() - last >= _PLAIN_PROGRESS_SECONDS:
+            last = monotonic()
+            say(text)
+
+    yield update
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _write(parts: tuple[Part, ...], stderr: bool) -> None:
+    styled = [(part, "") if isinstance(part, str) else part for part in parts]
+    styled = [(_CONTROL.sub(lambda match: repr(match[0])[1:-1], text), style) for text, style in styled]
+    stream = sys.stderr if stderr else sys.stdout
+    if stream.isatty():
+        from rich.text import Text
+
+        _console(stderr).print(Text.assemble(*styled), soft_wrap=True)
+    else:
+        print("".join(text for text, _ in styled), file=stream, flush=True)
+
+
+@cache
+def _console(stderr: bool) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr)

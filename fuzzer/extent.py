@@ -1,0 +1,37 @@
+"""How far a finding reaches: its case at other opsets, in other dtypes and through the other exporters."""
+
+from dataclasses import replace
+
+from corpus.findings import Extent, Specimen
+from fuzzer.shrink.tensors import retyped
+from generators.dtypes import DTYPES
+from generators.program import Program
+from oracles.cases import Case
+from oracles.lab import Lab
+from oracles.verdicts import Inventory, Symptom
+
+
+def measure_extent(lab: Lab, specimen: Specimen, inventory: Inventory) -> Extent | None:
+    """None for a user's file, and for a hang, where every try would take the whole time limit."""
+    case, failure, program = specimen.case, specimen.failure, specimen.case.subject
+    if not isinstance(program, Program) or failure.symptom == Symptom.TIMEOUT:
+        return None
+    backends = (failure.backend,) if failure.backend else ()
+
+    def fails(other: Case) -> bool | None:
+        judgement = lab.judge(other, backends, quick=True)
+        if judgement.rejected:
+            return None
+        if other.exporter != case.exporter:  # which has other words and other nodes for the same fault
+            return any(bug.symptom == failure.symptom for bug in judgement.bugs)
+        return judgement.like(failure) is not None
+
+    own = {exporter.name: exporter.opsets for exporter in inventory.exporters}
+    opsets = {opset: bool(fails(replace(case, opset=opset))) for opset in sorted({case.opset, *own[case.exporter]})}
+    dtypes = {dtype: fails(replace(case, subject=retyped(program, case.dtypes[0], dtype))) for dtype in DTYPES}
+    exporters = {
+        name: bool(fails(replace(case, exporter=name, opset=min(max(case.opset, own[name][0]), own[name][-1]))))
+        for name in own
+        if name != case.exporter
+    }
+    return Extent(opsets, {dtype: result for dtype, result in dtypes.items() if result is not None}, exporters)
