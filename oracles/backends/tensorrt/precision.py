@@ -14,9 +14,11 @@ from onnx import numpy_helper
 from oracles.backends.base import Feeds
 from oracles.backends.tensorrt.evaluator import Evaluator, NoVerdict
 from oracles.backends.tensorrt.layers import RULES
+from oracles.backends.tensorrt.layers.common import magnitude
 from oracles.backends.tensorrt.network import Layer, Network, Tensor
 
 NARROWED = "TensorRT narrows float64 to float32, which changes these values"
+NO_FRACTION = "a quotient is too large to be rounded to a whole number"
 FUSED = "the values depend on which layers TensorRT fuses"
 
 # How far rounding between layers may move an output, as a share of the element and of the median element.
@@ -65,9 +67,13 @@ class _Narrowed(Evaluator):
 
 
 class _Fused(Evaluator):
-    """The builder fuses a logarithm with the exponentials under it, and computes the pair in its own way."""
+    """Rounds as late as it can, and gives up where even that says nothing of the engine's precision."""
 
     def fit(self, result: Any, tensor: Tensor, layer: Layer) -> np.ndarray:
+        # Beyond this float64 has no fraction either, so that both evaluations would agree on the same noise.
+        if self._rounds_a_quotient(layer) and np.any(magnitude(np.asarray(result)) >= 2.0**53):
+            raise NoVerdict(NO_FRACTION)
+        # The builder fuses a logarithm with the exponentials under it, and computes the pair in its own way.
         if (layer.kind, layer["op"]) == ("UNARY", "LOG") and self._takes_exponents(layer):
             argument, limits = self.value(layer.inputs[0]), ml_dtypes.finfo(tensor.dtype)
             out_of_range = (argument < float(limits.tiny)) | np.isinf(argument)
@@ -75,6 +81,12 @@ class _Fused(Evaluator):
             if np.any(out_of_range | cancels):
                 raise NoVerdict(FUSED)
         return super().fit(result, tensor, layer)
+
+    def _rounds_a_quotient(self, layer: Layer) -> bool:
+        if layer.kind == "UNARY" and layer["op"] in ("FLOOR", "CEIL", "ROUND"):
+            maker = self.makers.get(layer.inputs[0]) if layer.inputs[0] else None
+            return maker is not None and maker["op"] == "DIV"
+        return layer["op"] == "FLOOR_DIV" and "float" in layer.outputs[0].dtype
 
     def _takes_exponents(self, layer: Layer) -> bool:
         source = layer.inputs[0]
