@@ -10,7 +10,7 @@ import re
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case.test_case import TestCase
 
 from oracles.backends.base import Failed, Output, Refused
 from oracles.backends.tensorrt import BACKENDS
@@ -60,12 +61,12 @@ def _array(value: Any) -> Any:
     return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def node_tests() -> Iterator[NodeTest]:
+def node_tests(collect: Callable[[], Iterable[TestCase]] = collect_testcases) -> Iterator[NodeTest]:
     """The node tests whose inputs and outputs are all tensors."""
     np.random.seed(0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = collect_testcases()
+        cases = collect()
     for case in cases:
         if case.model is None or not case.data_sets:
             continue

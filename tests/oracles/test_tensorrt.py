@@ -1,5 +1,6 @@
 """Depths 1 and 2 on the real TensorRT-RTX, from the model to the verdict."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -73,6 +74,11 @@ BUGS = {
         {"x": floats(-20)},
         Symptom.VALUE,
     ),
+    "fmod by infinity is NaN": (
+        model_of("(float[1] x, float[1] z) => (float[1] y) { y = Mod<fmod = 1>(x, z) }"),
+        {"x": floats(1.5), "z": floats(np.inf)},
+        Symptom.VALUE,
+    ),
     "ceil_mode adds a window": (model_of(POOL, 22), {"x": ramp(1, 1, 4)}, Symptom.SHAPE),
     "vector times batch": (model_of(MATMUL), {"x": ramp(3), "z": ramp(2, 3, 4)}, Symptom.RUNTIME_ERROR),
     "dot of empty vectors": (
@@ -125,6 +131,24 @@ def test_a_refusal_is_a_gap(graph, x):
 
 
 @upstream
+def test_a_shape_that_does_not_fit_an_untaken_branch_is_a_gap():
+    model = model_of(
+        """(float[N] x) => (float[N] y) <int64[1] zero = {0}, int64[1] one = {1}> {
+        shape = Shape(x)
+        single = Equal(shape, one)
+        y = If(single) <
+            then_branch = a () => (float squeezed) { squeezed = Squeeze(x, zero) },
+            else_branch = b () => (float[N] same) { same = Identity(x) }
+        >
+    }""",
+        13,
+    )
+    with pytest.raises(Refused, match="reshape changes volume"):
+        RTX.run(model, {"x": ramp(5)})
+    assert "SHUFFLE" in RTX.explain(model, {"x": ramp(5)})
+
+
+@upstream
 def test_errors_name_their_depth():
     with pytest.raises(Refused) as refusal:
         RTX.run(model_of("(float[2, 2] x) => (float y) { y = Det(x) }"), {"x": ramp(2, 2)})
@@ -158,10 +182,15 @@ FMOD = "(float[1] x, float[1] z) => (float[1] y) { y = Mod<fmod = 1>(x, z) }"
             "negative indices",
         ),
         (model_of("(double[1] x) => (double[1] y) { y = Neg(x) }"), {"x": np.array([0.1])}, precision.NARROWED),
+        (
+            model_of("(float[N] x, float[2, M] z) => (float[?, ?] y) { s = Shape(z) y = Reshape(x, s) }"),
+            {"x": floats(), "z": ramp(2, 0)},
+            "placeholder",
+        ),
         (model_of(FMOD), {"x": floats(1e9), "z": floats(-30)}, precision.FUSED),
         (model_of(FMOD), {"x": floats(1e38), "z": floats(-30)}, precision.NO_FRACTION),
     ],
-    ids=["unknown layer", "NaN", "division", "tie", "negative index", "float64", "large quotient", "huge quotient"],
+    ids=["unknown layer", "NaN", "division", "tie", "negative index", "float64", "placeholder", "1e9", "1e38"],
 )
 def test_what_the_documentation_leaves_open_gets_no_verdict_on_values(model, feeds, reason):
     result = on_cpu(model, feeds)
@@ -191,12 +220,12 @@ else:
 """
 
 
-def run_script(folder: Path, model, feeds, script=None):
+def run_script(folder: Path, model, feeds, script=None, status=0):
     onnx.save(model, folder / "model.onnx")
     np.savez(folder / "feeds.npz", **feeds)
     (folder / "repro.py").write_text(HOST.format(script=script or RTX.script(model, feeds)))
     done = subprocess.run([sys.executable, "repro.py"], cwd=folder, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == status, done.stderr
     return done.stdout.splitlines()
 
 
@@ -219,6 +248,12 @@ class TestScript:
     @pytest.mark.parametrize("name", ["vector times batch", "dot of empty vectors"])
     def test_raises_where_the_parser_or_the_builder_fails(self, tmp_path, name):
         assert run_script(tmp_path, *BUGS[name][:2])[-1].startswith("fails")
+
+    @upstream
+    @pytest.mark.skipif(sys.platform == "win32", reason="expects a signal")
+    def test_is_written_for_a_model_that_kills_the_parser(self, tmp_path):
+        model = model_of("(float[0, 2] x) => (float[?, ?] y) { s = Constant<value = float[0] {}>() y = Split(x, s) }")
+        run_script(tmp_path, model, {"x": ramp(0, 2)}, status=-signal.SIGSEGV)
 
     @upstream
     def test_sees_a_fix(self, tmp_path):

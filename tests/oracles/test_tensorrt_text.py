@@ -18,6 +18,7 @@ FAILURES = [
     "Celu: API Usage Error (ElementWiseOperation DIV must have same input types. But they are of types Half and Float.)",
     "Myelin attachExceptionMsgToGraph] MyelinCheckException: CHECK(output_dims.size() != 0) failed.)",
     "Flatten: Assertion failed: output: Failed to add an identity layer.",
+    "MyelinCheckException: CHECK_EQ(dim_count(), stride_order().size()) failed. LHS: 1 RHS: 0)",
     "basic_string::_M_construct null not valid",
 ]
 REFUSALS = [

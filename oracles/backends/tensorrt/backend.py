@@ -17,21 +17,29 @@ from oracles.backends.tensorrt.evaluator import NoVerdict
 from oracles.backends.tensorrt.gpu import has_gpu, run_engine
 from oracles.backends.tensorrt.library import Parsed, TensorRTError, error_log
 from oracles.backends.tensorrt.network import Network, describe, read_network
-from oracles.backends.tensorrt.script import write_script
+from oracles.backends.tensorrt.script import parser_survives, write_script
 from oracles.verdicts import Depth, Installation
 
 _TRIAL = '<ir_version: 8, opset_import: ["": 17]> trial (float[2] x) => (float[2] y) { y = Neg(x) }'
 
 
+def _has_control_flow(model: onnx.ModelProto) -> bool:
+    nodes = (node for body in (model.graph, *model.functions) for node in body.node)
+    return any(attribute.HasField("g") for node in nodes for attribute in node.attribute)
+
+
 @contextlib.contextmanager
-def _stage(depth: Depth) -> Iterator[None]:
+def _stage(depth: Depth, model: onnx.ModelProto) -> Iterator[None]:
     try:
         yield
     except TensorRTError as error:
         message = str(error)
         if errors.is_cuda_error(message) and has_gpu():  # the process is spoiled, at whatever stage
             raise Failed(message, Depth.GPU) from None
-        failed = not errors.names_a_limit(message) if depth is Depth.GPU else errors.is_failure(message)
+        if depth is Depth.GPU:
+            failed = not errors.names_a_limit(message)
+        else:
+            failed = errors.is_failure(message, _has_control_flow(model))
         raise (Failed if failed else Refused)(message, depth) from None
 
 
@@ -87,13 +95,13 @@ class TensorRT(Backend):
 
     def run(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> Result:
         on_gpu = self.probe().depth is Depth.GPU
-        with _stage(Depth.PARSE):
+        with _stage(Depth.PARSE, model):
             parsed = Parsed(self.trt, model.SerializeToString(), feeds)
-        with _stage(Depth.BUILD):
+        with _stage(Depth.BUILD, model):
             plan = parsed.build()
         if not on_gpu:
             return translate(read_network(parsed), model, feeds)
-        with _stage(Depth.GPU):
+        with _stage(Depth.GPU, model):
             values = run_engine(parsed, plan)
         if precision.uses_float64(model, feeds) and translate(read_network(parsed), model, feeds).note:
             return Result([Output(each.dtype.name, each.shape) for each in values], Depth.GPU, precision.NARROWED)
@@ -104,7 +112,8 @@ class TensorRT(Backend):
         return "" if network is None else describe(network)
 
     def script(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> str:
-        network, kinds = self.network(model, feeds), None
+        network = self.network(model, feeds) if parser_survives(self.module, model.SerializeToString()) else None
+        kinds = None
         if network is not None and not translate(network, model, feeds).note:
             kinds = [layer.kind for layer in network.layers]
         gpu_values = kinds is not None or not precision.uses_float64(model, feeds)

@@ -9,12 +9,14 @@ _LIMIT = re.compile(
     r"|not a constant|build.time constant|initializer|must have type|requires inputs with type",
     re.IGNORECASE,
 )
+_SHAPE = re.compile(r"Shape Error|reshape changes volume|rank is -1|-1 != \d|\d != -1|nbDims = -1")
 _BROKEN = re.compile(
-    r"Shape Error|reshape changes volume|Internal Error|rank is -1|-1 != \d|\d != -1|nbDims = -1"
+    r"Internal Error"
     # Where ONNX asks for one type, only the parser can have mixed two. It reads uint8 constants as int32.
     r"|must have same input types(?!.*UInt8)"
     # Errors that were never meant for a user: the C++ library's own, and checks that give no reason.
-    r"|basic_string::|::_M_range_check|map::at|CHECK\(.*\) failed\.?\)?$|Failed to add an? \w+ layer"
+    r"|basic_string::|::_M_range_check|map::at|Failed to add an? \w+ layer"
+    r"|CHECK\(.*\) failed\.?\)?$|CHECK_\w\w\(.*\) failed\. LHS"
 )
 _CUDA = re.compile(r"cuda ?(?:error|runtime|driver)", re.IGNORECASE)
 
@@ -27,6 +29,11 @@ def is_cuda_error(message: str) -> bool:
     return bool(_CUDA.search(message))
 
 
-def is_failure(message: str) -> bool:
-    """Whether the parser or the builder broke. In doubt it refused: a false alarm costs more than a missed bug."""
-    return bool(_BROKEN.search(message)) and not names_a_limit(message)
+def is_failure(message: str, control_flow: bool = False) -> bool:
+    """Whether the parser or the builder broke. In doubt it refused: a false alarm costs more than a missed bug.
+
+    TensorRT wants the shapes in a branch to fit even where it is not taken, and those in a loop to stay the same.
+    ONNX asks for neither, so with `control_flow` a shape error may be only that limit.
+    """
+    broke = not control_flow if _SHAPE.search(message) else bool(_BROKEN.search(message))
+    return broke and not names_a_limit(message)

@@ -70,9 +70,10 @@ class Evaluator:
     def fit(self, result: Any, tensor: Tensor, layer: Layer) -> np.ndarray:
         """Hold a layer's result to the dtype and the shape that TensorRT inferred."""
         values, dtype = np.asarray(result), numpy_dtype(tensor.dtype)
-        if tensor.shape is not None and (
-            len(tensor.shape) != values.ndim
-            or any(n not in (None, m) for n, m in zip(tensor.shape, values.shape, strict=True))
+        if tensor.shape is None:  # a permutation cannot be read without the rank
+            raise NoVerdict(f"TensorRT infers no shape for {layer.kind}")
+        if len(tensor.shape) != values.ndim or any(
+            n not in (None, m) for n, m in zip(tensor.shape, values.shape, strict=True)
         ):
             raise NoVerdict(f"{layer.kind} has shape {tensor.shape}, where the documentation gives {values.shape}")
         if dtype.kind in "iu":

@@ -56,7 +56,10 @@ def read_network(parsed: Parsed) -> Network:
     def tensor(found: Any) -> Tensor:
         if found not in tensors:
             name = found.name if found.is_network_input or found.is_network_output else f"t{len(tensors)}"
-            dims = plain(trt, found.shape)
+            try:
+                dims = plain(trt, found.shape)
+            except RuntimeError:  # behind a layer whose shapes do not fit
+                dims = None
             shape = None if dims is None else tuple(None if n < 0 else n for n in dims)
             tensors[found] = Tensor(name, numpy_name(found.dtype), shape)
         return tensors[found]

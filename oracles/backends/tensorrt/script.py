@@ -3,6 +3,8 @@
 import ast
 import functools
 import inspect
+import subprocess
+import sys
 from collections.abc import Iterable
 
 from oracles.backends.tensorrt import evaluator, gpu, library, network
@@ -56,6 +58,24 @@ _TYPES_ONLY = """\
     SHAPES_KNOWN = all(out.shape is not None and None not in out.shape for out in network.outputs)
     return [np.zeros([n or 0 for n in out.shape or ()], numpy_dtype(out.dtype)) for out in network.outputs]
 """
+
+_PARSE = """\
+import sys, {module} as trt
+log = trt.Logger()
+builder = trt.Builder(log)
+typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
+network = builder.create_network(0 if typed is None else 1 << int(typed))
+trt.OnnxParser(network, log).parse(sys.stdin.buffer.read())
+"""
+
+
+def parser_survives(module: str, model: bytes, seconds: float = 10) -> bool:
+    """Try it in another process, since a model that kills the parser needs its script too."""
+    command = [sys.executable, "-P", "-c", _PARSE.format(module=module)]
+    try:
+        return subprocess.run(command, input=model, capture_output=True, timeout=seconds).returncode == 0
+    except subprocess.TimeoutExpired:
+        return False
 
 
 @functools.cache

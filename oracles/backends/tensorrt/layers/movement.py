@@ -34,6 +34,7 @@ def shuffle(layer: Layer, x: np.ndarray, dims: Any = None) -> Any:
     dims = layer["reshape_dims"] if dims is None else dims.tolist()
     if dims is not None:
         if layer["zero_is_placeholder"]:
+            unspecified(0 in dims[x.ndim :], "a placeholder for an axis that the input lacks")
             dims = [x.shape[axis] if n == 0 else n for axis, n in enumerate(dims)]
         unspecified(-1 in dims and 0 in dims, "a wildcard in the shape of an empty tensor")
         x = x.reshape(dims)
