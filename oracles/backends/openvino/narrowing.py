@@ -17,10 +17,10 @@ from oracles.verdicts import Depth
 
 FLOAT64 = "OpenVINO computes float64 in float32"
 INT64 = "OpenVINO computes in int32, which cannot hold these values"
-SMALL_INTEGERS = "OpenVINO computes small integers wider and saturates them, and these values overflow"
+OVERFLOW = "these integers overflow, and OpenVINO may saturate where others wrap"
 UNKNOWN = "the model's integers cannot be computed, to see whether OpenVINO's precision holds them"
 
-_SMALL = ("int8", "uint8", "int16", "uint16")
+_NARROW = ("int8", "uint8", "int16", "uint16", "int32")
 _INT32 = np.iinfo(np.int32)
 
 
@@ -38,7 +38,7 @@ def what_holds(model: onnx.ModelProto, feeds: Feeds, arrays: Sequence[np.ndarray
 def changes_integers(model: onnx.ModelProto, feeds: Feeds) -> str:
     """Why some integer in the model may differ in OpenVINO, or "" if none may."""
     dtypes = _dtypes(graphs.infer_afresh(model))
-    if not dtypes & {"int64", "uint64", "uint32", *_SMALL}:
+    if not dtypes & {"int64", "uint64", "uint32", *_NARROW}:
         return ""
     values = graphs.node_values(model, feeds, OnnxRuntime())
     if not _complete(model, values):
@@ -47,8 +47,8 @@ def changes_integers(model: onnx.ModelProto, feeds: Feeds) -> str:
         return UNKNOWN
     if any(_exceeds_int32(array) for array in _computed_with(model, values)):
         return INT64
-    if dtypes.intersection(_SMALL) and any(_wraps(*lone, values) for lone in graphs.single_nodes(model, values)):
-        return SMALL_INTEGERS
+    if dtypes.intersection(_NARROW) and any(_wraps(*lone, values) for lone in graphs.single_nodes(model, values)):
+        return OVERFLOW
     return ""
 
 
@@ -77,10 +77,10 @@ def _exceeds_int32(array: np.ndarray) -> bool:
 
 
 def _wraps(node: onnx.ModelProto, feeds: Feeds, values: Mapping[str, np.ndarray]) -> bool:
-    """Whether a lone node gives other numbers when its small integers are int64."""
+    """Whether a lone node gives other numbers when its narrow integers are int64."""
     graph = node.graph
     results = [values[output.name] for output in graph.output]
-    if not any(result.dtype.name in _SMALL for result in results):
+    if not any(result.dtype.name in _NARROW for result in results):
         return False
     wide = {name: _widen(array) for name, array in feeds.items()}
     for tensor in graph.initializer:
@@ -95,4 +95,4 @@ def _wraps(node: onnx.ModelProto, feeds: Feeds, values: Mapping[str, np.ndarray]
 
 
 def _widen(array: np.ndarray) -> np.ndarray:
-    return array.astype(np.int64) if array.dtype.name in _SMALL else array
+    return array.astype(np.int64) if array.dtype.name in _NARROW else array
