@@ -11,7 +11,21 @@ from pathlib import PurePath
 from corpus.findings import Specimen, Traits, Trigger
 from generators.program import family
 from oracles.cases import Case, OnnxModel, Script
-from oracles.verdicts import EXPORT_OPTIMIZER, EXPORTER, ONNX, TYPE_TOO_NEW, UNDETERMINED, Failure, Symptom, Verdict
+from oracles.verdicts import (
+    DECLARED,
+    EXPORT_OPTIMIZER,
+    EXPORTER,
+    INFERRED,
+    ONNX,
+    TYPE_NOT_ALLOWED,
+    TYPE_TOO_NEW,
+    TYPES_DIFFER,
+    UNDETERMINED,
+    UNTRANSLATED,
+    Failure,
+    Symptom,
+    Verdict,
+)
 
 SCHEME = 1  # raise it with any change to `signature`; old ids then become aliases
 
@@ -20,6 +34,7 @@ WEAK_TRAITS = frozenset(
     ["zeros", "negative values", "equal values", "extreme floats", "a Python scalar", "a negative argument", "rank 2+"]
 )
 DTYPE_TRAITS = frozenset(["integers", "half precision", "float64", "mixed dtypes"])
+SHAPE_TRAITS = frozenset(["a 0-d tensor", "an empty tensor", "dynamic axes"])
 # Nothing names the cause of these, so the circumstances have to.
 SILENT = (Symptom.VALUE, Symptom.SHAPE, Symptom.DTYPE)
 
@@ -28,7 +43,7 @@ def signature(specimen: Specimen) -> tuple[str, ...]:
     case, failure, project = specimen.case, specimen.failure, specimen.blame.project
     # A backend's bug is the same whichever exporter made the model.
     exporter = case.exporter if project in (EXPORTER, EXPORT_OPTIMIZER, ONNX, UNDETERMINED) else ""
-    return (failure.verdict, failure.symptom, project, exporter, failure.kind, *_cause(specimen))
+    return (failure.verdict, failure.symptom, project, exporter, *_cause(specimen))
 
 
 def pending_signature(case: Case, failure: Failure, traits: Traits) -> tuple[str, ...]:
@@ -66,16 +81,35 @@ def trigger(exporter: str, failure: Failure, minimal: Traits, original: Traits) 
 
 def _cause(specimen: Specimen) -> tuple[str, ...]:
     failure, blame, subject = specimen.failure, specimen.blame, specimen.case.subject
+    # Whether a wrong dtype or shape is declared, inferred or returned depends on what the exporter can see.
+    kind = "" if failure.kind in (DECLARED, INFERRED) else failure.kind
     if failure.verdict != Verdict.BUG:
-        return () if failure.backend else (culprit(specimen),)
+        return (kind, "" if failure.backend else culprit(specimen))
     if failure.kind == TYPE_TOO_NEW:
-        return ()
+        return (kind,)
     if blame.site and blame.project == failure.backend:
-        return (blame.site, *(sorted(set(blame.traits) - WEAK_TRAITS) if failure.symptom in SILENT else ()))
+        return (kind, blame.site, *(sorted(set(blame.traits) - WEAK_TRAITS) if failure.symptom in SILENT else ()))
+    if blame.site and _is_from_the_checker(failure):
+        return (blame.site, *_shape_traits(specimen))
     if blame.site:
-        return (blame.site, failure.node)
+        return (kind, blame.site, failure.node)
     if isinstance(subject, OnnxModel | Script):
-        return (failure.node, subject.name if isinstance(subject, OnnxModel) else PurePath(subject.path).name)
+        return (kind, failure.node, subject.name if isinstance(subject, OnnxModel) else PurePath(subject.path).name)
+    if failure.symptom == Symptom.EXPORT_ERROR:  # raised in code that all ops share
+        return (kind,)
     if failure.symptom not in SILENT:
-        return (failure.node, culprit(specimen))
-    return (culprit(specimen), "after other ops" * (len(specimen.ops) > 1), *strong_traits(specimen))
+        return (kind if failure.symptom == Symptom.CRASH else "", culprit(specimen), *_shape_traits(specimen))
+    return (kind, culprit(specimen), "after other ops" * (len(specimen.ops) > 1), *strong_traits(specimen))
+
+
+def _shape_traits(specimen: Specimen) -> list[str]:
+    return [trait for trait in strong_traits(specimen) if trait in SHAPE_TRAITS]
+
+
+def _is_from_the_checker(failure: Failure) -> bool:
+    """ONNX's checker and the runtimes have many wordings for one malformed node, so theirs names no cause."""
+    return failure.symptom == Symptom.INVALID_MODEL and failure.kind not in (
+        TYPE_NOT_ALLOWED,
+        TYPES_DIFFER,
+        UNTRANSLATED,
+    )

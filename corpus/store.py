@@ -157,7 +157,7 @@ class Corpus:
         return finding
 
     def settle_pending(self, pending: str, finding: str = "") -> None:
-        """Drop a pending failure that has been triaged. Its id lives on as an alias of the finding, if it led to one."""
+        """Drop a pending failure that has been triaged. If it led to a finding, its id lives on as an alias."""
         with self.writing():
             self._db.execute("delete from findings where id = ?", [pending])
             self._db.execute("delete from specimens where id = ?", [pending])

@@ -50,6 +50,8 @@ def describe_extent(extent: Extent) -> str:
     parts = []
     if len(dtypes) == len(extent.dtypes) > 1:
         parts.append("every dtype that PyTorch accepts")
+    elif len(dtypes) > len(extent.dtypes) / 2:
+        parts.append(f"every dtype but {_and(name for name in extent.dtypes if name not in dtypes)}")
     elif dtypes:
         parts.append(_and(dtypes) + " only" * (len(extent.dtypes) > 1))
     if opsets:
@@ -74,7 +76,7 @@ def _subject(specimen: Specimen) -> str:
         name = subject.name if isinstance(subject, OnnxModel) else PurePath(subject.path).name
         return f"{specimen.blame.site} in {name}" if specimen.blame.site else name
     words = _ops(specimen)
-    if specimen.dtypes != ("float32",):
+    if any(traits & DTYPE_TRAITS for traits in specimen.traits.values()):
         words += f" of {_and(specimen.dtypes)}"
     traits = [trait.removesuffix("=") for trait in strong_traits(specimen) if trait not in DTYPE_TRAITS]
     return f"{words} with {_and(traits)}" if traits and specimen.failure.verdict == Verdict.BUG else words

@@ -61,7 +61,9 @@ class Campaign:
             self._read_clock()
             self._ledger.save([*under_way, *(entry for lane in self._scheduler.lanes for entry in lane.waiting)])
         if self._barren_streak >= _BARREN_STREAK and not self.progress.cases + self.progress.internal_errors:
-            raise BadInput("PyTorch accepts no program of these ops with these dtypes: widen --op or --dtype")
+            raise BadInput(
+                "PyTorch accepts no program of these ops with these dtypes: widen --op, --dtype or --max-nodes"
+            )
         return self.progress
 
     def _prepare(self) -> None:
@@ -155,10 +157,12 @@ class Campaign:
     def _on_drawn(self, slot: int, lane: Lane, opset: int, picks: list[Pick], programs: list[Program | None]) -> None:
         fresh = []
         for pick, program in zip(picks, programs, strict=True):
-            if program is None or len(program.calls) > max(self._options.max_nodes, 2):
+            if program is None:
                 if pick.recipe.nodes == 1:
                     self._learn(lane, opset, pick.op, pick.recipe.first_dtype, Outcome.BARREN)
-            elif (fingerprint := int(program.digest[:15], 16)) not in self._seen:
+                continue
+            fingerprint = int(program.digest[:15], 16)
+            if len(program.calls) <= self._options.max_nodes and fingerprint not in self._seen:
                 self._seen.add(fingerprint)
                 fresh.append((pick, Case(program, lane.exporter, opset)))
         if fresh:
@@ -186,7 +190,7 @@ class Campaign:
         for suspect in suspects:
             if suspect in new:
                 (self._scheduler.lane_for(suspect) or lane).push(Waiting(suspect))
-            elif alone and suspect.failure.verdict != Verdict.BUG:
+            elif suspect.failure.verdict != Verdict.BUG and case.subject.ops[-1:] == (pick.op,) and alone:
                 self._ledger.note_lesser(suspect)
         refused = any(failure.verdict == Verdict.GAP for failure in judgement.failures)
         outcome = Outcome.BUG if judgement.bugs else Outcome.GAP if refused else Outcome.PASSED

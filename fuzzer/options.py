@@ -9,6 +9,7 @@ from oracles.cases import BadInput
 from oracles.verdicts import Inventory
 
 MAX_NODES = 64
+_PATTERN_TURNS = 3  # for each turn of an op: a pattern has more forms
 
 
 @dataclass(frozen=True)
@@ -33,4 +34,5 @@ class Options:
         ops = tuple(inventory.spellings)
         focus = pool.call("oracles.survey:catalogue_names", self.ops)
         dtypes = tuple(dict.fromkeys(self.dtypes)) or DTYPES
-        return Space(ops, tuple(dict.fromkeys(focus)) or ops, dtypes, self.max_nodes)
+        everything = ops + inventory.patterns * _PATTERN_TURNS * (self.max_nodes > 1)
+        return Space(ops, tuple(dict.fromkeys(focus)) or everything, dtypes, self.max_nodes)

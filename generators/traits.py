@@ -1,11 +1,14 @@
 """What is out of the ordinary about a call. In a minimal program, that is what its failure needs."""
 
+import re
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from generators.dtypes import FLOATS, integer_range
-from generators.program import Call, Program, Ref, Tensor, atoms, family
+from generators.eager import Rejected, run_call, to_torch
+from generators.program import Call, Program, Tensor, atoms, family
 from generators.values import is_float, to_array
 
 
@@ -44,14 +47,39 @@ def array_traits(array: np.ndarray) -> Iterator[str]:
 
 
 def _call_traits(call: Call, values: Mapping[str, Tensor]) -> Iterator[str]:
-    yield from (f"{key}={value!r}" if isinstance(value, str) else f"{key}=" for key, value in call.kwargs)
-    yield from (repr(atom) for atom in atoms(call.args) if isinstance(atom, str))
+    yield from (f"{key}={value!r}" if _is_mode(value) else f"{key}=" for key, value in call.kwargs)
+    yield from (repr(atom) for atom in atoms(call.args) if _is_mode(atom))
     if any(isinstance(arg, int | float) for arg in call.args):
         yield "a Python scalar"
     if any(isinstance(atom, int | float) and atom < 0 for atom in call.atoms()):
         yield "a negative argument"
-    operands = [values[atom.name] for atom in call.atoms() if isinstance(atom, Ref)]
-    for operand in operands:
-        yield from array_traits(to_array(operand))
-    if len({operand.dtype for operand in operands}) > 1:
+    operands = {name: values[name] for name in call.reads()}
+    indices = _indices(call, operands)
+    for name, operand in operands.items():
+        traits = set(array_traits(to_array(operand)))
+        yield from traits - {dtype_class(operand.dtype)} if name in indices else traits
+    if len({operand.dtype for name, operand in operands.items() if name not in indices}) > 1:
         yield "mixed dtypes"
+
+
+def _is_mode(argument: object) -> bool:
+    """A word such as "reflect" picks another translation. An equation or a branch's body is only data."""
+    return isinstance(argument, str) and bool(re.fullmatch(r"[a-z_-]+", argument))
+
+
+def _indices(call: Call, operands: Mapping[str, Tensor]) -> set[str]:
+    """Operands that are positions, masks or sizes. They cannot be floats, so their dtype says nothing."""
+    whole = {name for name, operand in operands.items() if operand.dtype not in FLOATS}
+    if len(whole) == len(operands):
+        return set()
+    tensors = {name: to_torch(operand) for name, operand in operands.items()}
+    dtype = next(tensor.dtype for name, tensor in tensors.items() if name not in whole)
+    return {name for name in whole if not _accepts(call, tensors | {name: tensors[name].to(dtype)})}
+
+
+def _accepts(call: Call, tensors: dict[str, Any]) -> bool:
+    try:
+        run_call(call, tensors)
+    except Rejected:
+        return False
+    return True

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from generators.program import Program, Tensor
 
 OLDEST_OPSET = 6
+PLUGIN_MODULE = "fuzz_plugin"  # the `__name__` under which a plugin runs
 
 
 class BadInput(Exception):

@@ -55,7 +55,8 @@ def opinion(case: Case, failure: Failure, name: str) -> Opinion:
     if failure.mismatch is None:
         return Opinion.OTHER
     suspect = BACKENDS[failure.backend].run(trial.model, run.feeds).outputs
-    return Opinion.SAME if _agree(suspect, result.outputs, failure) else Opinion.OTHER
+    places = [one for one in (failure, own) if one.mismatch and one.symptom == failure.symptom] or [failure]
+    return Opinion.SAME if any(_agree(suspect, result.outputs, place) for place in places) else Opinion.OTHER
 
 
 def _agree(suspect: Sequence[Output], witness: Sequence[Output], failure: Failure) -> bool:
@@ -106,6 +107,7 @@ def translators(case: Case, failure: Failure) -> tuple[str, tuple[Source, ...]]:
     made: list[Translation] = trial.exporter.translations(request)
     if culprit := next((one for one in reversed(made) if one.node == failure.node), None):
         return culprit.emitter.function, tuple(dict.fromkeys([culprit.emitter, culprit.translator]))
+    made = [one for one in made if one.node != "Constant"] or made
     return "", tuple(dict.fromkeys(one.translator for one in reversed(made)))
 
 

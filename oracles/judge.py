@@ -15,7 +15,7 @@ from oracles.open_points import open_point
 from oracles.runner import CHECK, OPTIMIZED, OURS, enter
 from oracles.source_lines import user_line
 from oracles.tolerance import Spread
-from oracles.trials import FileTrial, Run, TorchTrial, Trial, open_trial
+from oracles.trials import FileTrial, Run, ScriptTrial, TorchTrial, Trial, open_trial
 from oracles.verdicts import (
     DECLARED,
     INFERRED,
@@ -59,6 +59,7 @@ def failures_of(trial: Trial, backends: Sequence[Backend], depths: Depths) -> It
     flaw = _check_model(trial)
     if flaw:
         yield flaw
+        yield from _consequence(trial, flaw)
     for backend in backends:
         if flaw is None:
             failure = _check_backend(trial, backend, depths)
@@ -87,6 +88,14 @@ def _check_claims(trial: TorchTrial, claims: list[Output], source: str) -> Failu
     return failure and replace(
         failure, stage="check", kind=failure.kind or source, message=f"{source} {failure.message}"
     )
+
+
+def _consequence(trial: Trial, flaw: Failure) -> Iterator[Failure]:
+    """The owner of a model with a wrong declared shape also wants to know that it does not even run."""
+    if isinstance(trial, ScriptTrial) and flaw.symptom == Symptom.SHAPE:
+        failure = try_backend(trial, trial.runs[0], WITNESSES[0])
+        if failure and failure.verdict == Verdict.BUG and failure.symptom == Symptom.RUNTIME_ERROR:
+            yield failure
 
 
 def _check_backend(trial: Trial, backend: Backend, depths: Depths) -> Failure | None:

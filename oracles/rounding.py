@@ -37,13 +37,13 @@ _RESAMPLING = re.compile(r".*(upsample|grid_sampler).*")
 _UNIT_SCALE = re.compile(r".*(softmax|logsumexp|logcumsumexp|(layer|batch|group|instance)_norm|loss|cross_entropy).*")
 
 
-def spread(run: Callable[[], list[np.ndarray]]) -> Spread:
+def spread(run: Callable[[AtenMode], list[np.ndarray]]) -> Spread:
+    """`run` computes the outputs with the given mode active."""
     runs = []
     modes: list[AtenMode] = [_Widened(), *(_Nudged(seed) for seed in range(NUDGED_RUNS))]
     for mode in modes:
         try:
-            with mode:
-                runs.append(run())
+            runs.append(run(mode))
         except (RuntimeError, IndexError, ValueError) as error:
             if not getattr(mode, "in_torch", False):
                 raise

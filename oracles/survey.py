@@ -12,7 +12,7 @@ import onnx
 import onnx.parser
 import torch
 
-from generators.catalogue import catalogue, find_op
+from generators.catalogue import catalogue, find_op, pattern_names
 from generators.program import Call, Leaf, Program, Ref
 from generators.values import from_array
 from oracles.backends.base import Backend, Failed, Refused, Unavailable
@@ -53,7 +53,7 @@ def inventory() -> Inventory:
     versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
     versions |= {name: version for name in _PACKAGES if (version := _version(name))}
     spellings = {name: entry.spellings for name, entry in catalogue().items()}
-    return Inventory(exporters, backends, versions, spellings, onnx.defs.onnx_opset_version())
+    return Inventory(exporters, backends, versions, spellings, pattern_names(), onnx.defs.onnx_opset_version())
 
 
 def catalogue_names(names: Sequence[str]) -> list[str]:

@@ -28,6 +28,9 @@ from oracles.exporters.base import Export, Inputs, Request
 from oracles.runner import EAGER, EXPORT, OURS, enter
 from oracles.tolerance import Spread
 
+Mode = contextlib.AbstractContextManager[object]
+_UNDISTURBED = contextlib.nullcontext()
+
 
 @dataclass(frozen=True)
 class Run:
@@ -121,11 +124,10 @@ class TorchTrial(Trial):
     def _export(self) -> Export:
         return registry.export(self.exporter, self.request)
 
-    def _compute(
-        self, inputs: Inputs, mode: contextlib.AbstractContextManager[object] | None = None
-    ) -> list[np.ndarray]:
-        with torch.no_grad(), mode or contextlib.nullcontext():
-            result = self._request.module(*_copy(inputs), **self._request.options.get("kwargs", {}))
+    def _compute(self, inputs: Inputs, mode: Mode = _UNDISTURBED) -> list[np.ndarray]:
+        fresh = _copy(inputs)  # outside the mode, to which a copy would be one more op to disturb
+        with torch.no_grad(), mode:
+            result = self._request.module(*fresh, **self._request.options.get("kwargs", {}))
         leaves = [leaf for leaf in pytree.tree_leaves(result) if leaf is not None]
         if odd := [leaf for leaf in leaves if not isinstance(leaf, torch.Tensor | int | float)]:
             raise BadInput(f"the model returns a {type(odd[0]).__name__}, which is not a tensor")

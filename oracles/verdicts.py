@@ -92,6 +92,7 @@ class Inventory:
     backends: tuple[Component, ...]
     versions: Mapping[str, str]
     spellings: Mapping[str, tuple[str, ...]]  # of every catalogued op, the plainest first
+    patterns: tuple[str, ...]
     newest_opset: int
 
 

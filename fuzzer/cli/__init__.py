@@ -1,4 +1,4 @@
-"""The `fuzz` command: a thin layer that parses, calls and prints. Importing it loads none of the libraries under test."""
+"""The `fuzz` command: a thin layer that parses, calls and prints. It imports none of the libraries under test."""
 
 from fuzzer.cli.app import main
 

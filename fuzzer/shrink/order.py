@@ -23,7 +23,7 @@ def sort_key(program: Program, spellings: Spellings) -> tuple[float, ...]:
         sum(len(leaf.dynamic_axes) + len(leaf.more_values) for leaf in leaves),
         sum(len(call.kwargs) for call in calls),
         sum(LEAF_KINDS.index(leaf.kind) for leaf in leaves),
-        len(set(dtypes)),
+        len({*dtypes[:1], *(dtype for dtype in dtypes if dtype not in ("int64", "bool"))}),  # not indices or masks
         sum(map(DTYPES.index, dtypes)),
         sum(not tensor.shape for tensor in tensors) + sum(tensor.shape.count(0) for tensor in tensors),
         len(arguments),

@@ -33,7 +33,7 @@ def substitute_plain_ops(state: Shrinker) -> tuple[str, ...]:
 def _plain_calls(call: Call) -> list[tuple[tuple[str, str], tuple[object, ...]]]:
     if len(call.results) != 1 or call.mutates or not call.reads():
         return []
-    operands = [atom for atom in replace(call, kwargs=()).atoms() if isinstance(atom, Ref | float)]
-    operands += [value for _, value in call.kwargs if isinstance(value, Ref | float)]
+    operands = [atom for atom in replace(call, kwargs=()).atoms() if isinstance(atom, Ref | float | bool)]
+    operands += [value for _, value in call.kwargs if isinstance(value, Ref | float | bool)]
     operands.sort(key=lambda operand: not isinstance(operand, Ref))
     return [(ops, tuple(operands[:count])) for count, ops in _PLAIN_OPS.items() if len(operands) >= count]

@@ -48,6 +48,11 @@ def simplify_dtypes(state: Shrinker) -> Iterator[Program]:
     for old in present:
         for new in dict.fromkeys([*present, *_PLAIN_DTYPES]):
             yield retyped(program, old, new)
+    if len(program.leaves) > 1:
+        # Where the data has the dtype of its indices, only the data can change.
+        data = [leaf for leaf in program.leaves if leaf.value.dtype == present[0]]
+        for some in (data[:1], data[:1] + data[2:]):
+            yield _changed(program, partial(convert, dtype=_PLAIN_DTYPES[0]), some)
 
 
 def pick_the_wrong_element(state: Shrinker) -> Iterator[Program]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from generators.program import InvalidProgram
 from oracles import messages
-from oracles.cases import BadInput
+from oracles.cases import PLUGIN_MODULE, BadInput
 from oracles.runner import OURS, InternalError, enter, listen_to_stages
 
 
@@ -58,7 +58,7 @@ def _start(plugins: tuple[str, ...]) -> None:
 
     for path in plugins:
         with users_code(path, f"the plugin {os.path.basename(path)}"):
-            runpy.run_path(path, run_name="fuzz_plugin")
+            runpy.run_path(path, run_name=PLUGIN_MODULE)
 
 
 def _end_with_parent() -> None:

@@ -21,7 +21,8 @@ _PASSES = """
     CastChainElimination PreShapeNodeElimination NoopElimination DivMulFusion FuseReluClip GemmSumFusion
     GemmTransposeFusion NotWhereFusion ConvAddFusion ConvMulFusion ConvBNFusion Pad_Fusion
     MatMul_BatchNormalization_Fusion MatMulAddFusion ReshapeFusion GemmActivationFusion ConvActivationFusion
-    ConvAddActivationFusion GeluFusionL1 GeluFusionL2 LayerNormFusionL1 LayerNormFusionL2 SimplifiedLayerNormFusion SkipLayerNormFusion
+    ConvAddActivationFusion GeluFusionL1 GeluFusionL2 LayerNormFusionL1 LayerNormFusionL2
+    SimplifiedLayerNormFusion SkipLayerNormFusion
     AttentionFusion EmbedLayerNormFusion GatherSliceToSplitFusion GatherToSliceFusion MatmulTransposeFusion
     BiasGeluFusion BiasSoftmaxFusion BiasDropoutFusion FastGeluFusion QuickGeluFusion MatMulScaleFusion
     MatMulActivationFusion FuseFp16InitializerToFp32NodeTransformer TransposeOptimizer

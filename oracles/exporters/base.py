@@ -14,6 +14,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from oracles import messages
+from oracles.cases import PLUGIN_MODULE
 from oracles.verdicts import Failure, Source, Symptom, Verdict
 
 Inputs = tuple[Any, ...]
@@ -97,8 +98,12 @@ class Exporter(ABC):
         cause = messages.root_cause(error)
         summary = messages.summarize(cause)
         refused = messages.is_refusal(summary) or any(base.__name__ in self.refusal_types for base in type(cause).mro())
-        frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(cause.__traceback__)]
-        inside = [place for place in frames if self.translator_files.search(place[0].co_filename)]
+        inside = [
+            (frame.f_code, line)
+            for frame, line in traceback.walk_tb(cause.__traceback__)
+            if self.translator_files.search(frame.f_code.co_filename)
+            or frame.f_globals.get("__name__") == PLUGIN_MODULE
+        ]
         return Failure(
             Verdict.GAP if refused else Verdict.BUG,
             Symptom.EXPORT_ERROR,

@@ -29,6 +29,17 @@ if len(sys.argv) <= {count}:
 for plugin in sys.argv[1:]:
     runpy.run_path(plugin)
 """
+_USERS_SCRIPT = """\
+__name__ = "checked_model"  # keeps the script's own `__main__` block out
+torch.manual_seed(0)
+
+{text}
+
+if not isinstance(model, torch.nn.Module):
+    model = type("Model", (torch.nn.Module,), dict(forward=staticmethod(model)))()
+model.eval()
+inputs = tuple(inputs)
+"""
 _TO_NUMPY = """\
 def to_numpy(tensor):
     tensor = torch.as_tensor(tensor).detach().clone()
@@ -97,12 +108,9 @@ def _from_torch(case: Case, trial: TorchTrial, failure: Failure, run: Run | None
 
 
 def _script_source(path: str) -> str:
-    # Run under the name that `fuzz check` gave it, so that its `__main__` block stays out.
     text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
     text = re.sub(r"^from __future__ import .*$", "", text, flags=re.MULTILINE)
-    wrap = "if not isinstance(model, torch.nn.Module):\n"
-    wrap += '    model = type("Model", (torch.nn.Module,), {"forward": staticmethod(model)})()\n'
-    return f'__name__ = "checked_model"\ntorch.manual_seed(0)\n\n{text.strip()}\n\n{wrap}model.eval()\ninputs = tuple(inputs)\n'
+    return _USERS_SCRIPT.format(text=text.strip())
 
 
 def _from_onnx(trial: Trial, failure: Failure, run: Run | None) -> str:
