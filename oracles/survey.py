@@ -12,7 +12,7 @@ import onnx
 import onnx.parser
 import torch
 
-from generators.catalogue import catalogue, find_op
+from generators.catalogue import catalogue, find_op, pattern_names
 from generators.program import Call, Leaf, Program, Ref
 from generators.values import from_array
 from oracles.backends.base import Backend, Failed, Refused, Unavailable
@@ -37,14 +37,23 @@ _PACKAGES = ("onnx", "onnxscript", "numpy", "onnx-export-fuzzer")
 def inventory() -> Inventory:
     """Names and versions only; nothing is tried yet."""
     exporters = tuple(
-        Component(one.name, "pip install torch onnxscript", one.cost, one.by_default, None, "", tuple(one.opsets), one.default_opset)
+        Component(
+            one.name,
+            "pip install torch onnxscript",
+            one.cost,
+            one.by_default,
+            None,
+            "",
+            tuple(one.opsets),
+            one.default_opset,
+        )
         for one in EXPORTERS.values()
     )
     backends = tuple(Component(one.name, one.install, one.cost, one.by_default, None) for one in BACKENDS.values())
     versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
     versions |= {name: version for name in _PACKAGES if (version := _version(name))}
     spellings = {name: entry.spellings for name, entry in catalogue().items()}
-    return Inventory(exporters, backends, versions, spellings, onnx.defs.onnx_opset_version())
+    return Inventory(exporters, backends, versions, spellings, pattern_names(), onnx.defs.onnx_opset_version())
 
 
 def catalogue_names(names: Sequence[str]) -> list[str]:

@@ -92,6 +92,7 @@ class Inventory:
     backends: tuple[Component, ...]
     versions: Mapping[str, str]
     spellings: Mapping[str, tuple[str, ...]]  # of every catalogued op, the plainest first
+    patterns: tuple[str, ...]
     newest_opset: int
 
 
@@ -167,3 +168,12 @@ class Blame:
     traits: tuple[str, ...] = ()  # of that node's inputs
     translators: tuple[Source, ...] = ()
     backend_view: str = ""  # what the backend made of the model
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """What a report shows of a failure."""
+
+    script: str
+    model: bytes  # empty where the export fails
+    graph: str  # the model as text

@@ -19,7 +19,11 @@ def substitute_plain_ops(state: Shrinker) -> tuple[str, ...]:
         for ops, args in _plain_calls(call):
             calls = [Call(op, state.spellings[op][0], args, results=call.results) for op in ops]
             first, second = (with_call(program, call, plain).tidy() for plain in calls)
-            if len(first.calls) == len(program.calls) and (found := state.fails_alike(first)) and state.fails_alike(second):
+            if (
+                len(first.calls) == len(program.calls)
+                and (found := state.fails_alike(first))
+                and state.fails_alike(second)
+            ):
                 state.best = found
                 substitutes.append(ops[0])
                 break
@@ -29,7 +33,7 @@ def substitute_plain_ops(state: Shrinker) -> tuple[str, ...]:
 def _plain_calls(call: Call) -> list[tuple[tuple[str, str], tuple[object, ...]]]:
     if len(call.results) != 1 or call.mutates or not call.reads():
         return []
-    operands = [atom for atom in replace(call, kwargs=()).atoms() if isinstance(atom, Ref | float)]
-    operands += [value for _, value in call.kwargs if isinstance(value, Ref | float)]
+    operands = [atom for atom in replace(call, kwargs=()).atoms() if isinstance(atom, Ref | float | bool)]
+    operands += [value for _, value in call.kwargs if isinstance(value, Ref | float | bool)]
     operands.sort(key=lambda operand: not isinstance(operand, Ref))
     return [(ops, tuple(operands[:count])) for count, ops in _PLAIN_OPS.items() if len(operands) >= count]

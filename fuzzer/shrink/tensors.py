@@ -48,6 +48,11 @@ def simplify_dtypes(state: Shrinker) -> Iterator[Program]:
     for old in present:
         for new in dict.fromkeys([*present, *_PLAIN_DTYPES]):
             yield retyped(program, old, new)
+    if len(program.leaves) > 1:
+        # Where the data has the dtype of its indices, only the data can change.
+        data = [leaf for leaf in program.leaves if leaf.value.dtype == present[0]]
+        for some in (data[:1], data[:1] + data[2:]):
+            yield _changed(program, partial(convert, dtype=_PLAIN_DTYPES[0]), some)
 
 
 def pick_the_wrong_element(state: Shrinker) -> Iterator[Program]:
@@ -89,13 +94,17 @@ def drop_axes(state: Shrinker) -> Iterator[Program]:
             for end in (0, -1):
                 smaller = _each(program, partial(_without_axis, axis, end), some)
                 # Arguments that name an axis beyond the dropped one move with it.
-                later = {dim: dim - 1 for dim in range(axis + 1, rank)} | {dim - rank: dim - rank + 1 for dim in range(axis)}
+                later = {dim: dim - 1 for dim in range(axis + 1, rank)} | {
+                    dim - rank: dim - rank + 1 for dim in range(axis)
+                }
                 yield from (smaller, _renumbered(smaller, later))
 
 
 def shorten_axes(state: Shrinker) -> Iterator[Program]:
     program = state.program
-    axes = [(leaf.name, axis, size) for leaf in program.leaves for axis, size in enumerate(leaf.value.shape) if size > 1]
+    axes = [
+        (leaf.name, axis, size) for leaf in program.leaves for axis, size in enumerate(leaf.value.shape) if size > 1
+    ]
     # Axes of one length often have to stay so.
     together = [[axis for axis in axes if axis[2] == size] for size in sorted({size for *_, size in axes})[::-1]]
     for group in (*together, *([axis] for axis in axes)):
