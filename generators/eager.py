@@ -51,6 +51,7 @@ def build_module(program: Program) -> torch.nn.Module:
     require_catalogued(program)
     namespace = _namespace()
     exec(_compile(render_class(program), "<program>", "exec"), namespace)
+    del namespace["__name__"]  # or dynamo, to trace a branch of torch.cond, tries to import a module of that name
     return namespace["Model"]().eval()
 
 

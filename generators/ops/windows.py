@@ -193,7 +193,7 @@ def affine_grid(draw: Draw) -> Args:
 @op("torch.stft")
 def stft(draw: Draw) -> Args:
     """With real and imaginary parts along the last axis."""
-    x = draw.floats([1, 2], (*draw.shape([0, 1]), draw.integer(8, 16)))
+    x = draw.floats([1, 2], (*draw.shape([0, 1]), draw.integer(8, 16)), "ordinary")
     length = draw.choice([4, 8, 5])
     width = draw.near(length, length - 1, length - 2, probability=0.3)
     options = {
