@@ -63,8 +63,8 @@ def input_sets(program: Program) -> list[tuple[torch.Tensor, ...]]:
 def run_call(call: Call, values: dict[str, Any]) -> Any:
     """What one call returns: nothing, a size (a Python int), a tensor or a sequence of tensors."""
     code = _compile(render_expression(call), "<call>", "exec" if call.spelling == "[]=" else "eval")
-    watcher, region = Watcher(), eval(render_autocast(call.autocast), _namespace()) if call.autocast else nullcontext()
-    with _refusals(), region:
+    watcher = Watcher()
+    with _refusals(), eval(render_autocast(call.autocast), _namespace()) if call.autocast else nullcontext():
         _require_precondition(call, values)
         with watcher:
             result = eval(code, _namespace(), values)
