@@ -15,7 +15,7 @@ from oracles.backends.tensorrt.layers import RULES
 FAILURES = [
     "MatMul: Shape Error (reshape changes volume to multiple of original non-zero volume. Reshaping [2,1,4] to [1,4].)",
     "OneHot: Internal Error (Assertion !isInFlight(p.second.symbolicRep) failed.)",
-    "Celu: API Usage Error (ElementWiseOperation DIV must have same input types. But they are of types Half and Float.)",
+    "API Usage Error (ElementWiseOperation DIV must have same input types. But they are of types Half and Float.)",
     "Myelin attachExceptionMsgToGraph] MyelinCheckException: CHECK(output_dims.size() != 0) failed.)",
     "Flatten: Assertion failed: output: Failed to add an identity layer.",
     "MyelinCheckException: CHECK_EQ(dim_count(), stride_order().size()) failed. LHS: 1 RHS: 0)",
@@ -26,8 +26,8 @@ REFUSALS = [
     "Unsqueeze: Shape Error (unsqueeze axis is not a constant)",
     "ArgMax: API Usage Error (at least 2 dimensions are required for input.)",
     'DFT: creator && "Plugin not found, are the plugin name, version, and namespace correct?"',
-    "Div: API Usage Error (ElementWiseOperation DIV must have same input types. But they are of types UInt8 and Int32.)",
-    "Internal Error (Assertion !layerImpls.empty() failed. node_of_selected_indices_0 has no runners that implement it)",
+    "API Usage Error (ElementWiseOperation DIV must have same input types. But they are of types UInt8 and Int32.)",
+    "Internal Error (Assertion !layerImpls.empty() failed. node_0 has no runners that implement it)",
     "MyelinCheckException: CHECK(false) failed. Strided & Dilated Deconv are currently not supported)",
 ]
 

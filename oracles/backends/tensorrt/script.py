@@ -81,7 +81,8 @@ def parser_survives(module: str, model: bytes, seconds: float = 10) -> bool:
 @functools.cache
 def definitions() -> list[tuple[str, str]]:
     """Each top-level name in `MODULES` with the source that binds it, the imports first."""
-    imports, bodies = {}, []
+    imports: dict[str, str] = {}
+    bodies = []
     for module in MODULES:
         source = inspect.getsource(module)
         lines = source.splitlines()
@@ -105,7 +106,8 @@ def _names(source: str) -> set[str]:
 
 def _needed_by(source: str) -> list[str]:
     sources = dict(definitions())
-    needed, waiting = set(), _names(source)
+    needed: set[str] = set()
+    waiting = _names(source)
     while waiting := (waiting & sources.keys()) - needed:
         needed |= waiting
         waiting = {name for each in waiting for name in _names(sources[each])}

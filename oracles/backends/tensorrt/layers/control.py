@@ -23,7 +23,7 @@ def lazy(rule: Callable[[Layer, Evaluator], Any]) -> Callable[[Layer, Evaluator]
 @lazy
 def shape_layer(layer: Layer, evaluator: Evaluator) -> Any:
     (tensor,) = layer.inputs
-    shape = tensor and tensor.shape
+    shape = tensor.shape if tensor else None
     return np.array(evaluator.value(tensor).shape if shape is None or None in shape else shape, np.int64)
 
 

@@ -94,7 +94,7 @@ def check_indices(indices: np.ndarray, lengths: Any) -> None:
 
 
 def element_positions(x: np.ndarray, indices: np.ndarray, axis: int) -> tuple[np.ndarray, ...]:
-    positions = list(np.indices(indices.shape))
+    positions: list[Any] = list(np.indices(indices.shape))
     positions[axis] = indices
     for position, length in zip(positions, x.shape, strict=True):
         check_indices(position, length)

@@ -74,8 +74,8 @@ def deconvolution(layer: Layer, x: np.ndarray, kernel: Any = None, bias: Any = N
     total = np.zeros((len(x), groups, kernel.shape[2], *window.span))
     for tap, index in window.taps():
         total[index] += np.einsum("ngc...,gck->ngk...", x, kernel[..., *tap])
-    total = total.reshape(len(x), -1, *window.span)
-    return total[..., *map(slice, window.pre, window.span - window.post)] + bias
+    unpadded: Any = (..., *map(slice, window.pre, window.span - window.post))
+    return total.reshape(len(x), -1, *window.span)[unpadded] + bias
 
 
 def pooling(layer: Layer, x: np.ndarray) -> Any:
