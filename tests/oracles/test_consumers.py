@@ -144,7 +144,7 @@ def test_torch_mlir_takes_pads_as_an_attribute():
 
 
 def test_torch_mlir_trips_over_pads_as_an_input():
-    model = parse('(float[1, 3, 3] x, int64[6] p) => (float[1, 3, 5] y) { y = Pad <mode = "reflect"> (x, p) }')
+    model = parse("(float[1, 3, 3] x, int64[6] p) => (float[1, 3, 5] y) { y = Pad(x, p) }")
     backend, feeds = buggy("torch-mlir"), {"x": floats(1, 3, 3), "p": np.array([0, 0, 1, 0, 0, 1])}
     assert verdicts(backend, model, **feeds) == [(Verdict.BUG, Symptom.RUNTIME_ERROR)]
     assert kind(backend, model, **feeds).startswith("lowering: Pad: failed to legalize torch.aten.pad; passes")
@@ -167,6 +167,15 @@ def test_torch_mlir_survives_a_failed_assertion():
     assert kind(installed("torch-mlir"), model, x=floats(2), y=floats(3)).startswith("run: ")
 
 
+def test_torch_mlir_returns_outputs_that_share_memory():
+    model = parse(
+        """(float[2] x) => (float[2] y, float[2] same, float[2] given, float[2] fixed)
+        { y = Neg(x)  same = Identity(y)  given = Identity(x)  fixed = Constant <value = float[2] {3, 4}> () }"""
+    )
+    outputs = installed("torch-mlir").run(model, {"x": np.array([1, 2], np.float32)}).outputs
+    assert [output.values.tolist() for output in outputs] == [[-1, -2], [-1, -2], [1, 2], [3, 4]]
+
+
 def test_torch_mlir_ignores_a_stale_type_for_an_output():
     model = parse("(float[2] x) => (float[2] y) <float[N] y> { y = Neg(x) }")
     assert installed("torch-mlir").run(model, {"x": floats(2)}).outputs[0].shape == (2,)
@@ -186,8 +195,9 @@ def test_torch_mlir_does_not_answer_for_the_way_on_from_linalg(monkeypatch):
         ("(float[3] x) => (int64 y) { s = Shape(x)  y = Size(s) }", 17, {}),
         ("(float[3] x, int64[1] n) => (seq(float[3]) y) { y = SplitToSequence(x, n) }", 17, {"n": np.array([3])}),
         ("(float[3] x) => (int64[1] y) { y = ArgMin <axis = -1> (x) }", 9, {}),
+        ("(int32[3] n) => (int32[3] y) { y = Pow(n, n) }", 17, {"n": np.ones(3, np.int32)}),
     ],
-    ids=["must be constant", "cannot handle", "only constants supported", "negative axis too early"],
+    ids=["must be constant", "cannot handle", "only constants supported", "negative axis too early", "floats only"],
 )
 def test_tvm_is_not_blamed_for_a_limit(text, opset, feeds):
     with pytest.raises(Refused):

@@ -144,15 +144,18 @@ def execute(module: Any, dtypes: list[str], inputs: list[np.ndarray]) -> list[np
     engine.invoke("main", *(ctypes.pointer(ctypes.pointer(each)) for each in [results, *arguments]))
     if complaints:
         raise StageError(RUN, complaints[0].decode())
-    return [take(getattr(results, name), dtype) for (name, _), dtype in zip(fields, dtypes, strict=True)]
+    buffers = [getattr(results, name) for name, _ in fields]
+    outputs = [to_array(buffer, dtype) for buffer, dtype in zip(buffers, dtypes, strict=True)]
+    for address in {buffer.allocated for buffer in buffers}:  # they are the caller's, and outputs may share one
+        ctypes.CDLL(None).free(ctypes.c_void_p(address))
+    return outputs
 
 
-def take(result: Any, dtype: str) -> np.ndarray:
+def to_array(result: Any, dtype: str) -> np.ndarray:
     if min(result.shape, default=0) < 0:
         raise StageError(RUN, "an output has a negative size")
     array = np.empty(tuple(result.shape), dtype)
     ctypes.memmove(array.ctypes.data, result.data, array.nbytes)
-    ctypes.CDLL(None).free(ctypes.c_void_p(result.allocated))
     return np.asarray(array.view(np.uint8) & 1, bool) if dtype == "bool" else array  # only one bit is defined
 
 

@@ -13,7 +13,7 @@ from oracles.verdicts import Depth
 
 # The front end's own words for a limit. ONNX never demands a constant, nor knows a ShapeExpr.
 _LIMIT = re.compile(
-    r"cannot handle|\bonly\b.*\bsupported|(must|needs? to|should) be (a )?(constant|static)"
+    r"cannot handle|\bonly\b.*\bsupported|only applies to|(must|needs? to|should) be (a )?(constant|static)"
     r"|requires? (a )?(constant|static)",
     re.IGNORECASE,
 )
@@ -65,7 +65,8 @@ def _op_in_hand(error: BaseException) -> str:
 
 def _plain(reason: str) -> str:
     """Without the expressions, types and node names that TVM prints into its messages."""
-    text = re.sub(r"^Node \S* ", "the node ", messages.first_line(reason, 100_000))
+    text = messages.first_line(re.sub(r": *\n", ": ", reason, count=1), 100_000)  # a colon announces the cause
+    text = re.sub(r"^Node \S* ", "the node ", text)
     while (shorter := _BRACKETS.sub("", text)) != text:
         text = shorter
     text = re.sub(r"^Check failed: .*?(is false)? ?: (?=\S)", "", text)
