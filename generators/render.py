@@ -16,9 +16,11 @@ OPERATORS |= {"==", "!=", "<", "<=", ">", ">="}
 PROPERTIES = frozenset([".T", ".mT", ".mH"])
 
 # The bodies that a branch of `torch.cond` may have, over its two operands.
-BRANCHES = ("x.clone()", "y.clone()", "x + y", "x * y", "x - 1", "x * 2", "x + 0", "x.abs()", "x.relu()", "x.flip(-1)")
-BRANCHES += ("x.sin()", "x / y", "x.softmax(-1)", "x.cumsum(0)", "x.sum()", "y.amax()", "torch.zeros_like(x)")
-BRANCHES += ("torch.cat([x, y])", "x.clamp(-1, 1)", "torch.where(x > y, x, y)", "x + torch.ones(1, dtype=x.dtype)")
+BRANCHES = (
+    "x.clone()", "y.clone()", "x + y", "x * y", "x - 1", "x * 2", "x + 0", "x.abs()", "x.relu()", "x.flip(-1)",
+    "x.sin()", "x / y", "x.softmax(-1)", "x.cumsum(0)", "x.sum()", "y.amax()", "torch.zeros_like(x)",
+    "torch.cat([x, y])", "x.clamp(-1, 1)", "torch.where(x > y, x, y)", "x + torch.ones(1, dtype=x.dtype)",
+)  # fmt: skip
 
 _NAME = re.compile(r"_?[A-Za-z][A-Za-z0-9_]*")
 _VALUE_NAME = re.compile(r"[a-z][0-9]+")

@@ -1,6 +1,7 @@
 """Arithmetic on a size, and the calls that take one. A size cannot be an output, so one of these always follows."""
 
 from collections.abc import Callable
+from typing import Any
 
 from generators.draw import Draw, Value, require
 
@@ -41,26 +42,27 @@ def _as_range(draw: Draw, x: Value, size: Value) -> Value:
 
 def _in_factory(draw: Draw, x: Value, size: Value) -> Value:
     shape = tuple(draw.shuffled([size, *draw.shape([0, 1])]))
-    op, *args = draw.choice(
-        [("zeros", shape), ("ones", shape), ("full", shape, 2), ("full", (2,), size), ("eye", size),
-         ("new_zeros", x, shape), ("new_full", x, shape, 3), ("linspace", 0, 1, size), ("full_like", x, size),
-         ("scalar_tensor", size)]
-    )  # fmt: skip
-    return draw.call(op, *args, dtype=draw.optional(draw.dtype))
+    calls: list[tuple[Any, ...]] = [
+        ("zeros", shape), ("ones", shape), ("full", shape, 2), ("full", (2,), size), ("eye", size),
+        ("new_zeros", x, shape), ("new_full", x, shape, 3), ("linspace", 0, 1, size), ("full_like", x, size),
+        ("scalar_tensor", size),
+    ]  # fmt: skip
+    return draw.call(*draw.choice(calls), dtype=draw.optional(draw.dtype))
 
 
 def _as_count(draw: Draw, x: Value, size: Value) -> Value:
     dim, ones = draw.dim(x), (1,) * x.rank
-    op, args, kwargs = draw.choice(
-        [("expand", ((size, *(-1,) * x.rank),), {}), ("repeat", ((size, *ones[1:]),), {}),
-         ("narrow", (dim, 0, size), {}), ("narrow", (dim, size, 1), {}), ("select", (dim, size), {}),
-         ("topk", (size,), {"dim": dim}), ("roll", (size,), {"dims": dim}), ("pad", ((size, 0),), {}),
-         ("split", (size,), {"dim": dim}), ("repeat_interleave", (size,), {"dim": dim}), ("tile", ((size,),), {}),
-         ("tril", (), {"diagonal": size}), ("unflatten", (dim, (size, -1)), {}), ("interpolate", (), {"size": size}),
-         ("adaptive_avg_pool1d", (size,), {}), ("unfold", (dim, size, 1), {}), ("as_strided", ((size,), (1,)), {}),
-         ("tensor_split", (size,), {"dim": dim}), ("tensor_split", ([1, size],), {"dim": dim}),
-         ("chunk", (size,), {"dim": dim}), ("layer_norm", ((size,),), {})]
-    )  # fmt: skip
+    calls: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = [
+        ("expand", ((size, *(-1,) * x.rank),), {}), ("repeat", ((size, *ones[1:]),), {}),
+        ("narrow", (dim, 0, size), {}), ("narrow", (dim, size, 1), {}), ("select", (dim, size), {}),
+        ("topk", (size,), {"dim": dim}), ("roll", (size,), {"dims": dim}), ("pad", ((size, 0),), {}),
+        ("split", (size,), {"dim": dim}), ("repeat_interleave", (size,), {"dim": dim}), ("tile", ((size,),), {}),
+        ("tril", (), {"diagonal": size}), ("unflatten", (dim, (size, -1)), {}), ("interpolate", (), {"size": size}),
+        ("adaptive_avg_pool1d", (size,), {}), ("unfold", (dim, size, 1), {}), ("as_strided", ((size,), (1,)), {}),
+        ("tensor_split", (size,), {"dim": dim}), ("tensor_split", ([1, size],), {"dim": dim}),
+        ("chunk", (size,), {"dim": dim}), ("layer_norm", ((size,),), {}),
+    ]  # fmt: skip
+    op, args, kwargs = draw.choice(calls)
     return draw.call(op, x, *args, **kwargs)
 
 

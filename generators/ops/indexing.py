@@ -20,8 +20,8 @@ def subscript(draw: Draw, x: Value) -> tuple[Any, ...]:
     if x.rank == 0 or draw.chance(0.03):
         return draw.choice([(...,), (None,), (..., None), (draw.mask(()),)])
     if draw.chance(0.15):
-        start = draw.integer(0, x.rank - 1) if draw.chance(0.4) else 0
-        return (*[slice(None)] * start, draw.mask(x.shape[start : draw.integer(start + 1, x.rank)]))
+        first = draw.integer(0, x.rank - 1) if draw.chance(0.4) else 0
+        return (*[slice(None)] * first, draw.mask(x.shape[first : draw.integer(first + 1, x.rank)]))
     count, from_end = draw.integer(1, x.rank), draw.chance(0.2)
     index_shape = draw.shape([1, 1, 2]) if draw.chance(0.45) else None
     items: list[Any] = [...] if from_end else []

@@ -1,6 +1,7 @@
 """Reductions, running totals and sorting."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from generators.undefined import Arguments, has_repeats, is_finite, undefined
 
 
 def along(draw: Draw, x: Value, several: bool = True) -> dict[str, object]:
-    dim = draw.optional(lambda: draw.dim_or_dims(x) if several else draw.dim(x), 0.7)
+    dim: object = draw.optional(lambda: draw.dim_or_dims(x) if several else draw.dim(x), 0.7)
     if several and draw.chance(0.04):
         dim = draw.choice([(), None])
     return {"dim": dim, "keepdim": draw.flag() if dim is not OMIT or draw.chance(0.4) else OMIT}
@@ -202,7 +203,7 @@ def bincount(draw: Draw) -> Args:
 
 @op("torch.histc")
 def histc(draw: Draw) -> Args:
-    bounds = draw.choice([{"min": -4, "max": 4}, {"min": 0, "max": 2}, {"min": -1.5, "max": 2.5}, {}])
+    bounds: Any = draw.choice([{"min": -4, "max": 4}, {"min": 0, "max": 2}, {"min": -1.5, "max": 2.5}, {}])
     return Args(draw.floats(), bins=draw.optional([4, 1, 2, 8], 0.9), **bounds)
 
 
@@ -238,7 +239,7 @@ def searchsorted(draw: Draw) -> Args:
 
 @undefined("a search meets NaN, or boundaries that are out of order", "bucketize", "searchsorted")
 def unsorted_boundaries(call: Arguments) -> bool:
-    edges = call.get("boundaries", call.get("sorted_sequence")).double()
+    edges = call["boundaries" if "boundaries" in call else "sorted_sequence"].double()
     if call.get("sorter") is not None:
         edges = edges.gather(-1, call["sorter"])
     return bool(torch.as_tensor(call["self"]).isnan().any() or edges.isnan().any() or (edges.diff() < 0).any())

@@ -116,9 +116,11 @@ def constant_operands(draw: Draw) -> None:
         either_way(draw, "add", x, folded)
 
 
-_FOLDED = ("add", "sub", "mul", "div", "floor_divide", "remainder", "fmod", "pow", "eq", "lt", "neg", "sqrt", "to")
-_FOLDED += ("getitem", "getitem", "index_select", "reshape", "transpose", "squeeze", "unsqueeze", "cat", "expand")
-_FOLDED += ("prod", "sum", "vector_norm", "softmax", "round", "flip", "cumsum", "argmax", "sign", "pad", "narrow")
+_FOLDED = (
+    "add", "sub", "mul", "div", "floor_divide", "remainder", "fmod", "pow", "eq", "lt", "neg", "sqrt", "to", "getitem",
+    "getitem", "index_select", "reshape", "transpose", "squeeze", "unsqueeze", "cat", "expand", "prod", "sum",
+    "vector_norm", "softmax", "round", "flip", "cumsum", "argmax", "sign", "pad", "narrow",
+)  # fmt: skip
 
 
 @pattern

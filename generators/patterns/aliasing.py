@@ -3,10 +3,14 @@
 from generators.catalogue import pattern
 from generators.draw import Draw, Value
 
-_VIEWS = ("select", "narrow", "getitem", "getitem", "view", "transpose", "permute", "unsqueeze", "squeeze", "flatten")
-_VIEWS += ("diagonal", "split", "chunk", "unbind", "detach", "expand", "unfold", "as_strided", "contiguous", "to")
-_WRITES = ("add_", "add_", "mul_", "copy_", "copy_", "fill_", "zero_", "setitem", "setitem", "setitem", "relu_")
-_WRITES += ("clamp_", "masked_fill_", "index_put_", "index_fill_", "scatter_add_", "neg_", "sub_", "div_")
+_VIEWS = (
+    "select", "narrow", "getitem", "getitem", "view", "transpose", "permute", "unsqueeze", "squeeze", "flatten",
+    "diagonal", "split", "chunk", "unbind", "detach", "expand", "unfold", "as_strided", "contiguous", "to",
+)  # fmt: skip
+_WRITES = (
+    "add_", "add_", "mul_", "copy_", "copy_", "fill_", "zero_", "setitem", "setitem", "setitem", "relu_", "clamp_",
+    "masked_fill_", "index_put_", "index_fill_", "scatter_add_", "neg_", "sub_", "div_",
+)  # fmt: skip
 
 
 def _view(draw: Draw, x: Value) -> Value:
@@ -41,7 +45,8 @@ def writes_in_turn(draw: Draw) -> None:
     base = draw.writable([1, 2, 2, 3])
     _write(draw, base)
     if draw.chance(0.5):
-        draw.call(*draw.choice([("clone", base), ("add", base, 0), ("mul", base, 1)]))
+        op, operands = draw.choice([("clone", []), ("add", [0]), ("mul", [1])])
+        draw.call(op, base, *operands)
     _write(draw, base)
 
 

@@ -4,8 +4,10 @@ from typing import Any
 
 from generators.draw import Draw, Value
 
-ACTIVATIONS = ("relu", "relu", "sigmoid", "tanh", "leaky_relu", "hardsigmoid", "clamp", "relu6", "hardtanh", "elu")
-ACTIVATIONS += ("selu", "softplus", "softsign", "gelu", "hardswish", "silu")
+ACTIVATIONS = (
+    "relu", "relu", "sigmoid", "tanh", "leaky_relu", "hardsigmoid", "clamp", "relu6", "hardtanh", "elu", "selu",
+    "softplus", "softsign", "gelu", "hardswish", "silu",
+)  # fmt: skip
 
 
 def either_way(draw: Draw, op: str, x: Value, other: Any) -> Value:

@@ -1,5 +1,7 @@
 """What gets folded into a convolution, a pool or a matrix product."""
 
+from typing import Any
+
 from generators.catalogue import OMIT, pattern
 from generators.draw import Draw, Value, require
 from generators.patterns.common import batch_norm, bias_for, either_way, in_order, maybe_activation
@@ -68,7 +70,7 @@ def pad_into_window(draw: Draw) -> None:
     x = _image(draw)
     spatial = x.rank - 2
     pads = draw.integers(2 * draw.near(spatial, 1, spatial + 1), draw.near(0, -1), draw.choice([1, 1, 2]))
-    options = draw.near(
+    options: Any = draw.near(
         {}, {"value": 1.0}, {"value": 0.0}, {"mode": "reflect"}, {"mode": "replicate"}, probability=0.25
     )
     x = draw.call("pad", x, pads, **options)

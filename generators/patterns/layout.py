@@ -11,9 +11,11 @@ from generators.sizes import use_size
 
 _RESHAPES = ("reshape", "reshape", "view", "flatten", "squeeze", "unsqueeze", "unsqueeze", "unflatten", "expand")
 # ONNX Runtime pushes a Transpose through these, and has to renumber their axes.
-_TRANSPOSABLE = ("sum", "mean", "amax", "prod", "argmax", "argmin", "softmax", "log_softmax", "cat", "split", "pad")
-_TRANSPOSABLE += ("getitem", "squeeze", "unsqueeze", "tile", "repeat", "add", "mul", "where", "relu", "to", "reshape")
-_TRANSPOSABLE += ("interpolate", "max_pool2d", "index_select", "logsumexp", "vector_norm", "clamp", "prelu", "select")
+_TRANSPOSABLE = (
+    "sum", "mean", "amax", "prod", "argmax", "argmin", "softmax", "log_softmax", "cat", "split", "pad", "getitem",
+    "squeeze", "unsqueeze", "tile", "repeat", "add", "mul", "where", "relu", "to", "reshape", "interpolate",
+    "max_pool2d", "index_select", "logsumexp", "vector_norm", "clamp", "prelu", "select",
+)  # fmt: skip
 
 
 @pattern
