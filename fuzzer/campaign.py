@@ -28,7 +28,7 @@ from oracles.verdicts import Judgement, Verdict
 _TICK_SECONDS = 0.25
 _SAVE_SECONDS = 5.0
 _BARREN_STREAK = 500  # draws in a row without a new program, after which there is taken to be none
-_CASES_PER_TRIAGE = 40  # a rough guess
+_CASES_PER_TRIAGE = 60  # a rough guess
 
 
 @dataclass(frozen=True)
@@ -131,11 +131,11 @@ class Campaign:
         return self._options.cases - self.progress.cases - sum(job.reserved for job in self._running.values())
 
     def _start_triage(self, slot: int, lane: Lane, entry: Waiting) -> None:
-        now, toolchain = time.monotonic(), self._toolchain
+        now = time.monotonic()
         then = partial(self._on_triaged, lane, entry, now)
         job = _Job(slot, lane, now, lane.seconds_per_case * _CASES_PER_TRIAGE, then, entry)
         known = self._ledger.known.about(entry.suspect)
-        self._submit(job, triage, entry.suspect, known, toolchain.inventory.spellings, toolchain.witnesses)
+        self._submit(job, triage, entry.suspect, known, self._toolchain)
 
     def _submit(self, job: _Job, task: Callable[..., Any], *args: Any) -> None:
         job.lane.charge(job.guess, for_triage=job.entry is not None)
@@ -168,7 +168,7 @@ class Campaign:
         if fresh:
             then, guess = partial(self._on_judged, lane, fresh), lane.seconds_per_case * len(fresh)
             job = _Job(slot, lane, time.monotonic(), guess, then, reserved=len(fresh))
-            self._submit(job, search.judge_all, [case for _, case in fresh], lane.backends)
+            self._submit(job, search.judge_all, [case for _, case in fresh], lane.backends, lane.exports_together)
 
     def _on_judged(self, lane: Lane, fresh: list[tuple[Pick, Case]], results: list[Judgement | InternalError]) -> None:
         for (pick, case), result in zip(fresh, results, strict=True):

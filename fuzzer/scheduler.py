@@ -36,6 +36,7 @@ class Lane:
     opsets: Sequence[int]
     explorer: Explorer
     seconds_per_case: float  # a rough guess
+    export_batch: int
     share: float
     on_gpu: bool
     search_seconds: float = 0.0
@@ -45,7 +46,11 @@ class Lane:
 
     @property
     def batch_size(self) -> int:
-        return max(2, round(_BATCH_SECONDS / self.seconds_per_case))
+        return max(2, self.export_batch, round(_BATCH_SECONDS / self.seconds_per_case))
+
+    @property
+    def exports_together(self) -> bool:
+        return self.export_batch > 1
 
     @property
     def waiting(self) -> list[Waiting]:
@@ -96,6 +101,7 @@ class Scheduler:
                 opsets[exporter.name],
                 Explorer(space, opsets[exporter.name], random.Random(f"{seed} {exporter.name} {group[0].name}")),
                 (exporter.cost + sum(backend.cost for backend in group)) / 1000,
+                exporter.batch_size,
                 # A slow backend sees more models for its time from the cheaper exporter.
                 1.0 if group is fast else _SLOW_BACKEND_SHARE / (1 + exporter.cost / group[0].cost) ** 0.5,
                 any(map(uses_gpu, group)),

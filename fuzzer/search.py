@@ -7,19 +7,26 @@ from generators.program import Program
 from oracles.cases import Case
 from oracles.lab import Lab
 from oracles.runner import Died, InternalError
-from oracles.verdicts import Judgement
+from oracles.verdicts import DEATHS, Judgement
 
 
 def draw_all(lab: Lab, picks: Sequence[Pick]) -> list[Program | None]:
     return [_draw(lab, pick) for pick in picks]
 
 
-def judge_all(lab: Lab, cases: Sequence[Case], backends: tuple[str, ...]) -> list[Judgement | InternalError]:
+def judge_all(
+    lab: Lab, cases: Sequence[Case], backends: tuple[str, ...], together: bool
+) -> list[Judgement | InternalError]:
     """An error of ours costs its own case, and not the others."""
     results: list[Judgement | InternalError] = []
-    for case in cases:
+    is_warm = False
+    for index, case in enumerate(cases):
         try:
-            results.append(lab.judge(case, backends, quick=True))
+            if together and not is_warm:
+                is_warm = True
+                lab.export_ahead(cases[index:])
+            results.append(judgement := lab.judge(case, backends, quick=True))
+            is_warm = not any(bug.symptom in DEATHS for bug in judgement.bugs)  # the exports die with their worker
         except InternalError as error:
             results.append(error)
     return results

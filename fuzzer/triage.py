@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from corpus import signatures
 from corpus.findings import Specimen, Trigger
 from fuzzer.shrink import arguments, graph, tensors
-from fuzzer.shrink.order import Spellings
 from fuzzer.shrink.shrinker import Shrinker
 from fuzzer.shrink.stand_ins import substitute_plain_ops
 from fuzzer.suspects import Known, Suspect
+from fuzzer.toolchain import Toolchain
 from generators.program import Program
 from oracles.blame import blame
 from oracles.lab import Lab
@@ -33,6 +33,7 @@ _ALL_PASSES = (
 )
 _CONFIRMATIONS = 3
 _RERUNS = 4
+_LOOKAHEAD = 11  # beyond this, more is wasted after a success than is saved before it
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,12 @@ class Triaged:
     others: tuple[Suspect, ...] = ()
 
 
-def triage(lab: Lab, suspect: Suspect, known: Known, spellings: Spellings, witnesses: tuple[str, ...]) -> Triaged:
+def triage(lab: Lab, suspect: Suspect, known: Known, toolchain: Toolchain) -> Triaged:
+    witnesses, inventory = toolchain.witnesses, toolchain.inventory
     if not isinstance(suspect.case.subject, Program):
         return Triaged(examine(lab, suspect, witnesses))
-    state = Shrinker(lab, suspect, spellings)
+    batch_size = next(one.batch_size for one in inventory.exporters if one.name == suspect.case.exporter)
+    state = Shrinker(lab, suspect, inventory.spellings, min(batch_size - 1, _LOOKAHEAD))
     state.run(_FIRST_PASSES)
     if finding := known.recognise(state.best):
         return Triaged(known_as=finding)
@@ -56,7 +59,7 @@ def triage(lab: Lab, suspect: Suspect, known: Known, spellings: Spellings, witne
     state.run(_ALL_PASSES)
     triggers = [_trigger(state.best, before)]
     if earlier := _earlier_bug(lab, state.best):
-        result = triage(lab, earlier, known, spellings, witnesses)
+        result = triage(lab, earlier, known, toolchain)
         return replace(result, triggers=(*result.triggers, *triggers))
     shrunk, substitutes = state.best, substitute_plain_ops(state)
     if substitutes:

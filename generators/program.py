@@ -105,6 +105,13 @@ class Program:
         """The same on every machine. Unlike `==` on the parts, it tells 1 from 1.0 and True, and 0.0 from -0.0."""
         return hashlib.sha256(repr((self.leaves, self.calls, self.outputs)).encode()).hexdigest()
 
+    @cached_property
+    def form(self) -> str:
+        """A digest that leaves out the contents of the inputs."""
+        inputs = [(leaf.name, leaf.value.dtype, leaf.value.shape, leaf.dynamic_axes) for leaf in self.inputs]
+        fixed = [leaf for leaf in self.leaves if leaf.kind != "input"]
+        return hashlib.sha256(repr((inputs, fixed, self.calls, self.outputs)).encode()).hexdigest()
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self.digest == other.digest
 

@@ -8,6 +8,7 @@ from oracles.cases import Case, OnnxModel
 from oracles.lab import Lab
 from oracles.runner import CHECK, Died
 from oracles.verdicts import (
+    DEATHS,
     EXPORT_OPTIMIZER,
     EXPORTER,
     ONNX,
@@ -19,7 +20,6 @@ from oracles.verdicts import (
 )
 
 FIRST_WITNESS, REFERENCE = "onnxruntime", "reference"
-_DEATHS = (Symptom.CRASH, Symptom.TIMEOUT)
 
 
 def blame(lab: Lab, case: Case, failure: Failure, backends: Sequence[str] = ()) -> Blame:
@@ -34,14 +34,18 @@ class _Inquiry:
 
     def decide(self, backends: Sequence[str]) -> Blame:
         failure = self.failure
+        may_be_misled = failure.backend and failure.symptom not in (*DEATHS, Symptom.ACCEPTS_INVALID)
+        if may_be_misled and (claim := self._ask("false_declaration", if_it_dies="")):
+            self.evidence.append(f"The model declares {claim}.")
+            return self._maker_of_the_model()
         if failure.optimized:
             return self._backend_optimizer()
         if not failure.backend:
-            if failure.stage == CHECK and failure.symptom in _DEATHS:
+            if failure.stage == CHECK and failure.symptom in DEATHS:
                 return self._blame(ONNX, "It happens in ONNX's own checker or type inference.")
             return self._maker_of_the_model()
-        if failure.symptom in _DEATHS:
-            return self._backend(f"It happens inside {failure.backend}, on a model that passes the checker.")
+        if failure.symptom in DEATHS:
+            return self._backend(f"It happens inside {failure.backend}.")
         if failure.backend != FIRST_WITNESS or failure.symptom == Symptom.ACCEPTS_INVALID:
             return self._backend("ONNX Runtime or onnx.reference gives the expected result for the same model.")
         return self._weigh_opinions([name for name in dict.fromkeys([REFERENCE, *backends]) if name != failure.backend])
@@ -67,7 +71,7 @@ class _Inquiry:
         if self.failure.node:
             return replace(verdict, site=self.failure.node)
         for index, (node, traits) in enumerate(self._ask("lone_nodes", if_it_dies=[])):
-            if self._ask("fails_alone", index, if_it_dies=self.failure.symptom in _DEATHS):
+            if self._ask("fails_alone", index, if_it_dies=self.failure.symptom in DEATHS):
                 alone = f"The {node} node goes wrong by itself, given the values that reach it."
                 return replace(verdict, site=node, traits=traits, evidence=(*verdict.evidence, alone))
         return verdict
@@ -112,7 +116,7 @@ class _Inquiry:
         judgement = self.lab.judge(case, (failure.backend,) if failure.backend else (), quick=True)
         if failure.symptom == Symptom.EXPORT_ERROR:
             return all(other.stage != "export" for other in judgement.failures)
-        return all(other.optimized for other in judgement.failures)
+        return all(other.optimized and not failure.optimized for other in judgement.failures)
 
     def _ask(self, experiment: str, *args: Any, if_it_dies: Any) -> Any:
         try:

@@ -25,7 +25,7 @@ def compare(
         if output.dtype and output.dtype not in (dtype, (narrows or {}).get(dtype)):
             return _differs(Symptom.DTYPE, Mismatch(i, dtype, output.dtype))
     for i, (wanted, output) in enumerate(zip(expected, outputs, strict=True)):
-        if not _fits(output.shape, wanted.shape) and not _shape_hangs_on_rounding(spread(), i, wanted):
+        if not fits(output.shape, wanted.shape) and not _shape_hangs_on_rounding(spread(), i, wanted):
             return _differs(Symptom.SHAPE, Mismatch(i, _shape(wanted.shape), _shape(output.shape or ())))
     for i, (wanted, output) in enumerate(zip(expected, outputs, strict=True)):
         actual = output.values
@@ -58,7 +58,7 @@ def _shape_hangs_on_rounding(spread: Spread, output: int, expected: np.ndarray) 
     return any(rerun.shape != expected.shape for rerun in spread.of(output))
 
 
-def _fits(shape: Sequence[int | None] | None, expected: Sequence[int]) -> bool:
+def fits(shape: Sequence[int | None] | None, expected: Sequence[int]) -> bool:
     if shape is None:
         return True
     return len(shape) == len(expected) and all(

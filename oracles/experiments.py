@@ -10,15 +10,16 @@ import onnx
 from generators import eager
 from generators.program import Program, Tensor
 from generators.traits import array_traits
-from oracles import graphs, onnx_rounding
+from oracles import export_cache, graphs, onnx_rounding
 from oracles.backends.base import Failed, Feeds, Output, Refused
 from oracles.backends.registry import BACKENDS, WITNESSES
 from oracles.cases import Case
+from oracles.compare import fits
 from oracles.exporters.base import Translation
 from oracles.exporters.registry import EXPORTERS, nearest_opset
 from oracles.judge import failures_of, is_right, try_backend
 from oracles.runner import EAGER, EXPORT, enter
-from oracles.trials import Run, TorchTrial, Trial, open_trial
+from oracles.trials import ProgramTrial, Run, TorchTrial, Trial, new_trial, open_trial
 from oracles.verdicts import OUTPUT_COUNT, Failure, Opinion, Source, Symptom, Verdict
 
 
@@ -76,6 +77,22 @@ def _agree(suspect: Sequence[Output], witness: Sequence[Output], failure: Failur
     return bool(np.isclose(one, other, rtol=0, atol=np.nan_to_num(error, posinf=0) / 4, equal_nan=True))
 
 
+def false_declaration(case: Case, failure: Failure) -> str:
+    """A shape or dtype that the model declares for a tensor and that the tensor does not have. Backends trust those."""
+    trial = open_trial(case, quick=True)
+    run, graph = _failing_run(trial, failure), trial.model.graph
+    witness = WITNESSES[failure.backend == WITNESSES[0].name and not failure.optimized]
+    if not is_right(trial, run, witness):
+        return ""
+    enter(witness.name)
+    values = graphs.node_values(trial.model, run.feeds, witness)
+    for value in (*graph.value_info, *graph.output):
+        array, dtype, shape = values.get(value.name), graphs.dtype_of(value), graphs.shape_of(value)
+        if array is not None and (dtype not in (None, array.dtype.name) or not fits(shape, array.shape)):
+            return f"{value.name!r} as {dtype}{list(shape or ())}, and it is {array.dtype.name}{list(array.shape)}"
+    return ""
+
+
 def backend_passes(case: Case, failure: Failure) -> list[str]:
     return list(BACKENDS[failure.backend].passes(open_trial(case, quick=True).model))
 
@@ -93,8 +110,11 @@ def rewrite_rules(case: Case, failure: Failure, skip: str = "") -> tuple[list[st
     """The exporter's rewrite rules that fire with `skip` left out, and whether the failure is still there."""
     exporter = EXPORTERS[case.exporter]
     backends = [BACKENDS[failure.backend]] if failure.backend else []
+    trial = new_trial(case)
     with exporter.shortcuts(), exporter.optimizer_passes(skip) as fired:
-        failures = list(failures_of(open_trial(case), backends, {}))
+        failures = list(failures_of(trial, backends, {}))
+    if isinstance(trial, ProgramTrial):
+        export_cache.forget(trial.graph_key)
     return fired, any(other.identity == failure.identity for other in failures)
 
 
@@ -104,7 +124,8 @@ def translators(case: Case, failure: Failure) -> tuple[str, tuple[Source, ...]]:
     assert isinstance(trial, TorchTrial)
     enter(EXPORT)
     request = replace(trial.request, opset=nearest_opset(trial.exporter, case.opset))
-    made: list[Translation] = trial.exporter.translations(request)
+    with trial.exporter.shortcuts():
+        made: list[Translation] = trial.exporter.translations(request)
     if culprit := next((one for one in reversed(made) if one.node == failure.node), None):
         return culprit.emitter.function, tuple(dict.fromkeys([culprit.emitter, culprit.translator]))
     made = [one for one in made if one.node != "Constant"] or made

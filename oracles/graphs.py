@@ -24,6 +24,13 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
             yield from all_graphs(subgraph)
 
 
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and whatever its subgraphs read, some of which may come from outside them."""
+    inner = [graph for subgraph in subgraphs(node) for graph in all_graphs(subgraph)]
+    names = [name for graph in inner for one in graph.node for name in one.input]
+    return [*node.input, *names, *(value.name for graph in inner for value in graph.output)]
+
+
 def real_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     weights = {tensor.name for tensor in model.graph.initializer}
     return [value for value in model.graph.input if value.name not in weights]

@@ -42,10 +42,11 @@ def judge(case: Case, backends: Sequence[str], quick: bool = False) -> Judgement
     return Judgement(failures, depths, trial.traits() if failures else {}, trial.operand_dtypes())
 
 
-def describe(case: Case) -> Judgement:
-    """All that can be said without exporting, for a case that takes its worker down."""
-    trial = open_trial(case)
-    return Judgement(traits=trial.traits(), operand_dtypes=trial.operand_dtypes())
+def describe(case: Case, exports: bool) -> Judgement:
+    """For a case that takes its worker down: what can be said without a backend, or even without an export."""
+    trial = open_trial(case, quick=True)
+    failures = tuple(failures_of(trial, (), {})) if exports else ()
+    return Judgement(failures, {}, trial.traits(), trial.operand_dtypes())
 
 
 def failures_of(trial: Trial, backends: Sequence[Backend], depths: Depths) -> Iterator[Failure]:
@@ -102,7 +103,7 @@ def _check_backend(trial: Trial, backend: Backend, depths: Depths) -> Failure | 
     for optimize in (False, True) if backend.has_optimizer else (False,):
         for run in trial.runs:
             failure = try_backend(trial, run, backend, optimize, depths)
-            if failure is None:
+            if failure is None or not run.is_promised():
                 continue
             if optimize and failure.verdict == Verdict.GAP:  # it had the kernels until its optimizer changed the graph
                 return replace(failure, verdict=Verdict.BUG)

@@ -1,5 +1,6 @@
 """The oracles, as seen from the process that must survive. Imports nothing heavy."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -24,6 +25,11 @@ class Lab:
             self.runner.retire()  # a CUDA error spoils its process
         return judgement
 
+    def export_ahead(self, cases: Sequence[Case]) -> None:
+        """Speeds up the quick judgements of these programs, which share an exporter and an opset."""
+        with suppress(Died):  # the one that did it will die again, alone
+            self.call("oracles.trials:export_ahead", cases)
+
     def values(self, program: Program, run: int = 0) -> dict[str, Tensor] | None:
         """Every value of the program by name, or None if PyTorch gives it no defined result."""
         try:
@@ -43,7 +49,8 @@ class Lab:
         if death.stage not in (EXPORT, CHECK):
             backend = death.stage.removesuffix(OPTIMIZED)
             failure = replace(failure, stage="run", backend=backend, optimized=backend != death.stage)
-        if isinstance(case.subject, Program):
-            with suppress(Died):
-                return replace(self.call("oracles.judge:describe", case), failures=(failure,))
+        # All else that can be said of the case: an invalid model is a bug besides the crash that it leads to.
+        with suppress(Died):
+            rest: Judgement = self.call("oracles.judge:describe", case, bool(failure.backend))
+            return replace(rest, failures=(*rest.failures, failure))
         return Judgement((failure,))

@@ -46,6 +46,7 @@ def inventory() -> Inventory:
             "",
             tuple(one.opsets),
             one.default_opset,
+            one.batch_size,
         )
         for one in EXPORTERS.values()
     )
@@ -74,7 +75,12 @@ def prove_exporter(component: Component) -> Component:
         program = Program((Leaf("x0", from_array(_X)),), (call,), ("v0",))
         failures = judge(Case(program, component.name, component.opsets[-1]), (), quick=True).failures
         if not failures:
-            return replace(component, installation=Installation(str(torch.__version__), torch.__path__[0], Depth.CPU))
+            return replace(
+                component,
+                installation=Installation(
+                    str(torch.__version__), torch.__path__[0], Depth.CPU, EXPORTERS[component.name].missing_shortcuts()
+                ),
+            )
         problem = failures[0].message
     return replace(component, problem=f"it gets known-good programs wrong: {problem}")
 

@@ -1,12 +1,12 @@
 """A case made ready to judge: its ONNX model, what to feed it, and what must come out."""
 
 import contextlib
-import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import onnx
@@ -15,20 +15,20 @@ from torch.utils import _pytree as pytree
 
 from generators import eager
 from generators.program import Program
-from generators.render import render_class
 from generators.traits import traits_by_op
 from generators.undefined import Watcher
 from generators.values import to_array
-from oracles import graphs, onnx_rounding, rounding, user_files
+from oracles import batches, export_cache, graphs, onnx_rounding, rounding, user_files
 from oracles.backends.base import Failed, Feeds, Refused
 from oracles.backends.registry import WITNESSES
 from oracles.cases import BadInput, Case, OnnxModel, Script
 from oracles.exporters import registry
-from oracles.exporters.base import Export, Inputs, Request
+from oracles.exporters.base import Export, ExportFailed, Inputs, Request
 from oracles.runner import EAGER, EXPORT, OURS, enter
 from oracles.tolerance import Spread
 
 Mode = contextlib.AbstractContextManager[object]
+_RECENT_PROGRAMS = 72
 _UNDISTURBED = contextlib.nullcontext()
 
 
@@ -38,6 +38,7 @@ class Run:
     feeds: Feeds
     expected: list[np.ndarray] | None  # None where nothing can compute it
     spread: Callable[[], Spread]
+    is_promised: Callable[[], bool] = lambda: True  # whether the export holds for these inputs; costly
 
 
 class Trial(ABC):
@@ -59,23 +60,43 @@ class Trial(ABC):
         return ()
 
 
+_recent: OrderedDict[Case, Trial] = (
+    OrderedDict()
+)  # a batch is opened before it is judged, and blame asks many questions
+
+
 def open_trial(case: Case, quick: bool = False) -> Trial:
     """Raises `Rejected` for a program without a defined result. `quick` allows shortcuts, for search only."""
-    return _recent_trial(case) if quick else _new_trial(case, quick=False)
+    if not quick or case not in _recent:
+        _recent[case] = new_trial(case, quick)
+    _recent.move_to_end(case)
+    while len(_recent) > (_RECENT_PROGRAMS if isinstance(case.subject, Program) else 1):
+        _recent.popitem(last=False)
+    return _recent[case]
 
 
-@lru_cache(maxsize=2)
-def _recent_trial(case: Case) -> Trial:
-    """Blame asks many questions about one case."""
-    return _new_trial(case, quick=True)
-
-
-def _new_trial(case: Case, quick: bool) -> Trial:
+def new_trial(case: Case, quick: bool = False) -> Trial:
     if isinstance(case.subject, OnnxModel):
         return FileTrial(case.subject)
     if isinstance(case.subject, Script):
         return ScriptTrial(case, case.subject.path)
     return ProgramTrial(case, case.subject, quick)
+
+
+def export_ahead(cases: Sequence[Case]) -> None:
+    """Export programs of one exporter and opset together, for the quick judgements that follow."""
+    trials: dict[Hashable, ProgramTrial] = {}
+    for case in cases:
+        with contextlib.suppress(eager.Rejected):
+            trial = open_trial(case, quick=True)
+            assert isinstance(trial, ProgramTrial)
+            if case.opset in trial.exporter.opsets and export_cache.recall(trial.graph_key) is None:
+                trials.setdefault(trial.graph_key, trial)
+    keys = list(trials)
+    requests = {i: (trials[key].request, len(trials[key].program.outputs)) for i, key in enumerate(keys)}
+    enter(EXPORT)
+    for i, outcome in batches.export_together(registry.EXPORTERS[cases[0].exporter], requests):
+        export_cache.remember(keys[i], outcome)
 
 
 class TorchTrial(Trial):
@@ -108,10 +129,17 @@ class TorchTrial(Trial):
     @cached_property
     def runs(self) -> list[Run]:
         return [
-            Run(i, self._feeds(inputs), self.expected[i], cache(partial(self._spread, inputs)))
+            Run(i, self._feeds(inputs), self.expected[i], cache(partial(self._spread, inputs)), partial(self._holds, i))
             for i, inputs in enumerate(self.input_sets)
-            if i == 0 or self.export.admits(_copy(inputs))
         ]
+
+    def _holds(self, run: int) -> bool:
+        if run == 0:
+            return True
+        enter(EAGER)
+        result = self.export.admits(_copy(self.input_sets[run]), self.expected[run])
+        enter(OURS)
+        return result
 
     def input_positions(self) -> dict[str, int]:
         """Of each input of the model, among the flattened inputs of the module."""
@@ -150,34 +178,39 @@ class TorchTrial(Trial):
 
 
 class ProgramTrial(TorchTrial):
-    _last_export: tuple[object, Export] | None = None
-
     def __init__(self, case: Case, program: Program, quick: bool) -> None:
         enter(EAGER)
         input_sets = eager.input_sets(program)
         self.values, *_ = (eager.trace(program, run) for run in range(len(input_sets)))
         axes = {i: list(leaf.dynamic_axes) for i, leaf in enumerate(program.inputs) if leaf.dynamic_axes}
         super().__init__(case, user_files.UserModel(eager.build_module(program), list(input_sets), axes, {}))
-        self._case, self._program, self._quick = case, program, quick
+        self._case, self.program, self._quick = case, program, quick
         enter(OURS)
 
     def traits(self) -> dict[str, frozenset[str]]:
-        return traits_by_op(self._program, self.values)
+        return traits_by_op(self.program, self.values)
 
     def operand_dtypes(self) -> tuple[str, ...]:
-        return tuple(self.values[(*call.reads(), *call.results)[0]].dtype for call in self._program.calls)
+        return tuple(self.values[(*call.reads(), *call.results)[0]].dtype for call in self.program.calls)
+
+    @cached_property
+    def graph_key(self) -> Hashable:
+        """Equal for cases that differ only in the contents of their inputs."""
+        shapes = tuple(value.shape for value in self.values.values())  # some hang on the data, and a trace keeps them
+        return self._case.exporter, self._case.opset, self._case.optimize, self.program.form, shapes
 
     def _export(self) -> Export:
-        if not self._quick:
-            return super()._export()
-        # The shrinker tries many values on one graph.
-        forms = [(name, value.dtype, value.shape) for name, value in self.values.items()]
-        source = hashlib.sha256(render_class(self._program).encode()).digest()
-        key = (replace(self._case, subject=Script("")), source, forms, self._request.dynamic_axes)
-        if ProgramTrial._last_export is None or ProgramTrial._last_export[0] != key:
-            with self.exporter.shortcuts():
-                ProgramTrial._last_export = key, super()._export()
-        return ProgramTrial._last_export[1]
+        outcome = export_cache.recall(self.graph_key) if self._quick else None
+        if outcome is None:
+            try:
+                with self.exporter.shortcuts() if self._quick else _UNDISTURBED:
+                    outcome = super()._export()
+            except ExportFailed as error:
+                outcome = error
+            export_cache.remember(self.graph_key, outcome)
+        if isinstance(outcome, ExportFailed):
+            raise outcome
+        return outcome
 
 
 class ScriptTrial(TorchTrial):

@@ -34,6 +34,9 @@ class Symptom(StrEnum):
     EXPORT_ERROR = "export_error"
 
 
+DEATHS = (Symptom.CRASH, Symptom.TIMEOUT)
+
+
 class Depth(StrEnum):
     """How far a backend took a model."""
 
@@ -84,6 +87,7 @@ class Component:
     problem: str = ""  # why it cannot be used
     opsets: tuple[int, ...] = ()  # an exporter's own
     default_opset: int = 0
+    batch_size: int = 1
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,9 @@ def check(
         toolchain = assemble(pool, inventory, backend or ["onnxruntime"])
         origin = corpus.begin(None, {"check": len(files)}, toolchain.versions(), plugins) if corpus else None
         try:
-            for checked in Checker(toolchain, *choice, inputs and str(inputs.absolute())).check_all(pool, files):
+            for checked in Checker(toolchain, *choice, str(inputs.absolute()) if inputs else None).check_all(
+                pool, files
+            ):
                 ids = [_store(corpus, origin, one) if corpus and origin else None for one in checked.specimens]
                 rows += _rows(checked, ids)
                 if checked.error:

@@ -36,11 +36,18 @@ def cut_the_graph(state: Shrinker) -> Iterator[Program]:
 
 
 def inline_numbers(state: Shrinker) -> Iterator[Program]:
-    for call in state.program.calls:
-        for name in call.results:
-            value = state.values().get(name)
-            if value and not value.shape and name not in state.program.outputs:
-                yield _rewired(state.program, call, {name: to_array(value).tolist()})
+    """A size, or any 0-d result, becomes a Python number, unless a method is called on it."""
+    program = state.program
+    receivers = [call.args[0] for call in program.calls if call.spelling.startswith((".", "["))]
+    for call in program.calls:
+        value = state.values().get(call.results[0]) if len(call.results) == 1 else None
+        if (
+            value
+            and not value.shape
+            and call.results[0] not in program.outputs
+            and Ref(call.results[0]) not in receivers
+        ):
+            yield _rewired(program, call, {call.results[0]: to_array(value).item()})
 
 
 def bypass_a_call(state: Shrinker) -> Iterator[Program]:

@@ -1,17 +1,23 @@
 """What "simpler" means. Every step of the shrinker goes down this one order, so shrinking ends."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from generators.dtypes import DTYPES
-from generators.program import LEAF_KINDS, Arg, DType, Program, Tensor
+from generators.program import LEAF_KINDS, DType, Program, Tensor
 from generators.values import convert, to_array
 
 Spellings = Mapping[str, Sequence[str]]
 
 
-def sort_key(program: Program, spellings: Spellings) -> tuple[float, ...]:
+def is_simpler(one: Program, other: Program, spellings: Spellings) -> bool:
+    ours, theirs = _structure(one, spellings), _structure(other, spellings)
+    return ours < theirs if ours != theirs else _numbers(one) < _numbers(other)
+
+
+def _structure(program: Program, spellings: Spellings) -> tuple[int, ...]:
     leaves, calls = program.leaves, program.calls
     arguments = [atom for call in calls for atom in call.atoms()]
     tensors = [leaf.value for leaf in leaves]
@@ -30,9 +36,13 @@ def sort_key(program: Program, spellings: Spellings) -> tuple[float, ...]:
         sum(len(tensor.shape) for tensor in tensors),
         sum(sum(tensor.shape) for tensor in tensors),
         sum(spellings[call.op].index(call.spelling) for call in calls),
-        sum(map(_oddness_of_argument, arguments)),
-        sum(_oddness_of_values(value) for leaf in leaves for value in (leaf.value, *leaf.more_values)),
     )
+
+
+def _numbers(program: Program) -> tuple[float, float]:
+    scalars = [atom for call in program.calls for atom in call.atoms() if type(atom) in (int, float) and atom != 1]
+    tensors = (value for leaf in program.leaves for value in (leaf.value, *leaf.more_values))
+    return float(_oddness(np.array(scalars, np.float64)).sum()), sum(map(_oddness_of_values, tensors))
 
 
 def plain_values(dtype: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -40,12 +50,7 @@ def plain_values(dtype: str, shape: tuple[int, ...]) -> np.ndarray:
     return convert(np.arange(int(np.prod(shape))) % 9 + 1, dtype).reshape(shape)
 
 
-def _oddness_of_argument(atom: Arg) -> float:
-    if isinstance(atom, bool) or not isinstance(atom, int | float) or atom == 1:
-        return 0
-    return float(_oddness(np.array([atom], np.float64)).sum())
-
-
+@lru_cache(maxsize=256)
 def _oddness_of_values(tensor: Tensor) -> float:
     array = to_array(tensor).reshape(-1)
     return float(_oddness(array[array != plain_values(tensor.dtype, array.shape)].astype(np.float64)).sum())

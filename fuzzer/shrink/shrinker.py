@@ -1,27 +1,31 @@
 """The state of one shrink: the simplest program so far that still fails in the same way."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from fuzzer.shrink.order import Spellings, sort_key
+from fuzzer.shrink.order import Spellings, is_simpler
 from fuzzer.suspects import Suspect
 from generators.program import Program, Tensor
 from oracles.lab import Lab
 from oracles.verdicts import Symptom
 
 Pass = Callable[["Shrinker"], Iterator[Program]]
+Place = tuple[int, int]  # a pass, and a position among its candidates
 
 _ATTEMPTS = 400
 _ATTEMPTS_AT_A_HANG = 8  # each that succeeds takes the whole time limit
 
 
 class Shrinker:
-    def __init__(self, lab: Lab, suspect: Suspect, spellings: Spellings) -> None:
+    def __init__(self, lab: Lab, suspect: Suspect, spellings: Spellings, lookahead: int = 0) -> None:
+        """`lookahead` further candidates are exported along with each one that needs an export."""
         self.best = suspect
         self.spellings = spellings
         self.others: dict[tuple[str, ...], Suspect] = {}  # different bugs that were met on the way
-        self._lab = lab
+        self._lab, self._lookahead = lab, lookahead
+        self._exported: set[str] = set()
         self._tried = {self.program.digest}
         self._values: dict[tuple[str, int], dict[str, Tensor]] = {}
         self._attempts_left = _ATTEMPTS_AT_A_HANG if suspect.failure.symptom == Symptom.TIMEOUT else _ATTEMPTS
@@ -37,16 +41,14 @@ class Shrinker:
             self._values[key] = self._lab.values(self.program, run) or {}
         return self._values[key]
 
-    def run(self, passes: Iterable[Pass]) -> None:
-        """Until no pass makes progress."""
-        before = None
-        while before is not self.best:
-            before = self.best
-            for one in passes:
-                self._run_pass(one)
+    def run(self, passes: Sequence[Pass]) -> None:
+        """Until a whole round of the passes brings nothing. After a success, a pass goes on from where it was."""
+        place: Place | None = (0, 0)
+        while place and self._attempts_left > 0:
+            place = self._first_success(self._candidates(passes, place))
 
     def fails_alike(self, candidate: Program) -> Suspect | None:
-        if self._attempts_left <= 0 or not candidate.outputs or not candidate.calls or not candidate.inputs:
+        if self._attempts_left <= 0 or not _is_whole(candidate):
             return None
         case, failure = replace(self.best.case, subject=candidate), self.best.failure
         judgement = self._lab.judge(case, self.best.backends, quick=True)
@@ -57,22 +59,34 @@ class Shrinker:
             self.others.setdefault(bug.identity, Suspect(case, bug, judgement.traits))
         return None
 
-    def _run_pass(self, candidates_of: Pass) -> None:
-        # After a success the pass goes on from where it was, on the new program.
-        position = 0
-        while self._attempts_left > 0:
-            limit = sort_key(self.program, self.spellings)
-            for candidate in islice(candidates_of(self), position, None):
-                if self._attempt(candidate.tidy(), limit):
-                    break
-                position += 1
-            else:
-                return
+    def _candidates(self, passes: Sequence[Pass], start: Place) -> Iterator[tuple[Place, Program]]:
+        """The untried programs that are simpler than the best, once around the passes."""
+        first, skipped = start
+        best, offered = self.program, set()
+        for turn in range(first, first + len(passes) + 1):
+            candidates = enumerate(passes[turn % len(passes)](self))
+            for position, untidy in islice(candidates, skipped if turn == first else 0, None):
+                candidate = untidy.tidy()
+                is_new = candidate.digest not in self._tried and candidate.digest not in offered
+                if is_new and _is_whole(candidate) and is_simpler(candidate, best, self.spellings):
+                    offered.add(candidate.digest)
+                    yield (turn % len(passes), position), candidate
 
-    def _attempt(self, candidate: Program, limit: tuple[float, ...]) -> bool:
-        if candidate.digest in self._tried or sort_key(candidate, self.spellings) >= limit:
-            return False
-        self._tried.add(candidate.digest)
-        found = self.fails_alike(candidate)
-        self.best = found or self.best
-        return found is not None
+    def _first_success(self, candidates: Iterator[tuple[Place, Program]]) -> Place | None:
+        ahead: deque[tuple[Place, Program]] = deque()
+        while self._attempts_left > 0 and (step := ahead.popleft() if ahead else next(candidates, None)):
+            place, candidate = step
+            if self._lookahead and candidate.form not in (self.program.form, *self._exported):
+                ahead.extend(islice(candidates, max(self._lookahead - len(ahead), 0)))
+                programs = [candidate, *(program for _, program in ahead)]
+                self._lab.export_ahead([replace(self.best.case, subject=program) for program in programs])
+                self._exported = {program.form for program in programs}
+            self._tried.add(candidate.digest)
+            if found := self.fails_alike(candidate):
+                self.best = found
+                return place
+        return None
+
+
+def _is_whole(program: Program) -> bool:
+    return bool(program.inputs and program.calls and program.outputs)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from torch.utils import _pytree as pytree
@@ -18,6 +19,7 @@ from oracles.cases import PLUGIN_MODULE
 from oracles.verdicts import Failure, Source, Symptom, Verdict
 
 Inputs = tuple[Any, ...]
+STAND_IN_DOMAIN = "fuzz"
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,15 @@ class Request:
     optimize: bool = True
     dynamic_axes: Mapping[int, Sequence[int]] = field(default_factory=dict)
     options: Mapping[str, Any] = field(default_factory=dict)  # the user's own, for torch.onnx.export
+    may_fix_axes: bool = False  # whether an axis that cannot stay dynamic becomes static, and is no error
 
 
 @dataclass(frozen=True)
 class Export:
     model: onnx.ModelProto
     input_names: Sequence[str]  # of `Exporter.graph_inputs`, in order; unused ones may be missing from the model
-    admits: Callable[[Inputs], bool]  # whether the export promises anything for other inputs
+    # Whether the export promises anything for other inputs, given what eager PyTorch makes of them.
+    admits: Callable[[Inputs, Sequence[np.ndarray]], bool]
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class ExportFailed(Exception):
 class Exporter(ABC):
     name: str
     cost: float  # rough milliseconds per small program
+    batch_size = 1  # how many programs are best exported as one
     opsets: range
     default_opset: int
     by_default = False  # whether torch.onnx.export takes this way unless told otherwise
@@ -79,6 +84,18 @@ class Exporter(ABC):
     def shortcuts(self) -> Iterator[None]:
         """While active, exports may take faster ways than the plain one."""
         yield
+
+    @contextmanager
+    def going_on_after_errors(self) -> Iterator[list[Exception]]:
+        """While active, an op that fails to translate may leave a node of `STAND_IN_DOMAIN` and not end the export.
+
+        That node's one attribute is the position of its error in the list.
+        """
+        yield []
+
+    def missing_shortcuts(self) -> str:
+        """Why this version of torch is exported the slow way, if it is."""
+        return ""
 
     @contextmanager
     def optimizer_passes(self, skip: str = "") -> Iterator[list[str]]:

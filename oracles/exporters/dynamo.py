@@ -2,18 +2,22 @@
 
 import copy
 import inspect
+import pkgutil
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from torch.onnx import _constants
+from torch.utils import _pytree as pytree
 
 from oracles.exporters.base import (
+    STAND_IN_DOMAIN,
     Export,
     Exporter,
     ExportFailed,
@@ -26,11 +30,15 @@ from oracles.exporters.base import (
 )
 
 _FIRST_OPSET = 18
+_REGISTRY = "torch.onnx._internal.exporter._registration.ONNXRegistry"
+_TRANSLATE = "torch.onnx._internal.exporter._core._handle_call_function_node_with_lowering"
+_SET_TYPE = "torch.onnx._internal.exporter._core._set_shape_type"
 
 
 class Dynamo(Exporter):
     name = "dynamo"
-    cost = 300.0
+    cost = 40.0
+    batch_size = 32
     opsets = range(_FIRST_OPSET, _constants.ONNX_MAX_OPSET + 1)
     default_opset = _constants.ONNX_DEFAULT_OPSET
     by_default = True
@@ -53,12 +61,16 @@ class Dynamo(Exporter):
     def export(self, request: Request) -> Export:
         program = self._export(request)
 
-        def admits(inputs: Inputs) -> bool:
+        captured = cache(program.exported_program.module)
+
+        def admits(inputs: Inputs, expected: Sequence[np.ndarray]) -> bool:
             try:
-                program.exported_program.module()(*inputs, **request.options.get("kwargs", {}))
-            except (AssertionError, RuntimeError):  # a guard on the sizes
+                outputs = captured()(*inputs, **request.options.get("kwargs", {}))
+            except (AssertionError, RuntimeError, IndexError):  # a guard on the sizes
                 return False
-            return True
+            # torch.export takes a dynamic size to be at least 2, and does not guard all that it concludes from that.
+            shapes = [tuple(torch.as_tensor(leaf).shape) for leaf in pytree.tree_leaves(outputs) if leaf is not None]
+            return not expected or shapes == [array.shape for array in expected]
 
         with under_test():
             model = program.model_proto
@@ -74,6 +86,8 @@ class Dynamo(Exporter):
         return f"def export():\n    return torch.onnx.export(model, inputs, {options}).model_proto\n"
 
     def translations(self, request: Request) -> list[Translation]:
+        if self.missing_shortcuts():
+            return []
         try:
             program = self._export(replace(request, optimize=False))
         except ExportFailed:
@@ -93,8 +107,9 @@ class Dynamo(Exporter):
     @contextmanager
     def shortcuts(self) -> Iterator[None]:
         """Most of a small export's time goes to building the same op registry again."""
-        from torch.onnx._internal.exporter._registration import ONNXRegistry
-
+        if self.missing_shortcuts():
+            yield
+            return
         build = _registry_builder()
 
         def cached(opset_version: int = _FIRST_OPSET) -> Any:
@@ -102,8 +117,48 @@ class Dynamo(Exporter):
             registry.functions = {target: list(metas) for target, metas in registry.functions.items()}
             return registry
 
-        with mock.patch.object(ONNXRegistry, "from_torchlib", staticmethod(cached)):
+        with mock.patch.object(pkgutil.resolve_name(_REGISTRY), "from_torchlib", staticmethod(cached)):
             yield
+
+    @contextmanager
+    def going_on_after_errors(self) -> Iterator[list[Exception]]:
+        errors: list[Exception] = []
+        if self.missing_shortcuts():
+            yield errors
+            return
+        from onnxscript import ir
+
+        translate = pkgutil.resolve_name(_TRANSLATE)
+
+        def tolerant(model: Any, node: Any, values: dict[str, Any], **options: Any) -> None:
+            try:
+                translate(model, node, values, **options)
+            except Exception as error:
+                results = node.meta.get("val")
+                several = isinstance(results, list | tuple)
+                reads = [values.get(source.name) for source in node.all_input_nodes]
+                stand_in = ir.Node(
+                    STAND_IN_DOMAIN,
+                    "Failed",
+                    [value for value in reads if isinstance(value, ir.Value)],
+                    [ir.AttrInt64("error", len(errors))],
+                    num_outputs=len(results) if several else 1,
+                )
+                for i, (value, result) in enumerate(
+                    zip(stand_in.outputs, results if several else [results], strict=True)
+                ):
+                    value.name = f"{node.name}__{i}"
+                    pkgutil.resolve_name(_SET_TYPE)(value, result, complex_to_float=True)
+                errors.append(error)
+                values[node.name] = stand_in.outputs if several else stand_in.outputs[0]
+                options["graph_like"].append(stand_in)
+                model.opset_imports[STAND_IN_DOMAIN] = 1
+
+        with mock.patch(_TRANSLATE, tolerant):
+            yield errors
+
+    def missing_shortcuts(self) -> str:
+        return _missing_internals()
 
     @contextmanager
     def optimizer_passes(self, skip: str = "") -> Iterator[list[str]]:
@@ -125,7 +180,8 @@ class Dynamo(Exporter):
     def _export(self, request: Request) -> Any:
         options = self._options(request)
         if request.dynamic_axes:
-            options["dynamic_shapes"] = self._dynamic_shapes(request, torch.export.Dim.DYNAMIC)
+            marker = torch.export.Dim.AUTO if request.may_fix_axes else torch.export.Dim.DYNAMIC
+            options["dynamic_shapes"] = self._dynamic_shapes(request, marker)
         options |= {**request.options, "input_names": options["input_names"]}
         if not request.optimize:
             options["optimize"] = False
@@ -148,6 +204,14 @@ def _pattern_name(rule: Any) -> str:
 
 @cache
 def _registry_builder() -> Any:
-    from torch.onnx._internal.exporter._registration import ONNXRegistry
+    return cache(pkgutil.resolve_name(_REGISTRY).from_torchlib)
 
-    return cache(ONNXRegistry.from_torchlib)
+
+@cache
+def _missing_internals() -> str:
+    for name in (f"{_REGISTRY}.from_torchlib", _TRANSLATE, _SET_TYPE):
+        try:
+            pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):
+            return f"this torch has no {name}, so exports take the slow, plain way"
+    return ""

@@ -44,7 +44,7 @@ class TorchScript(Exporter):
             issubclass(warning.category, torch.jit.TracerWarning) and "torch.tensor results" not in str(warning.message)
             for warning in caught
         )
-        return Export(onnx.load_from_string(file.getvalue()), options["input_names"], lambda inputs: not frozen)
+        return Export(onnx.load_from_string(file.getvalue()), options["input_names"], lambda *_: not frozen)
 
     def script(self, request: Request) -> str:
         options = keywords(self._options(request))
