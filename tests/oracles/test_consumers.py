@@ -144,10 +144,10 @@ def test_torch_mlir_takes_pads_as_an_attribute():
 
 
 def test_torch_mlir_trips_over_pads_as_an_input():
-    model = parse("(float[1, 3, 3] x, int64[6] p) => (float[1, 3, 5] y) { y = Pad(x, p) }")
+    model = parse('(float[1, 3, 3] x, int64[6] p) => (float[1, 3, 5] y) { y = Pad <mode = "reflect"> (x, p) }')
     backend, feeds = buggy("torch-mlir"), {"x": floats(1, 3, 3), "p": np.array([0, 0, 1, 0, 0, 1])}
     assert verdicts(backend, model, **feeds) == [(Verdict.BUG, Symptom.RUNTIME_ERROR)]
-    assert kind(backend, model, **feeds).startswith("lowering: Pad: failed to legalize torch.aten.pad; passes")
+    assert kind(backend, model, **feeds).startswith("lowering: Pad: failed to legalize torch.aten.")
 
 
 def test_torch_mlir_gives_one_kind_for_an_old_form_of_an_op():
@@ -237,6 +237,13 @@ def test_openvino_is_judged_where_the_integers_fit():
     )
     (output,) = installed("openvino").run(model, {"x": np.array([200, 2, 3], np.uint8)}).outputs
     assert output.values.tolist() == [4, 9]
+
+
+def test_openvino_is_not_blamed_for_the_last_bit_of_a_quotient():
+    model = parse("(float[64] x, float[64] d) => (float[64] y) { q = Div(x, d)  y = Floor(q) }")
+    backend, x = installed("openvino"), floats(64)
+    assert backend.run(model, {"x": x, "d": x}).outputs[0].values is None
+    assert backend.run(model, {"x": x, "d": x * 3}).outputs[0].values is not None
 
 
 def test_openvino_casts_nan_to_false():

@@ -9,15 +9,18 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from generators.values import is_float
 from oracles import graphs
 from oracles.backends.base import Failed, Feeds, Output, Refused, Result
 from oracles.backends.onnxruntime import OnnxRuntime
 from oracles.backends.reference import Reference
+from oracles.tolerance import ulps
 from oracles.verdicts import Depth
 
 FLOAT64 = "OpenVINO computes float64 in float32"
 INT64 = "OpenVINO computes in int32, which cannot hold these values"
 OVERFLOW = "these integers overflow, and OpenVINO may saturate where others wrap"
+QUOTIENT = "a quotient lies on an integer, so its last bit decides which way it is rounded"
 UNKNOWN = "the model's integers cannot be computed, to see whether OpenVINO's precision holds them"
 
 _NARROW = ("int8", "uint8", "int16", "uint16", "int32")
@@ -27,6 +30,7 @@ _INT32 = np.iinfo(np.int32)
 def what_holds(model: onnx.ModelProto, feeds: Feeds, arrays: Sequence[np.ndarray]) -> Result:
     inferred = graphs.infer_afresh(model)
     reason = FLOAT64 if "float64" in _dtypes(inferred) else changes_integers(model, feeds)
+    reason = reason or (QUOTIENT if _rounds_a_whole_quotient(model, feeds) else "")
     if not reason:
         return Result([Output.of(array) for array in arrays], Depth.CPU)
     # A shape that does not follow from the inputs' shapes may follow from the narrowed values.
@@ -40,9 +44,7 @@ def changes_integers(model: onnx.ModelProto, feeds: Feeds) -> str:
     dtypes = _dtypes(graphs.infer_afresh(model))
     if not dtypes & {"int64", "uint64", "uint32", *_NARROW}:
         return ""
-    values = graphs.node_values(model, feeds, OnnxRuntime())
-    if not _complete(model, values):
-        values = graphs.node_values(model, feeds, Reference())
+    values = _values(model, feeds)
     if not _complete(model, values):
         return UNKNOWN
     if any(_exceeds_int32(array) for array in _computed_with(model, values)):
@@ -50,6 +52,28 @@ def changes_integers(model: onnx.ModelProto, feeds: Feeds) -> str:
     if dtypes.intersection(_NARROW) and any(_wraps(*lone, values) for lone in graphs.single_nodes(model, values)):
         return OVERFLOW
     return ""
+
+
+def _values(model: onnx.ModelProto, feeds: Feeds) -> dict[str, np.ndarray]:
+    values = graphs.node_values(model, feeds, OnnxRuntime())
+    return values if _complete(model, values) else graphs.node_values(model, feeds, Reference())
+
+
+def _rounds_a_whole_quotient(model: onnx.ModelProto, feeds: Feeds) -> bool:
+    """ONNX does not promise an exact division, and PyTorch's one op hides this step from the reruns."""
+    quotients = {node.output[0] for node in model.graph.node if node.op_type == "Div"}
+    steps = [node for node in model.graph.node if node.op_type in ("Floor", "Ceil", "Cast")]
+    steps = [node for node in steps if node.input[0] in quotients]
+    values = _values(model, feeds) if steps else {}
+    for node in steps:
+        quotient, result = values.get(node.input[0]), values.get(node.output[0])
+        if quotient is None or result is None:
+            return True
+        if is_float(quotient) and not (node.op_type == "Cast" and is_float(result)):
+            wide = quotient.astype(np.float64)
+            if np.any((wide != 0) & np.isclose(wide, wide.round(), rtol=ulps(quotient.dtype.name), atol=0)):
+                return True
+    return False
 
 
 def _dtypes(inferred: onnx.ModelProto) -> set[str | None]:
