@@ -16,6 +16,7 @@ from oracles.verdicts import (
     EXPORT_OPTIMIZER,
     EXPORTER,
     INFERRED,
+    LOST_WRITE,
     ONNX,
     TYPE_NOT_ALLOWED,
     TYPE_TOO_NEW,
@@ -85,7 +86,7 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
     kind = "" if failure.kind in (DECLARED, INFERRED) else failure.kind
     if failure.verdict != Verdict.BUG:
         return (kind, "" if failure.backend else culprit(specimen))
-    if failure.kind == TYPE_TOO_NEW:
+    if failure.kind in (TYPE_TOO_NEW, LOST_WRITE):
         return (kind,)
     if blame.site and blame.project == failure.backend:
         return (kind, blame.site, *(sorted(set(blame.traits) - WEAK_TRAITS) if failure.symptom in SILENT else ()))
@@ -99,7 +100,11 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
         return (kind,)
     if failure.symptom not in SILENT:
         return (kind if failure.symptom == Symptom.CRASH else "", culprit(specimen), *_shape_traits(specimen))
-    return (kind, culprit(specimen), "after other ops" * (len(specimen.ops) > 1), *strong_traits(specimen))
+    writes = subject.calls[-1].mutates
+    if failure.symptom == Symptom.DTYPE and subject.ops[-1].endswith("_"):  # out of place, the op has the right dtype
+        return ("in place",)
+    # A write needs one op before it, since it may not go to an input.
+    return (kind, culprit(specimen), "after other ops" * (len(subject.calls) > 1 + writes), *strong_traits(specimen))
 
 
 def _shape_traits(specimen: Specimen) -> list[str]:

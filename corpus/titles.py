@@ -10,6 +10,7 @@ from oracles.cases import OnnxModel, Script
 from oracles.verdicts import (
     DECLARED,
     FLOAT32_PRECISION,
+    LOST_WRITE,
     OUTPUT_COUNT,
     TYPE_NOT_ALLOWED,
     TYPE_TOO_NEW,
@@ -23,6 +24,8 @@ _MESSAGE_LENGTH = 110
 
 
 def title(specimen: Specimen) -> str:
+    if specimen.failure.kind == LOST_WRITE:
+        return f"{_ops(specimen)}: the write does not reach other views of the same memory"
     return f"{_subject(specimen)} {_predicate(specimen)}"
 
 
@@ -83,7 +86,8 @@ def _subject(specimen: Specimen) -> str:
 
 
 def _ops(specimen: Specimen) -> str:
-    names = [f"{op} (or another op)" if i in specimen.stand_ins else op for i, op in enumerate(specimen.ops)]
+    needed = [op for i, op in enumerate(specimen.ops) if i not in specimen.stand_ins]
+    names = needed or [f"{op} (or another op)" for op in specimen.ops]
     return " then ".join(names if len(names) <= 4 else [*names[:2], "…", names[-1]]) or "a model"
 
 

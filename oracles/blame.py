@@ -6,7 +6,7 @@ from typing import Any
 
 from oracles.cases import Case, OnnxModel
 from oracles.lab import Lab
-from oracles.runner import CHECK, Died
+from oracles.runner import CHECK, MAKING, Died
 from oracles.verdicts import (
     DEATHS,
     EXPORT_OPTIMIZER,
@@ -35,8 +35,8 @@ class _Inquiry:
     def decide(self, backends: Sequence[str]) -> Blame:
         failure = self.failure
         may_be_misled = failure.backend and failure.symptom not in (*DEATHS, Symptom.ACCEPTS_INVALID)
-        if may_be_misled and (claim := self._ask("false_declaration", if_it_dies="")):
-            self.evidence.append(f"The model declares {claim}.")
+        if may_be_misled and (flaw := self._ask("hidden_flaw", if_it_dies="")):
+            self.evidence.append(flaw)
             return self._maker_of_the_model()
         if failure.optimized:
             return self._backend_optimizer()
@@ -97,7 +97,12 @@ class _Inquiry:
             self.evidence.append("It also fails with optimize=False.")
         if failure.raised_in:
             return replace(self._blame(EXPORTER), site=failure.raised_in.function, translators=(failure.raised_in,))
-        site, translators = self._ask("translators", if_it_dies=("", ()))
+        try:
+            site, translators = self.lab.call("oracles.experiments:translators", case, failure)
+        except Died as death:
+            node = death.stage.partition(MAKING)[2]
+            reason = f"It happens while the exporter adds a {node} node to the graph." if node else ""
+            return replace(self._blame(EXPORTER, reason), site=node and f"adding a {node} node")
         return replace(self._blame(EXPORTER), site=site, translators=translators)
 
     def _export_optimizer(self) -> Blame:

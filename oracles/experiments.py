@@ -11,13 +11,14 @@ from generators import eager
 from generators.program import Program, Tensor
 from generators.traits import array_traits
 from oracles import export_cache, graphs, onnx_rounding
-from oracles.backends.base import Failed, Feeds, Output, Refused
+from oracles.backends.base import Backend, Failed, Feeds, Output, Refused
 from oracles.backends.registry import BACKENDS, WITNESSES
 from oracles.cases import Case
 from oracles.compare import fits
 from oracles.exporters.base import Translation
 from oracles.exporters.registry import EXPORTERS, nearest_opset
 from oracles.judge import failures_of, is_right, try_backend
+from oracles.preconditions import broken_precondition
 from oracles.runner import EAGER, EXPORT, enter
 from oracles.trials import ProgramTrial, Run, TorchTrial, Trial, new_trial, open_trial
 from oracles.verdicts import OUTPUT_COUNT, Failure, Opinion, Source, Symptom, Verdict
@@ -77,19 +78,26 @@ def _agree(suspect: Sequence[Output], witness: Sequence[Output], failure: Failur
     return bool(np.isclose(one, other, rtol=0, atol=np.nan_to_num(error, posinf=0) / 4, equal_nan=True))
 
 
-def false_declaration(case: Case, failure: Failure) -> str:
-    """A shape or dtype that the model declares for a tensor and that the tensor does not have. Backends trust those."""
+def hidden_flaw(case: Case, failure: Failure) -> str:
+    """What is wrong with a model that passes the checker, given the values that flow through it."""
     trial = open_trial(case, quick=True)
-    run, graph = _failing_run(trial, failure), trial.model.graph
+    run = _failing_run(trial, failure)
     witness = WITNESSES[failure.backend == WITNESSES[0].name and not failure.optimized]
-    if not is_right(trial, run, witness):
-        return ""
     enter(witness.name)
     values = graphs.node_values(trial.model, run.feeds, witness)
-    for value in (*graph.value_info, *graph.output):
+    if failure.symptom == Symptom.RUNTIME_ERROR and not failure.optimized and witness is WITNESSES[1]:
+        return broken_precondition(trial.model, values) or _false_declaration(trial, run, witness, values)
+    return _false_declaration(trial, run, witness, values)
+
+
+def _false_declaration(trial: Trial, run: Run, witness: Backend, values: Mapping[str, np.ndarray]) -> str:
+    """Backends trust what a model declares."""
+    graph = trial.model.graph
+    for value in (*graph.value_info, *graph.output) if is_right(trial, run, witness) else ():
         array, dtype, shape = values.get(value.name), graphs.dtype_of(value), graphs.shape_of(value)
         if array is not None and (dtype not in (None, array.dtype.name) or not fits(shape, array.shape)):
-            return f"{value.name!r} as {dtype}{list(shape or ())}, and it is {array.dtype.name}{list(array.shape)}"
+            actual = f"{array.dtype.name}{list(array.shape)}"
+            return f"The model declares {value.name!r} as {dtype}{list(shape or ())}, and it is {actual}."
     return ""
 
 

@@ -19,6 +19,7 @@ from oracles.trials import FileTrial, Run, ScriptTrial, TorchTrial, Trial, open_
 from oracles.verdicts import (
     DECLARED,
     INFERRED,
+    LOST_WRITE,
     TYPE_NOT_ALLOWED,
     TYPES_DIFFER,
     Depth,
@@ -142,6 +143,12 @@ def try_backend(
     difference = compare(run.expected, result.outputs, run.spread, backend.narrows)
     if difference is None:
         return None
+    if (
+        difference.symptom == Symptom.VALUE
+        and difference.mismatch
+        and trial.misses_a_write(run.index, difference.mismatch)
+    ):
+        difference = replace(difference, kind=LOST_WRITE)
     where = f"input set {run.index}, " if run.index else ""
     return located(difference, depth=result.depth, message=where + difference.message)
 

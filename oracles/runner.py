@@ -33,7 +33,7 @@ class Runner(Protocol):
 
 # Stages besides the backends' names.
 OURS, EAGER, EXPORT, CHECK = "oracle", "eager", "export", "check"
-OPTIMIZED = " optimized"
+OPTIMIZED, MAKING = " optimized", " making "  # follow a stage's name; the second is followed by a type of node
 
 _listeners: list[Callable[[str], None]] = []
 

@@ -26,6 +26,7 @@ from oracles.exporters import registry
 from oracles.exporters.base import Export, ExportFailed, Inputs, Request
 from oracles.runner import EAGER, EXPORT, OURS, enter
 from oracles.tolerance import Spread
+from oracles.verdicts import Mismatch
 
 Mode = contextlib.AbstractContextManager[object]
 _RECENT_PROGRAMS = 72
@@ -58,6 +59,10 @@ class Trial(ABC):
 
     def operand_dtypes(self) -> tuple[str, ...]:
         return ()
+
+    def misses_a_write(self, run: int, mismatch: Mismatch) -> bool:
+        """Whether the wrong element is what the output held before another view of its memory was written to."""
+        return False
 
 
 _recent: OrderedDict[Case, Trial] = (
@@ -192,6 +197,13 @@ class ProgramTrial(TorchTrial):
 
     def operand_dtypes(self) -> tuple[str, ...]:
         return tuple(self.values[(*call.reads(), *call.results)[0]].dtype for call in self.program.calls)
+
+    def misses_a_write(self, run: int, mismatch: Mismatch) -> bool:
+        name = self.program.outputs[mismatch.output]
+        if not any(call.mutates and name not in (*call.reads()[:1], *call.results) for call in self.program.calls):
+            return False
+        as_made = to_array(eager.trace(self.program, run)[name]).reshape(-1)
+        return mismatch.element < as_made.size and str(as_made[mismatch.element]) == mismatch.actual
 
     @cached_property
     def graph_key(self) -> Hashable:

@@ -7,7 +7,7 @@ from enum import StrEnum
 # Kinds of failure that more than one package knows. Other kinds are the wording of an error.
 TYPE_NOT_ALLOWED, TYPES_DIFFER, TYPE_TOO_NEW = "type not allowed", "types differ", "type newer than the opset"
 UNTRANSLATED, FLOAT32_PRECISION, OUTPUT_COUNT = "untranslated", "float32 precision", "output count"
-DECLARED, INFERRED = "declared", "inferred"
+DECLARED, INFERRED, LOST_WRITE = "declared", "inferred", "lost write"
 
 # Who can be blamed, besides the backends and their optimizers.
 EXPORTER, EXPORT_OPTIMIZER, ONNX, UNDETERMINED = "exporter", "onnxscript-optimizer", "onnx", "undetermined"

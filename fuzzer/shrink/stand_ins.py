@@ -8,6 +8,7 @@ from generators.program import Call, Ref
 
 # Two of each, since one plain op could have a bug of its own.
 _PLAIN_OPS = {1: ("abs", "neg"), 2: ("add", "mul")}
+_COPY = "clone"  # already as plain as an op can be
 
 
 def substitute_plain_ops(state: Shrinker) -> tuple[str, ...]:
@@ -16,6 +17,9 @@ def substitute_plain_ops(state: Shrinker) -> tuple[str, ...]:
     for index in range(len(state.program.calls)):
         program = state.program
         call = program.calls[index]
+        if call.op == _COPY and len(program.calls) > 1:
+            substitutes.append(_COPY)
+            continue
         for ops, args in _plain_calls(call):
             calls = [Call(op, state.spellings[op][0], args, results=call.results) for op in ops]
             first, second = (with_call(program, call, plain).tidy() for plain in calls)

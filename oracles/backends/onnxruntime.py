@@ -14,20 +14,19 @@ from oracles import messages
 from oracles.backends.base import Backend, Failed, Feeds, Output, Refused, Result, Unavailable
 from oracles.verdicts import Depth, Installation
 
-# ONNX Runtime cannot list its passes, and ignores a name that it does not have. Rules come before the
-# transformers that hold them, and fusions before the passes that merely prepare the ground.
+# ONNX Runtime cannot list its passes, and ignores a name that it does not have. Fusions come before the passes that
+# may merely prepare the ground for them, and rules before the transformers that hold them.
 _PASSES = """
-    EliminateIdentity EliminateSlice EliminateDropout UnsqueezeElimination ExpandElimination CastElimination
-    CastChainElimination PreShapeNodeElimination NoopElimination DivMulFusion FuseReluClip GemmSumFusion
-    GemmTransposeFusion NotWhereFusion ConvAddFusion ConvMulFusion ConvBNFusion Pad_Fusion
-    MatMul_BatchNormalization_Fusion MatMulAddFusion ReshapeFusion GemmActivationFusion ConvActivationFusion
-    ConvAddActivationFusion GeluFusionL1 GeluFusionL2 LayerNormFusionL1 LayerNormFusionL2
-    SimplifiedLayerNormFusion SkipLayerNormFusion
-    AttentionFusion EmbedLayerNormFusion GatherSliceToSplitFusion GatherToSliceFusion MatmulTransposeFusion
-    BiasGeluFusion BiasSoftmaxFusion BiasDropoutFusion FastGeluFusion QuickGeluFusion MatMulScaleFusion
-    MatMulActivationFusion FuseFp16InitializerToFp32NodeTransformer TransposeOptimizer
-    TransposeOptimizer_CPUExecutionProvider NchwcTransformer NhwcTransformer CommonSubexpressionElimination
-    ConstantSharing ConstantFolding Level1_RuleBasedTransformer Level2_RuleBasedTransformer
+    DivMulFusion FuseReluClip GemmSumFusion GemmTransposeFusion NotWhereFusion ConvAddFusion ConvMulFusion ConvBNFusion
+    Pad_Fusion MatMul_BatchNormalization_Fusion GemmActivationFusion ConvActivationFusion ConvAddActivationFusion
+    AttentionFusion EmbedLayerNormFusion SkipLayerNormFusion BiasGeluFusion BiasSoftmaxFusion BiasDropoutFusion
+    FastGeluFusion QuickGeluFusion GeluFusionL1 GeluFusionL2 LayerNormFusionL1 LayerNormFusionL2
+    SimplifiedLayerNormFusion GatherSliceToSplitFusion GatherToSliceFusion MatMulActivationFusion MatMulScaleFusion
+    MatmulTransposeFusion MatMulAddFusion ReshapeFusion FuseFp16InitializerToFp32NodeTransformer NchwcTransformer
+    NhwcTransformer TransposeOptimizer TransposeOptimizer_CPUExecutionProvider NoopElimination EliminateSlice
+    ExpandElimination UnsqueezeElimination PreShapeNodeElimination CastChainElimination CastElimination
+    EliminateDropout EliminateIdentity CommonSubexpressionElimination ConstantSharing ConstantFolding
+    Level1_RuleBasedTransformer Level2_RuleBasedTransformer
 """.split()  # noqa: SIM905
 
 _SOURCE_LOCATION = re.compile(r"\S+\.(cc|cpp|h):\d+ (.*?\) ?(const)? ?(\[with .*?\] )?(?=[\w!(])|[\w:<>]+ )")
@@ -148,7 +147,11 @@ def overwriting_warning(builds: Sequence[str]) -> str:
 
 
 def is_gap(message: str) -> bool:
-    named_limits = ("fallback to CPU EP has been explicitly disabled", "official released onnx opset")
+    named_limits = (
+        "fallback to CPU EP has been explicitly disabled",
+        "official released onnx opset",
+        "is not a registered function/op",
+    )
     return messages.is_refusal(message) or any(limit in message for limit in named_limits)
 
 

@@ -66,6 +66,7 @@ class Exporter(ABC):
     by_default = False  # whether torch.onnx.export takes this way unless told otherwise
     has_optimizer = False
     translator_files: re.Pattern[str]
+    shared_functions: tuple[str, ...] = ()  # an error from inside these is theirs, whichever op is being translated
     input_types: tuple[type, ...] = (torch.Tensor,)  # what becomes an input of the graph
     refusal_types: tuple[str, ...] = ("NotImplementedError",)
 
@@ -120,6 +121,7 @@ class Exporter(ABC):
             for frame, line in traceback.walk_tb(cause.__traceback__)
             if self.translator_files.search(frame.f_code.co_filename)
             or frame.f_globals.get("__name__") == PLUGIN_MODULE
+            or frame.f_code.co_name in self.shared_functions
         ]
         return Failure(
             Verdict.GAP if refused else Verdict.BUG,

@@ -22,6 +22,9 @@ from oracles.exporters.base import (
     source_of,
     under_test,
 )
+from oracles.runner import EXPORT, MAKING, enter
+
+_ADD_NODE = "_add_op"
 
 
 class TorchScript(Exporter):
@@ -30,6 +33,7 @@ class TorchScript(Exporter):
     opsets = range(_constants.ONNX_MIN_OPSET, _constants.ONNX_TORCHSCRIPT_EXPORTER_MAX_OPSET + 1)
     default_opset = _constants.ONNX_DEFAULT_OPSET
     translator_files = re.compile(r"symbolic_opset\d+\.py$")
+    shared_functions = (_ADD_NODE,)
     input_types = (torch.Tensor, int, float)
     refusal_types = ("NotImplementedError", "UnsupportedOperatorError")
 
@@ -61,10 +65,14 @@ class TorchScript(Exporter):
         found: list[Translation] = []
 
         def watch(frame: FrameType, event: str, _: object) -> None:
-            if event == "call" and frame.f_code.co_name == "_add_op" and (stack := self._symbolic_stack(frame)):
+            if frame.f_code.co_name != _ADD_NODE or event not in ("call", "return"):
+                return
+            node = frame.f_locals["opname"].rpartition("::")[2]
+            enter(EXPORT + (MAKING + node) * (event == "call"))  # its shape is inferred in C++, which may crash
+            if event == "call" and (stack := self._symbolic_stack(frame)):
                 inner, outer = (source_of(code) for code in stack)
                 origin = frame.f_locals["graph_context"].original_node.sourceRange()
-                found.append(Translation(frame.f_locals["opname"].rpartition("::")[2], outer, inner, origin))
+                found.append(Translation(node, outer, inner, origin))
 
         sys.setprofile(watch)
         try:
@@ -76,13 +84,16 @@ class TorchScript(Exporter):
 
     def _symbolic_stack(self, frame: FrameType | None) -> tuple[Any, ...]:
         """The innermost and the outermost symbolic function at work: torch's own, or one registered from outside."""
-        codes = []
+        codes, helpers = [], []
         while frame and frame.f_code.co_name != "_run_symbolic_function":
             code, foreign = frame.f_code, not frame.f_globals.get("__name__", "").startswith("torch.")
             is_wrapper = code.co_name.startswith(("wrap", "<"))
             if foreign or (self.translator_files.search(code.co_filename) and not is_wrapper):
                 codes.append(code)
+            elif code.co_filename.endswith("symbolic_helper.py") and not is_wrapper:
+                helpers.append(code)
             frame = frame.f_back
+        codes = codes or helpers[-1:]  # some symbolic functions are made by a helper
         return (codes[0], codes[-1]) if frame and codes else ()
 
     def _options(self, request: Request) -> dict[str, Any]:
