@@ -10,15 +10,17 @@ import onnx
 from generators import eager
 from generators.program import Program, Tensor
 from generators.traits import array_traits
-from oracles import graphs, onnx_rounding
-from oracles.backends.base import Failed, Feeds, Output, Refused
+from oracles import export_cache, graphs, onnx_rounding
+from oracles.backends.base import Backend, Failed, Feeds, Output, Refused
 from oracles.backends.registry import BACKENDS, WITNESSES
 from oracles.cases import Case
+from oracles.compare import fits
 from oracles.exporters.base import Translation
 from oracles.exporters.registry import EXPORTERS, nearest_opset
 from oracles.judge import failures_of, is_right, try_backend
+from oracles.preconditions import broken_precondition
 from oracles.runner import EAGER, EXPORT, enter
-from oracles.trials import Run, TorchTrial, Trial, open_trial
+from oracles.trials import ProgramTrial, Run, TorchTrial, Trial, new_trial, open_trial
 from oracles.verdicts import OUTPUT_COUNT, Failure, Opinion, Source, Symptom, Verdict
 
 
@@ -76,6 +78,29 @@ def _agree(suspect: Sequence[Output], witness: Sequence[Output], failure: Failur
     return bool(np.isclose(one, other, rtol=0, atol=np.nan_to_num(error, posinf=0) / 4, equal_nan=True))
 
 
+def hidden_flaw(case: Case, failure: Failure) -> str:
+    """What is wrong with a model that passes the checker, given the values that flow through it."""
+    trial = open_trial(case, quick=True)
+    run = _failing_run(trial, failure)
+    witness = WITNESSES[failure.backend == WITNESSES[0].name and not failure.optimized]
+    enter(witness.name)
+    values = graphs.node_values(trial.model, run.feeds, witness)
+    if failure.symptom == Symptom.RUNTIME_ERROR and not failure.optimized and witness is WITNESSES[1]:
+        return broken_precondition(trial.model, values) or _false_declaration(trial, run, witness, values)
+    return _false_declaration(trial, run, witness, values)
+
+
+def _false_declaration(trial: Trial, run: Run, witness: Backend, values: Mapping[str, np.ndarray]) -> str:
+    """Backends trust what a model declares."""
+    graph = trial.model.graph
+    for value in (*graph.value_info, *graph.output) if is_right(trial, run, witness) else ():
+        array, dtype, shape = values.get(value.name), graphs.dtype_of(value), graphs.shape_of(value)
+        if array is not None and (dtype not in (None, array.dtype.name) or not fits(shape, array.shape)):
+            actual = f"{array.dtype.name}{list(array.shape)}"
+            return f"The model declares {value.name!r} as {dtype}{list(shape or ())}, and it is {actual}."
+    return ""
+
+
 def backend_passes(case: Case, failure: Failure) -> list[str]:
     return list(BACKENDS[failure.backend].passes(open_trial(case, quick=True).model))
 
@@ -93,8 +118,11 @@ def rewrite_rules(case: Case, failure: Failure, skip: str = "") -> tuple[list[st
     """The exporter's rewrite rules that fire with `skip` left out, and whether the failure is still there."""
     exporter = EXPORTERS[case.exporter]
     backends = [BACKENDS[failure.backend]] if failure.backend else []
+    trial = new_trial(case)
     with exporter.shortcuts(), exporter.optimizer_passes(skip) as fired:
-        failures = list(failures_of(open_trial(case), backends, {}))
+        failures = list(failures_of(trial, backends, {}))
+    if isinstance(trial, ProgramTrial):
+        export_cache.forget(trial.graph_key)
     return fired, any(other.identity == failure.identity for other in failures)
 
 
@@ -104,7 +132,8 @@ def translators(case: Case, failure: Failure) -> tuple[str, tuple[Source, ...]]:
     assert isinstance(trial, TorchTrial)
     enter(EXPORT)
     request = replace(trial.request, opset=nearest_opset(trial.exporter, case.opset))
-    made: list[Translation] = trial.exporter.translations(request)
+    with trial.exporter.shortcuts():
+        made: list[Translation] = trial.exporter.translations(request)
     if culprit := next((one for one in reversed(made) if one.node == failure.node), None):
         return culprit.emitter.function, tuple(dict.fromkeys([culprit.emitter, culprit.translator]))
     made = [one for one in made if one.node != "Constant"] or made
