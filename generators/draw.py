@@ -237,7 +237,7 @@ class Draw:
 
     def indices(self, length: int, shape: Shape, negative: bool = False) -> Value:
         """Positions along an axis of `length`. They may repeat."""
-        if length == 0 and math.prod(shape):
+        if length == 0 and 0 not in shape:
             raise Rejected("an empty axis has no positions")
         low = -length if negative and self.chance(0.4) else 0
         positions = np.random.default_rng(self._seed()).integers(low, max(length, 1), shape)
@@ -254,8 +254,7 @@ class Draw:
 
     def new(self, shape: Shape, dtype: str, contents: str = "", kind: LeafKind | None = None) -> Value:
         value_class = contents if contents and not self.chance(0.15) else self.choice(_VALUE_CLASSES)
-        elements = math.prod(shape)
-        require(elements <= MAX_ELEMENTS)
+        require(math.prod(shape) <= MAX_ELEMENTS)
         tensor = values.make(dtype, shape, value_class, self._seed())
         return self._builder.add_leaf(tensor, kind or self.choice(_OPERAND_KINDS), value_class)
 

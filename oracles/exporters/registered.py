@@ -17,7 +17,7 @@ from generators.program import Program
 from generators.recipe import Recipe
 from generators.undefined import AtenMode
 
-_SAMPLES = 200  # of one op, at most
+_SAMPLES = 100  # of one op, at most
 _PATIENCE = 3  # an op that shows variety gets more samples: this many, times the square of those that were new
 
 # A reason, and the ops that it excuses. An op that the catalogue reaches needs no excuse.
@@ -59,18 +59,23 @@ def reach(exporter: str) -> Reach:
     registered, observe = _EXPORTERS[exporter]
     names, seen = registered(), set[str]()
     for op in catalogue():
-        seen |= _ops_behind(op, observe)
+        seen |= _ops_behind(op, observe, _PATIENCE)
+    # A rare argument or spelling may have been passed over, so ops with a name like a missing one get a longer look.
+    stems = {name.strip("_") for name in names - seen}
+    for op in catalogue():
+        if any(op in (stem, stem.removesuffix("_dim"), f"bitwise_{stem}") for stem in stems):
+            seen |= _ops_behind(op, observe, _SAMPLES)
     reasons = {name: why for name in sorted(names - seen) for why, ops in EXCLUSIONS.items() if re.fullmatch(ops, name)}
     return Reach(exporter, tuple(sorted(names & seen)), tuple(sorted(names - seen - set(reasons))), reasons)
 
 
-def _ops_behind(op: str, observe: Callable[[Program], set[str]]) -> set[str]:
+def _ops_behind(op: str, observe: Callable[[Program], set[str]], patience: int) -> set[str]:
     seen, news = set[str](), 0
     for count, program in enumerate(_samples(op)):
         found = observe(program)
         news += not found <= seen
         seen |= found
-        if count >= _PATIENCE * news**2:
+        if count >= patience * max(news, 1) ** 2:
             break
     return seen
 
