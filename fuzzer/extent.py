@@ -28,7 +28,9 @@ def measure_extent(lab: Lab, specimen: Specimen, inventory: Inventory) -> Extent
 
     own = {exporter.name: exporter.opsets for exporter in inventory.exporters}
     opsets = {opset: bool(fails(replace(case, opset=opset))) for opset in sorted({case.opset, *own[case.exporter]})}
-    dtypes = {dtype: fails(replace(case, subject=retyped(program, case.dtypes[0], dtype))) for dtype in DTYPES}
+    dtypes = {
+        dtype: fails(replace(case, subject=retyped(program, case.dtypes[0], dtype))) for dtype in DTYPES if case.dtypes
+    }
     exporters = {
         name: bool(fails(replace(case, exporter=name, opset=min(max(case.opset, own[name][0]), own[name][-1]))))
         for name in own

@@ -16,6 +16,9 @@ from oracles.verdicts import Component, Symptom
 _FAST_MILLISECONDS = 10.0
 _SLOW_BACKEND_SHARE = 0.5  # of the time that one exporter gets with the fast backends
 _TRIAGE_SHARE = 0.75
+# These announce themselves to any user, and there are hundreds: they must not crowd out the search for silent ones.
+_LOUD = (Symptom.INVALID_MODEL, Symptom.EXPORT_ERROR)
+_TRIAGE_SHARE_OF_THE_LOUD = 0.5
 _BATCH_SECONDS = 0.2
 _SEVERITY = {symptom: rank for rank, symptom in enumerate(Symptom)}
 
@@ -77,8 +80,11 @@ class Lane:
             self.search_seconds += seconds
 
     def is_due_for_triage(self, searching: bool) -> bool:
-        within_share = self.triage_seconds <= _TRIAGE_SHARE * (self.triage_seconds + self.search_seconds)
-        return bool(self._queue) and (within_share or not searching)
+        if not self._queue:
+            return False
+        is_grave = self._queue[0][1].suspect.failure.symptom not in _LOUD
+        share = _TRIAGE_SHARE if is_grave else _TRIAGE_SHARE_OF_THE_LOUD
+        return not searching or self.triage_seconds <= share * (self.triage_seconds + self.search_seconds)
 
     def push(self, entry: Waiting) -> None:
         """The gravest first; and of those the shortest, which are the cheapest and explain the long ones."""

@@ -18,6 +18,7 @@ _FIRST_PASSES = (tensors.make_static, *graph.PASSES)
 # What changes a signature comes first, in case the attempts run out.
 _ALL_PASSES = (
     *_FIRST_PASSES,
+    tensors.leap,
     arguments.drop_keywords,
     tensors.make_inputs,
     tensors.pick_the_wrong_element,
@@ -94,7 +95,7 @@ def _earlier_bug(lab: Lab, suspect: Suspect) -> Suspect | None:
     program = suspect.case.subject
     assert isinstance(program, Program)
     for prefix in graph.prefixes(program):
-        if len(prefix.calls) < len(program.calls) and prefix.inputs:
+        if len(prefix.calls) < len(program.calls) and prefix.calls:
             case = replace(suspect.case, subject=prefix)
             judgement = lab.judge(case, suspect.backends, quick=True)
             if judgement.bugs:

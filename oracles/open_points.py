@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 
@@ -68,6 +69,13 @@ def _sum_overflows(inputs: list[Any], attributes: Attributes) -> bool:
 @_leaves_open("ONNX does not say whether an integer reduction wraps or saturates", "ReduceProd")
 def _product_overflows(inputs: list[Any], attributes: Attributes) -> bool:
     return _too_large(inputs[0], np.abs(_wide(inputs[0])).clip(min=1).prod())
+
+
+@_leaves_open("ONNX defines the op by a formula that overflows here", "ReduceLogSumExp")
+def _exponential_overflows(inputs: list[Any], attributes: Attributes) -> object:
+    return (
+        is_float(inputs[0]) and (np.abs(_wide(inputs[0])) > np.log(float(ml_dtypes.finfo(inputs[0].dtype).max))).any()
+    )
 
 
 def _too_large(array: np.ndarray, bound: float) -> bool:

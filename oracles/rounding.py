@@ -6,6 +6,7 @@ exact, and so is whatever only moves or selects them.
 
 import math
 import re
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -45,7 +46,7 @@ def spread(run: Callable[[AtenMode], list[np.ndarray]]) -> Spread:
         try:
             runs.append(run(mode))
         except (RuntimeError, IndexError, ValueError) as error:
-            if not getattr(mode, "in_torch", False):
+            if _is_ours(error):
                 raise
             if isinstance(mode, _Nudged):
                 return Spread(open_because=f"rounding can make PyTorch itself fail: {error}")
@@ -58,17 +59,17 @@ def _is_float(value: Any) -> bool:
     return torch.is_tensor(value) and value.is_floating_point() and value.element_size() > 1
 
 
-class _Rerun(AtenMode):
-    in_torch = False  # whether an exception that gets out is PyTorch's and not ours
-
-    def call(self, func: Any, args: Any, kwargs: Any) -> Any:
-        self.in_torch = True
-        result = func(*args, **kwargs)
-        self.in_torch = False
-        return result
+def _is_ours(error: Exception) -> bool:
+    innermost = traceback.extract_tb(error.__traceback__)[-1]
+    return innermost.filename == __file__ and innermost.name != _call.__name__
 
 
-class _Widened(_Rerun):
+def _call(func: Any, args: Any, kwargs: Any) -> Any:
+    """The one place from which an exception is PyTorch's own."""
+    return func(*args, **kwargs)
+
+
+class _Widened(AtenMode):
     """Computes in float64 throughout. Some ops refuse that, and then this rerun is left out."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -79,10 +80,10 @@ class _Widened(_Rerun):
 
         kept = 1 if func._schema.is_mutable or func.is_view else 0
         rest, kwargs = pytree.tree_map(widen, (args[kept:], kwargs or {}))
-        return self.call(func, (*args[:kept], *rest), kwargs)
+        return _call(func, (*args[:kept], *rest), kwargs)
 
 
-class _Nudged(_Rerun):
+class _Nudged(AtenMode):
     """Seed 0 nudges everything up and seed 1 down; later ones toss a coin for each element.
 
     Odd seeds also round operands to the dtype of the result, close near-ties, and flip the signs of zeros.
@@ -97,50 +98,41 @@ class _Nudged(_Rerun):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = aten_name(func), kwargs or {}
         if func.is_view or _SOURCES.fullmatch(name):
-            return self.call(func, args, kwargs)
-        pointwise = torch.Tag.pointwise in func.tags or bool(_POINTWISE.fullmatch(name))
-        is_exact = bool(_EXACT.fullmatch(name)) or (name == "round" and not kwargs)
-        single_rounding = name in _RELATIVE and kwargs.get("alpha", 1) == 1 and not kwargs.get("rounding_mode")
+            return _call(func, args, kwargs)
         if name in ("eq", "ne") and self._odd:
             args = _close_ties(*args)
-        result = self.call(func, _cloned(args) if func._schema.is_mutable else args, kwargs)
-        outputs = [leaf for leaf in pytree.tree_leaves(result) if _is_float(leaf)]
-        if func._schema.is_mutable:
-            operands, target = _cloned(args), args[0]
-        else:
-            operands, target = args, None
-        tensors = [leaf for leaf in pytree.tree_leaves(operands) if torch.is_tensor(leaf)]
-
-        if name == "_to_copy" and outputs:
-            result = torch.where(result.double() == args[0].double(), result, self._nudge(result))
-        elif not is_exact and (outputs or not pointwise):
-            if not pointwise and outputs:
-                self._check_range(name, tensors, outputs)
-            # An op with roundings inside it is as good as the exact op on slightly different operands.
-            compound = not pointwise or not (single_rounding or name in _MODULO or _is_unary(name, kwargs, tensors))
-            if outputs and pointwise and self._odd:
-                operands = tuple(_round_to(operand, outputs[0].dtype) for operand in operands)
-            if outputs and compound:
-                operands = pytree.tree_map(lambda leaf: self._nudge_operand(leaf, outputs[0].dtype), operands)
-            result = (
-                self.call(func, _cloned(operands) if target is not None else operands, kwargs) if outputs else result
-            )
-            result = pytree.tree_map_only(
-                _is_float, lambda out: self._round(name, pointwise, tensors, args, out), result
-            )
+        # A write is worked out on a copy first, so that its operands are still there to disturb.
+        operands = (lambda: _cloned(args)) if func._schema.is_mutable else (lambda: args)
+        result = self._disturbed(func, operands(), kwargs, _call(func, operands(), kwargs))
         if self._odd:
-            result = pytree.tree_map_only(
-                _is_float, lambda out: torch.where((out == 0) | out.isnan(), -out, out), result
-            )
-        return self._write_back(func, target, result, args, kwargs)
-
-    def _write_back(self, func: Any, target: Any, result: Any, args: Any, kwargs: Any) -> Any:
-        if target is None:
+            result = pytree.tree_map_only(_is_float, _with_other_signs, result)
+        if not func._schema.is_mutable:
             return result
-        real = self.call(func, args, kwargs)
-        if real is target and _is_float(target) and target.shape == result.shape:
-            target.copy_(result)
+        real = _call(func, args, kwargs)
+        if real is args[0] and _is_float(real) and real.shape == result.shape:
+            real.copy_(result)
         return real
+
+    def _disturbed(self, func: Any, args: Any, kwargs: Any, result: Any) -> Any:
+        name = aten_name(func)
+        outputs = [leaf for leaf in pytree.tree_leaves(result) if _is_float(leaf)]
+        if not outputs or _EXACT.fullmatch(name) or (name == "round" and not kwargs):
+            return result
+        if name == "_to_copy":
+            return torch.where(result.double() == args[0].double(), result, self._nudge(result))
+        pointwise = torch.Tag.pointwise in func.tags or bool(_POINTWISE.fullmatch(name))
+        tensors = [leaf for leaf in pytree.tree_leaves(args) if torch.is_tensor(leaf)]
+        operands, dtype = args, outputs[0].dtype
+        if not pointwise:
+            self._check_range(name, tensors, outputs)
+        elif self._odd:
+            operands = tuple(_round_to(operand, dtype) for operand in operands)
+        # An op with roundings inside it is as good as the exact op on slightly different operands.
+        rounds_once = name in _RELATIVE and kwargs.get("alpha", 1) == 1 and not kwargs.get("rounding_mode")
+        if not pointwise or not (rounds_once or name in _MODULO or _is_unary(name, kwargs, tensors)):
+            operands = pytree.tree_map(lambda leaf: self._nudge_operand(leaf, dtype), operands)
+        result = _call(func, _cloned(operands) if func._schema.is_mutable else operands, kwargs)
+        return pytree.tree_map_only(_is_float, lambda out: self._round(name, pointwise, tensors, args, out), result)
 
     def _round(self, name: str, pointwise: bool, tensors: list[Any], args: Any, out: torch.Tensor) -> torch.Tensor:
         """Adds the op's own error to one of its results."""
@@ -186,6 +178,10 @@ class _Nudged(_Rerun):
             self.open_because = f"{name} may overflow on the way, and ONNX does not say how wide its sums are"
         elif weighted and not all(t.isfinite().all() for t in (floats if _RESAMPLING.fullmatch(name) else outputs[:1])):
             self.open_because = f"where inf and NaN end up in {name} depends on the order of its work"
+
+
+def _with_other_signs(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.where((tensor == 0) | tensor.isnan(), -tensor, tensor)
 
 
 def _is_unary(name: str, kwargs: Any, tensors: list[Any]) -> bool:

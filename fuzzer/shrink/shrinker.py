@@ -89,4 +89,4 @@ class Shrinker:
 
 
 def _is_whole(program: Program) -> bool:
-    return bool(program.inputs and program.calls and program.outputs)
+    return bool(program.calls and program.outputs)

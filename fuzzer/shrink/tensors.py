@@ -55,6 +55,20 @@ def simplify_dtypes(state: Shrinker) -> Iterator[Program]:
             yield _changed(program, partial(convert, dtype=_PLAIN_DTYPES[0]), some)
 
 
+def leap(state: Shrinker) -> Iterator[Program]:
+    """Many steps at once. Most failures need little, and each step that succeeds costs an export of its own."""
+    program = state.program
+    if any(leaf.more_values or leaf.dynamic_axes for leaf in program.leaves):
+        return
+    inputs = _changed(_each(program, lambda leaf: replace(leaf, kind="input")), _plain)
+    spelled = tuple(replace(call, spelling=state.spellings[call.op][0]) for call in program.calls)
+    first = program.leaves[0].value.dtype if program.leaves else ""
+    for dtype in dict.fromkeys([*_PLAIN_DTYPES[:2], first]) if first else ():
+        for calls in (tuple(replace(call, kwargs=()) for call in spelled), spelled):
+            plain = retyped(replace(inputs, calls=calls), first, dtype)
+            yield from (_changed(plain, partial(_resized, (1,))), plain)
+
+
 def pick_the_wrong_element(state: Shrinker) -> Iterator[Program]:
     """An elementwise program needs only the element that is wrong."""
     program, mismatch = state.program, state.best.failure.mismatch
@@ -88,7 +102,7 @@ def drop_axes(state: Shrinker) -> Iterator[Program]:
     program = state.program
     rank = max((len(leaf.value.shape) for leaf in program.leaves), default=0)
     tallest = [leaf for leaf in program.leaves if len(leaf.value.shape) == rank]
-    for some in (tallest, *([leaf] for leaf in program.leaves)):
+    for some in filter(None, (tallest, *([leaf] for leaf in program.leaves))):
         rank = len(some[0].value.shape)
         for axis in range(rank) if rank > 1 else ():
             for end in (0, -1):
