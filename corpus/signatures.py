@@ -92,11 +92,14 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
         return (kind, blame.site, *(sorted(set(blame.traits) - WEAK_TRAITS) if failure.symptom in SILENT else ()))
     if blame.site and _is_from_the_checker(failure):
         return (blame.site, *_shape_traits(specimen))
+    if blame.site and kind in (TYPE_NOT_ALLOWED, TYPES_DIFFER):  # one missing cast, whichever node meets it first
+        return (TYPE_NOT_ALLOWED, blame.site)
     if blame.site:
         return (kind, blame.site, failure.node)
     if isinstance(subject, OnnxModel | Script):
         return (kind, failure.node, subject.name if isinstance(subject, OnnxModel) else PurePath(subject.path).name)
-    if failure.symptom == Symptom.EXPORT_ERROR:  # raised in code that all ops share
+    if failure.symptom == Symptom.EXPORT_ERROR or (_is_from_the_checker(failure) and not failure.node):
+        # Raised in code that all ops share, or about the graph as a whole.
         return (kind,)
     if failure.symptom not in SILENT:
         return (kind if failure.symptom == Symptom.CRASH else "", culprit(specimen), *_shape_traits(specimen))

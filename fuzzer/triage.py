@@ -12,7 +12,7 @@ from fuzzer.toolchain import Toolchain
 from generators.program import Program
 from oracles.blame import blame
 from oracles.lab import Lab
-from oracles.verdicts import Symptom
+from oracles.verdicts import FLOAT32_PRECISION, Symptom
 
 _FIRST_PASSES = (tensors.make_static, *graph.PASSES)
 # What changes a signature comes first, in case the attempts run out.
@@ -59,8 +59,8 @@ def triage(lab: Lab, suspect: Suspect, known: Known, toolchain: Toolchain) -> Tr
     before = state.best
     state.run(_ALL_PASSES)
     triggers = [_trigger(state.best, before)]
-    if earlier := _earlier_bug(lab, state.best):
-        result = triage(lab, earlier, known, toolchain)
+    if plainer := _plainer_bug(lab, state.best):
+        result = triage(lab, plainer, known, toolchain)
         return replace(result, triggers=(*result.triggers, *triggers))
     shrunk, substitutes = state.best, substitute_plain_ops(state)
     if substitutes:
@@ -90,17 +90,24 @@ def examine(lab: Lab, suspect: Suspect, witnesses: tuple[str, ...]) -> Specimen 
     return None
 
 
-def _earlier_bug(lab: Lab, suspect: Suspect) -> Suspect | None:
-    """If the first ops of a minimal program go wrong by themselves, the failure is only a consequence of that."""
+def _plainer_bug(lab: Lab, suspect: Suspect) -> Suspect | None:
+    """Another failure, of which the minimal one is only a consequence or a milder form."""
     program = suspect.case.subject
     assert isinstance(program, Program)
     for prefix in graph.prefixes(program):
-        if len(prefix.calls) < len(program.calls) and prefix.calls:
-            case = replace(suspect.case, subject=prefix)
-            judgement = lab.judge(case, suspect.backends, quick=True)
-            if judgement.bugs:
-                return Suspect(case, judgement.bugs[0], judgement.traits)
+        if 0 < len(prefix.calls) < len(program.calls) and (bug := _first_bug(lab, suspect, prefix)):
+            return bug
+    if suspect.failure.kind == FLOAT32_PRECISION:  # unless float32 goes wrong too, and by more
+        bug = _first_bug(lab, suspect, tensors.retyped(program, "float64", "float32"))
+        if bug and bug.failure.symptom == Symptom.VALUE and bug.failure.kind != FLOAT32_PRECISION:
+            return bug
     return None
+
+
+def _first_bug(lab: Lab, suspect: Suspect, program: Program) -> Suspect | None:
+    case = replace(suspect.case, subject=program)
+    judgement = lab.judge(case, suspect.backends, quick=True)
+    return Suspect(case, judgement.bugs[0], judgement.traits) if judgement.bugs else None
 
 
 def _trigger(minimal: Suspect, original: Suspect) -> Trigger:

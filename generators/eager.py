@@ -1,6 +1,7 @@
 """Runs programs in eager PyTorch, which is the judge of what is valid."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from types import CodeType
@@ -17,6 +18,7 @@ from generators.undefined import Watcher
 from generators.values import from_array, to_array
 
 MAX_ELEMENTS = 20_000  # in any one result; bounds the work of a case
+_ABOUT_DTYPES = re.compile(r"not implemented for|dtype|type", re.IGNORECASE)
 
 
 class Rejected(Exception):
@@ -72,6 +74,7 @@ def run_call(call: Call, values: dict[str, Any]) -> Any:
             result = eval(code, _namespace(), values)
     if reason := watcher.verdict():
         raise Rejected(reason)
+    _require_more_than_a_skipped_check(call, code, values)
     if type(result) is int and abs(result) <= MAX_ELEMENTS:
         return result
     for tensor in as_tensors(result):
@@ -130,6 +133,21 @@ def _require_same_graph(program: Program, seen: dict[str, Tensor]) -> None:
         pairs = enumerate(zip(leaf.value.shape, seen[leaf.name].shape, strict=True))
         if any(before != after and axis not in leaf.dynamic_axes for axis, (before, after) in pairs):
             raise Rejected("an axis that is not dynamic changes its size")
+
+
+def _require_more_than_a_skipped_check(call: Call, code: CodeType, values: dict[str, Any]) -> None:
+    """Many ops return early on an empty tensor, before they look at its dtype. That promises nothing."""
+    operands = {name: values[name] for name in call.reads() if torch.is_tensor(values[name])}
+    if all(tensor.numel() for tensor in operands.values()):
+        return
+    filled = values | {name: one.new_zeros([size or 1 for size in one.shape]) for name, one in operands.items()}
+    try:
+        with _refusals(), Watcher():
+            _require_precondition(call, filled)
+            eval(code, _namespace(), filled)
+    except Rejected as error:
+        if _ABOUT_DTYPES.search(str(error)):
+            raise
 
 
 def _require_precondition(call: Call, values: dict[str, Any]) -> None:

@@ -115,6 +115,10 @@ class _Nudged(AtenMode):
 
     def _disturbed(self, func: Any, args: Any, kwargs: Any, result: Any) -> Any:
         name = aten_name(func)
+        if name.startswith("_fft") and result.is_complex():  # complex on the way to a real result, as in stft
+            return torch.view_as_complex(
+                self._round(name, False, [args[0]], args, torch.view_as_real(result)).contiguous()
+            )
         outputs = [leaf for leaf in pytree.tree_leaves(result) if _is_float(leaf)]
         if not outputs or _EXACT.fullmatch(name) or (name == "round" and not kwargs):
             return result
