@@ -58,7 +58,7 @@ class Report:
 
     @property
     def title(self) -> str:
-        return (self.tracker.prefix if self.tracker else "") + self.finding.title
+        return (self.tracker.prefix if self.tracker else "") + _without_home(self.finding.title)
 
     def body(self) -> str:
         template = _environment().get_template(f"{self.tracker.form if self.tracker else 'plain'}.md.jinja")

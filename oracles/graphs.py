@@ -10,6 +10,10 @@ from onnx import helper, numpy_helper
 from oracles.backends.base import Backend, Failed, Feeds, Refused
 
 
+def opset_of(model: onnx.ModelProto) -> int:
+    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+
+
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
         if attribute.HasField("g"):

@@ -11,13 +11,14 @@ from oracles.backends.registry import BACKENDS, WITNESSES
 from oracles.cases import BadInput, Case
 from oracles.compare import compare
 from oracles.exporters.base import ExportFailed
-from oracles.open_points import open_point
+from oracles.open_points import narrow_attribute, open_point
 from oracles.runner import CHECK, OPTIMIZED, OURS, enter
 from oracles.source_lines import user_line
 from oracles.tolerance import Spread
 from oracles.trials import FileTrial, Run, ScriptTrial, TorchTrial, Trial, open_trial
 from oracles.verdicts import (
     DECLARED,
+    FLOAT32_PRECISION,
     INFERRED,
     LOST_WRITE,
     TYPE_NOT_ALLOWED,
@@ -190,7 +191,8 @@ def _unless_left_open(trial: Trial, run: Run, failure: Failure) -> Failure:
             enter(witness.name)
             values = graphs.node_values(trial.model, run.feeds, witness)
             enter(OURS)
-            if found := open_point(trial.model, values):
+            found = open_point(trial.model, values)
+            if found := found or (failure.kind == FLOAT32_PRECISION and narrow_attribute(trial.model, values)):
                 return replace(_unspecified(failure, found[1]), node=found[0])
     return failure
 

@@ -9,6 +9,7 @@ import onnx
 
 from generators.dtypes import INTEGERS, integer_range
 from generators.values import is_float
+from oracles.graphs import opset_of
 
 Attributes = Mapping[str, Any]
 Rule = Callable[[list[np.ndarray | None], Attributes], object]
@@ -26,6 +27,19 @@ def open_point(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> tupl
             with np.errstate(all="ignore"):
                 if rule([values.get(name) for name in node.input], attributes):
                     return node.op_type, reason
+    return None
+
+
+def narrow_attribute(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> tuple[str, str] | None:
+    """The first node that computes in float64 with an attribute, which ONNX can only hold in float32."""
+    for node in model.graph.node:
+        if node.domain or not any(name in values and values[name].dtype == np.float64 for name in node.input):
+            continue
+        declared = onnx.defs.get_schema(node.op_type, opset_of(model)).attributes
+        attributes = {name: one.default_value for name, one in declared.items()} | {a.name: a for a in node.attribute}
+        # A number that float16 holds too is short, and was not rounded.
+        if any(one.type == one.FLOAT and np.float16(one.f).item() != one.f for one in attributes.values()):
+            return node.op_type, "ONNX holds an attribute in float32, also for a float64 tensor"
     return None
 
 

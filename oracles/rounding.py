@@ -28,11 +28,14 @@ _EXACT = re.compile(
 _SOURCES = re.compile(r"lift_fresh\w*|scalar_tensor|(new_)?(zeros|ones|full|empty)\w*|fill|zero|eye")
 # One rounding of an exact result, or nearly: their error is relative.
 _RELATIVE = frozenset(["add", "sub", "rsub", "mul", "div", "sqrt", "rsqrt", "reciprocal", "pow", "exp", "exp2"])
+_FUSED = frozenset(["addcmul", "addcdiv", "lerp", "addr"])  # elementwise, with a product that may overflow alone
 _MODULO = frozenset(["remainder", "fmod"])
 # Elementwise, though ATen does not tag them so.
 _POINTWISE = re.compile(r"gelu|hardswish|log_sigmoid_forward|_prelu_kernel|glu|floor_divide|rsub")
 # Sums of products. They may overflow on the way, and an infinity meets other zeros in another order of work.
-_WEIGHTED = re.compile(r".*(mm|mv|dot|conv|norm|var|std|upsample|grid_sampler|avg_pool|prod|attention|cdist|linear).*")
+_WEIGHTED = re.compile(
+    r".*(mm|mv|dot|conv|norm|var|std|upsample|grid_sampler|avg_pool|prod|attention|cdist|linear|fft).*"
+)
 _RESAMPLING = re.compile(r".*(upsample|grid_sampler).*")
 # Their results are differences of terms near 1.
 _UNIT_SCALE = re.compile(r".*(softmax|logsumexp|logcumsumexp|(layer|batch|group|instance)_norm|loss|cross_entropy).*")
@@ -116,6 +119,7 @@ class _Nudged(AtenMode):
     def _disturbed(self, func: Any, args: Any, kwargs: Any, result: Any) -> Any:
         name = aten_name(func)
         if name.startswith("_fft") and result.is_complex():  # complex on the way to a real result, as in stft
+            self._check_range(name, [args[0]], [torch.view_as_real(result)])
             return torch.view_as_complex(
                 self._round(name, False, [args[0]], args, torch.view_as_real(result)).contiguous()
             )
@@ -127,9 +131,9 @@ class _Nudged(AtenMode):
         pointwise = torch.Tag.pointwise in func.tags or bool(_POINTWISE.fullmatch(name))
         tensors = [leaf for leaf in pytree.tree_leaves(args) if torch.is_tensor(leaf)]
         operands, dtype = args, outputs[0].dtype
-        if not pointwise:
+        if not pointwise or name in _FUSED:
             self._check_range(name, tensors, outputs)
-        elif self._odd:
+        if pointwise and self._odd:
             operands = tuple(_round_to(operand, dtype) for operand in operands)
         # An op with roundings inside it is as good as the exact op on slightly different operands.
         rounds_once = name in _RELATIVE and kwargs.get("alpha", 1) == 1 and not kwargs.get("rounding_mode")
@@ -176,7 +180,7 @@ class _Nudged(AtenMode):
 
     def _check_range(self, name: str, tensors: list[Any], outputs: list[Any]) -> None:
         limit = torch.finfo(outputs[0].dtype).max
-        weighted = _WEIGHTED.fullmatch(name)
+        weighted = _WEIGHTED.fullmatch(name) or name in _FUSED
         floats = [tensor for tensor in tensors if _is_float(tensor)]
         if max(map(_largest, tensors), default=0) > (math.sqrt(limit) / 4 if weighted else limit / 16):
             self.open_because = f"{name} may overflow on the way, and ONNX does not say how wide its sums are"

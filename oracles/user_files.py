@@ -20,7 +20,6 @@ from generators.dtypes import DTYPES
 from oracles import graphs, messages
 from oracles.cases import BadInput, Case, OnnxModel
 from oracles.exporters.base import Inputs
-from oracles.exporters.registry import opset_of
 
 MAX_MODEL_BYTES = 1 << 30  # a model crosses between processes as one protobuf, which ends at 2 GB
 _MAX_GENERATED_ELEMENTS = 1 << 26
@@ -97,7 +96,7 @@ def load_onnx(path: str, inputs_path: str | None) -> Case:
             raise BadInput(f"{value.name!r} is not a tensor of numbers; other inputs and outputs cannot be checked")
     arrays = _read_inputs(source, wanted) if source else [_generate(value, seed) for seed, value in enumerate(wanted)]
     feeds = tuple((value.name, values.from_array(array)) for value, array in zip(wanted, arrays, strict=True))
-    return Case(OnnxModel(Path(path).name, model.SerializeToString(), feeds), "", opset_of(model))
+    return Case(OnnxModel(Path(path).name, model.SerializeToString(), feeds), "", graphs.opset_of(model))
 
 
 def _read_model(path: Path) -> onnx.ModelProto:

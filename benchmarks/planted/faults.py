@@ -8,6 +8,7 @@ import sys
 
 import onnx
 import torch
+from torch.onnx import symbolic_opset17  # noqa: F401
 from torch.onnx._internal.torchscript_exporter import registration, symbolic_helper
 
 from fuzzer.api import Backend, Result, register_backend

@@ -12,10 +12,6 @@ from oracles.exporters.torchscript import TorchScript
 EXPORTERS: dict[str, Exporter] = {exporter.name: exporter for exporter in (TorchScript(), Dynamo())}
 
 
-def opset_of(model: onnx.ModelProto) -> int:
-    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
-
-
 def nearest_opset(exporter: Exporter, opset: int) -> int:
     return min(max(opset, exporter.opsets[0]), exporter.opsets[-1])
 

@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import pytest
+
+from corpus.reports import Report
+from corpus.store import Corpus
+from oracles.verdicts import Blame, Exhibit, Source, Symptom
+from tests.support import specimen
+
+
+def report_on(found, folder):
+    with Corpus(folder / "corpus.db", create=True) as corpus:
+        finding, _ = corpus.add(found, corpus.begin(1, {}, {"torch": "1.0"}, ()))
+        return Report(corpus.finding(finding), found, Exhibit("print(1)\n", b"model", "graph"), None, {"torch": "1.0"})
+
+
+@pytest.mark.parametrize(
+    ("blame", "repository", "heading"),
+    [
+        (Blame("exporter"), "pytorch/pytorch", "Describe the bug"),
+        (
+            Blame("exporter", translators=(Source("f", "onnxscript/core.py", 1),)),
+            "microsoft/onnxscript",
+            "To reproduce",
+        ),
+        (Blame("onnxscript-optimizer"), "microsoft/onnxscript", "To reproduce"),
+        (Blame("onnxruntime-optimizer"), "microsoft/onnxruntime", "Execution Provider"),
+        (Blame("onnx"), "onnx/onnx", "Reproduction instructions"),
+        (Blame("tensorrt"), "NVIDIA/TensorRT", "Steps To Reproduce"),
+    ],
+)
+def test_a_report_takes_the_form_of_the_blamed_projects_tracker(tmp_path, blame, repository, heading):
+    report = report_on(specimen(blame=blame), tmp_path)
+    assert report.tracker.repository == repository
+    for part in (heading, "```python\nprint(1)\n```", "Found by a fuzzer", "- torch 1.0"):
+        assert part in report.body()
+
+
+def test_error_text_stays_text_and_shows_no_home(tmp_path):
+    message = f"``` <img src=x> [a](b) @someone {Path.home()}/model.py"
+    report = report_on(specimen(symptom=Symptom.RUNTIME_ERROR, mismatch=None, message=message), tmp_path)
+    report.write(tmp_path / "out")
+    text = (tmp_path / "out/report.md").read_text()
+    before, fenced, after = text.split("````")
+    assert "<img src=x>" in fenced
+    assert not any(markup in before + after for markup in (" <img", "[a]", "@someone"))
+    assert f"{Path.home()}/" not in text

@@ -1,0 +1,73 @@
+from dataclasses import replace
+
+import pytest
+
+from corpus.findings import Extent
+from corpus.signatures import short_id, signature, trigger
+from corpus.titles import describe_extent, pattern, title
+from oracles.verdicts import DECLARED, TYPE_NOT_ALLOWED, TYPES_DIFFER, Blame, Mismatch, Symptom
+from tests.support import specimen
+
+
+def invalid(op, kind, node, site, **more):
+    blame = Blame("exporter", site=site)
+    return specimen(op, symptom=Symptom.INVALID_MODEL, kind=kind, node=node, backend="", blame=blame, **more)
+
+
+def test_an_id_is_the_same_on_every_machine():
+    assert short_id(signature(specimen())) == "bf68083ea4"
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (specimen(), specimen(opset=9, size=4, traits=["negative values", "rank 2+"], message="other numbers")),
+        (specimen(dtype="int32", traits=["integers"]), specimen(dtype="int8", traits=["integers"])),
+        (specimen(symptom=Symptom.SHAPE), specimen(symptom=Symptom.SHAPE, kind=DECLARED, backend="")),
+        (invalid("log1p", TYPE_NOT_ALLOWED, "Log", "log1p"), invalid("log1p", TYPES_DIFFER, "Add", "log1p")),
+        (invalid("log", TYPE_NOT_ALLOWED, "Log", "log"), invalid("log10", TYPE_NOT_ALLOWED, "Log", "log")),
+        (invalid("a", "needs N dimensions", "AveragePool", "pool"), invalid("b", "wrong size", "AveragePool", "pool")),
+    ],
+)
+def test_one_cause_has_one_signature(one, other):
+    assert signature(one) == signature(other)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        specimen("cos"),
+        specimen(traits=["an empty tensor"]),
+        specimen(traits=["mode='reflect'"]),
+        specimen(symptom=Symptom.SHAPE),
+        specimen(blame=Blame("onnxruntime")),
+        replace(specimen(), case=replace(specimen().case, exporter="dynamo")),
+    ],
+)
+def test_another_cause_has_another_signature(other):
+    assert signature(specimen()) != signature(other)
+
+
+def test_a_backends_bug_is_one_whatever_led_to_its_node():
+    one, other = (specimen(op, blame=Blame("onnxruntime", site="Mod")) for op in ("fmod", "remainder"))
+    assert signature(one) == signature(replace(other, case=replace(other.case, exporter="dynamo")))
+
+
+def test_a_trigger_needs_what_the_minimal_case_and_the_original_share():
+    minimal, original = {"pad": frozenset(["mode=", "zeros"])}, {"pad": frozenset(["mode=", "rank 2+"])}
+    made = trigger("torchscript", specimen().failure, minimal, original)
+    assert made.matches(original | {"abs": frozenset()})
+    assert not made.matches({"pad": frozenset(["zeros"])})
+
+
+def test_titles_read_like_a_persons():
+    mismatch = Mismatch(0, "int64", "int32")
+    found = specimen("cumsum", "int32", traits=["integers"], symptom=Symptom.DTYPE, mismatch=mismatch)
+    assert title(found) == "cumsum of int32 returns int32, PyTorch gives int64"
+    extent = Extent({10: False, 11: True, 12: True, 14: True}, {"int32": True, "int64": False}, {"dynamo": False})
+    assert describe_extent(extent) == "int32 only, opsets 11-12, 14, not at 10; not in dynamo"
+
+
+def test_ops_that_miss_the_same_cast_share_a_pattern():
+    sin, cos = (invalid(op, TYPE_NOT_ALLOWED, op.title(), op, traits=["integers"]) for op in ("sin", "cos"))
+    assert pattern(sin) == pattern(cos) != pattern(specimen())

@@ -1,0 +1,102 @@
+import random
+
+import numpy as np
+import pytest
+
+from corpus.signatures import signature
+from fuzzer.shrink.order import is_simpler
+from fuzzer.suspects import Known, Suspect
+from fuzzer.triage import triage
+from generators.grow import grow
+from generators.recipe import Recipe
+from generators.render import render_call
+from generators.values import to_array
+from oracles.cases import Case
+from tests.support import V0, V1, X, Y, call, only_with, plant, program
+
+ORT = ("onnxruntime",)
+SAFE_OPS = ("add", "mul", "abs", "neg", "relu", "sigmoid", "unsqueeze", "cat", "sum", "flip")
+
+
+def suspect_of(lab, subject, opset=17):
+    case = Case(subject, "torchscript", opset)
+    judgement = lab.judge(case, ORT, quick=True)
+    return Suspect(case, judgement.bugs[0], judgement.traits) if judgement.bugs else None
+
+
+def minimal(lab, toolchain, subject, opset=17):
+    return triage(lab, suspect_of(lab, subject, opset), Known(), toolchain).specimen
+
+
+def test_shrinking_keeps_the_failure_and_ends_at_one_signature(lab_with, toolchain, tmp_path):
+    lab = lab_with(plant(tmp_path, "sin", "return g.op('Cos', x)"))
+    rng, signatures, known = random.Random(0), [], Known()
+    while len(signatures) < 12:
+        drawn = grow(rng.randrange, Recipe(6, SAFE_OPS, ("sin",), ("float32", "float16")))
+        suspect = drawn and suspect_of(lab, drawn)
+        if not suspect or suspect.failure.symptom != "value":
+            continue
+        result = triage(lab, suspect, Known(), toolchain)
+        shrunk = result.specimen.case
+        assert lab.judge(shrunk, ORT).like(suspect.failure)
+        assert not is_simpler(drawn, shrunk.subject, toolchain.inventory.spellings)
+        assert [render_call(one) for one in shrunk.subject.calls] == ["v0 = torch.sin(x0)"]
+        for trigger in result.triggers:
+            known.add(trigger, "sin")
+        assert known.recognise(suspect) == "sin"
+        signatures.append(signature(result.specimen))
+    assert len(set(signatures)) == 1
+
+
+def test_what_the_failure_needs_stays(lab_with, toolchain, tmp_path):
+    lab = lab_with(plant(tmp_path, "neg", "return g.op('Where', g.op('IsNaN', x), g.op('Sub', x, x), g.op('Abs', x))"))
+    values = np.array([[-3.5, -1], [-2, 7.25]], np.float64)
+    found = minimal(
+        lab, toolchain, program([values], call("-", X, op="neg"), call("torch.relu", X), outputs=("v1", "v0"))
+    )
+    assert to_array(found.case.subject.leaves[0].value).tolist() == [1]
+    assert (found.ops, found.dtypes) == (("neg",), ("float32",))
+
+
+def test_a_pair_of_ops_stays_a_pair(lab_with, toolchain, tmp_path):
+    lab = lab_with(plant(tmp_path, "sin", "return g.op('Cos' if x.node().kind() == 'onnx::Exp' else 'Sin', x)"))
+    chain = call("torch.abs", X), call("torch.exp", V0), call("torch.sin", V1)
+    assert minimal(lab, toolchain, program([[0.5, 2]], *chain)).ops == ("exp", "sin")
+
+
+def test_a_consequence_gives_way_to_its_cause(lab_with, toolchain, tmp_path):
+    lab = lab_with(plant(tmp_path, "sin", "return g.op('Cast', g.op('Sin', x), to_i=7)"))
+    found = minimal(lab, toolchain, program([[1, 2]], call("torch.sin", X), call("torch.cos", V0)))
+    assert (found.ops, found.failure.symptom) == (("sin",), "dtype")
+
+
+def test_another_failure_on_the_way_is_kept(lab_with, toolchain, tmp_path):
+    lab = lab_with(plant(tmp_path, "sin", "return g.op('Cos', x) if x.type().dim() == 2 else [][0]"))
+    result = triage(lab, suspect_of(lab, program([[[1, 2]]], call("torch.sin", X))), Known(), toolchain)
+    assert [other.failure.symptom for other in result.others] == ["export_error"]
+
+
+def test_a_failure_that_does_not_show_again_is_no_finding(lab, lab_with, toolchain, tmp_path):
+    suspect = suspect_of(lab_with(plant(tmp_path, "sin", "return x")), program([[1, 2]], call("torch.sin", X)))
+    assert triage(lab, suspect, Known(), toolchain).specimen is None
+
+
+@only_with(torch="2.13")
+@pytest.mark.parametrize(
+    "twins",
+    [
+        [
+            program([np.zeros(0, np.float32)], call("torch.reshape", X, (0,))),
+            program([np.zeros((1, 1, 0), np.float32)], call("torch.flatten", X, end_dim=0)),
+        ],
+        [program([[1]], call("torch.div", X, False)), program([[1]], call("torch.full_like", X, True))],
+        [program([[1], [1]], call("torch.clone", X), call(f".{op}_", V0, Y)) for op in ("eq", "lt")],
+        [
+            program([[[-1]]], call("torch.clone", X), call(view, V0, *args), call(write, V1), outputs=("v0",))
+            for view, args, write in [("torch.transpose", (0, 1), ".relu_"), ("torch.narrow", (0, 0, 1), ".neg_")]
+        ],
+    ],
+    ids=["a crash in one node", "a bool scalar", "an in-place dtype", "a lost write"],
+)
+def test_one_real_cause_in_several_ops_is_one_finding(lab, toolchain, twins):
+    assert len({signature(minimal(lab, toolchain, twin, 18)) for twin in twins}) == 1

@@ -1,0 +1,63 @@
+"""Blame, on real bugs and on cases that were once laid at the wrong door."""
+
+import numpy as np
+import onnx.parser
+import pytest
+
+from generators.program import Leaf, Program, Ref
+from generators.values import from_array
+from oracles.blame import blame
+from oracles.cases import Case
+from oracles.preconditions import broken_precondition
+from tests.support import V0, X, Y, call, only_with, program
+
+ORT = ("onnxruntime",)
+
+
+def blamed(lab, subject, opset):
+    case = Case(subject, "torchscript", opset)
+    return blame(lab, case, lab.judge(case, ORT).bugs[0])
+
+
+@only_with(torch="2.13", onnxruntime="1.32")
+def test_the_pass_of_onnx_runtime_that_does_it_is_named(lab):
+    calls = call("torch.div", Ref("c0"), X, rounding_mode="trunc"), call("torch.mul", Y, V0)
+    base = program([np.array([4]), np.array([100])], *calls)
+    one = Leaf("c0", from_array(np.array([1])), "constant")
+    culprit = blamed(lab, Program((*base.leaves, one), base.calls, base.outputs), 14)
+    assert (culprit.project, culprit.site) == ("onnxruntime-optimizer", "DivMulFusion")
+
+
+@only_with(torch="2.13")
+def test_a_runtime_is_right_to_refuse_what_only_the_reference_lets_pass(lab):
+    scatter = program([[1, 2], np.array([0]), [3, 4]], call("torch.scatter_add", X, 0, Y, Ref("x2")))
+    culprit = blamed(lab, scatter, 15)
+    assert culprit.project == "exporter"
+    assert "the spec rules out" in culprit.evidence[0]
+
+
+@only_with(torch="2.13")
+def test_a_crash_names_the_node_that_was_being_made(lab):
+    reshape = program([np.zeros(0, np.float32)], call("torch.reshape", X, (0,)))
+    assert blamed(lab, reshape, 18).site == "adding a Reshape node"
+
+
+@pytest.mark.parametrize(
+    ("node", "shapes", "is_broken"),
+    [
+        ("Softmax<axis = -1>(a)", [()], True),
+        ("Softmax<axis = -1>(a)", [(2,)], False),
+        ("Flatten<axis = 1>(a)", [(2,)], False),
+        ("ScatterElements(a, b, c)", [(2,), (1,), (2,)], True),
+        ("ScatterElements(a, b, c)", [(2,), (1,), (1,)], False),
+        ("ScatterND(a, b, c)", [(2, 3), (1, 1), (1, 3)], False),
+        ("ScatterND(a, b, c)", [(2, 3), (1, 1), (3,)], True),
+        ("Clip(a, b)", [(2,), (2,)], True),
+        ("PRelu(a, b)", [(2,), (1, 2)], True),
+        ("PRelu(a, b)", [(3, 2), (2,)], False),
+    ],
+)
+def test_preconditions(node, shapes, is_broken):
+    model = onnx.parser.parse_model(f'<opset_import: ["": 17]> g () => (y) {{ y = {node} }}')
+    values = dict(zip("abc", map(np.zeros, shapes), strict=False))
+    assert bool(broken_precondition(model, values)) == is_broken

@@ -1,0 +1,86 @@
+"""Each oracle, proved on a fault that is planted in the exporter."""
+
+import numpy as np
+import pytest
+
+from oracles.blame import blame
+from oracles.cases import Case
+from tests.support import X, call, only_with, plant, program
+
+ORT = ("onnxruntime",)
+SIN = Case(program([[1, 2]], call("torch.sin", X)), "torchscript", 17)
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict", "symptom", "words"),
+    [
+        ("return g.op('Cos', x)", "bug", "value", "expected 0.909"),
+        ("return g.op('Cast', g.op('Sin', x), to_i=11)", "bug", "dtype", "expected float32, got float64"),
+        ("return g.op('Flatten', g.op('Sin', x))", "bug", "shape", "expected [2], got [2, 1]"),
+        ("return g.op('Not', x)", "bug", "invalid_model", "Not-1 does not allow float32 for input X"),
+        ("return g.op('PRelu', x, g.op('Cast', x, to_i=7))", "bug", "invalid_model", "gets float32 and int64"),
+        ("return g.op('Sin', x, axis_i=0)", "bug", "invalid_model", "Unrecognized attribute"),
+        ("return g.op('org.pytorch.aten::ATen', x).setType(x.type())", "bug", "invalid_model", "left untranslated"),
+        ("return g.op('Gather', x, g.op('Cast', g.op('Exp', x), to_i=7))", "bug", "runtime_error", "Gather"),
+        ("return [][0]", "bug", "export_error", "IndexError"),
+        ("raise RuntimeError('sin is not supported here')", "gap", "export_error", "not supported"),
+        ("return ctypes.string_at(0)", "bug", "crash", "SIGSEGV"),
+    ],
+)
+def test_a_planted_fault_is_seen_and_laid_at_the_exporter(lab_with, tmp_path, body, verdict, symptom, words):
+    lab = lab_with(plant(tmp_path, "sin", body))
+    (failure,) = lab.judge(SIN, ORT).failures
+    assert (failure.verdict, failure.symptom) == (verdict, symptom)
+    assert words in failure.message
+    culprit = blame(lab, SIN, failure)
+    assert culprit.project == "exporter"
+    assert symptom == "crash" or ("planted", "plant.py") in [(one.function, one.file) for one in culprit.translators]
+
+
+def test_a_hang_is_a_timeout_of_the_stage_that_hangs(lab_with, tmp_path):
+    (failure,) = lab_with(plant(tmp_path, "sin", "time.sleep(60)"), seconds=2).judge(SIN, ORT).failures
+    assert (failure.symptom, failure.stage) == ("timeout", "export")
+
+
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+def test_a_right_translation_passes(lab, exporter):
+    judgement = lab.judge(Case(SIN.subject, exporter, 18), ORT)
+    assert (judgement.failures, judgement.depths) == ((), {"onnxruntime": "cpu"})
+
+
+def test_an_undefined_program_gets_no_verdict(lab):
+    division = program([np.array([1]), np.array([0])], call("torch.floor_divide", X, X), call("torch.fmod", X, 0))
+    assert lab.judge(Case(division, "torchscript", 17), ORT).rejected
+
+
+BACKEND = """
+import onnx
+from fuzzer.api import Backend, register_backend
+from oracles.backends.registry import BACKENDS
+
+class Confused(Backend):
+    name, install = "confused", ""
+    probe, script = BACKENDS["onnxruntime"].probe, None
+
+    def run(self, model, feeds, optimize=False):
+        wrong = onnx.load_from_string(model.SerializeToString().replace(b"Sin", b"Cos"))
+        return BACKENDS["onnxruntime"].run(wrong, feeds)
+
+register_backend(Confused())
+"""
+
+
+def test_a_backend_is_blamed_for_the_node_that_it_gets_wrong(lab_with, tmp_path):
+    (tmp_path / "backend.py").write_text(BACKEND)
+    lab = lab_with(str(tmp_path / "backend.py"))
+    case = Case(program([[1, 2]], call("torch.sin", X), call("torch.abs", X), outputs=("v0", "v1")), "torchscript", 17)
+    (failure,) = lab.judge(case, ("onnxruntime", "confused")).failures
+    culprit = blame(lab, case, failure)
+    assert (culprit.project, culprit.site) == ("confused", "Sin")
+
+
+@only_with(torch="2.13", onnxscript="0.7.2")
+def test_an_optimizers_bug_names_its_rule(lab):
+    case = Case(program([np.array([1.0])], call("torch.add", X, 1e-8)), "dynamo", 18)
+    culprit = blame(lab, case, *lab.judge(case, ORT).failures)
+    assert (culprit.project, culprit.site) == ("onnxscript-optimizer", "Add rule")

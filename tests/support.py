@@ -1,0 +1,67 @@
+"""Builders for the programs, specimens and plugins that tests need."""
+
+import importlib.metadata
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+from corpus.findings import Specimen
+from generators.program import Call, Leaf, Program, Ref
+from generators.values import from_array
+from oracles.cases import Case
+from oracles.verdicts import Blame, Failure, Mismatch, Symptom, Verdict
+
+X, Y, V0, V1 = Ref("x0"), Ref("x1"), Ref("v0"), Ref("v1")
+
+
+def call(spelling, *args, op=None, **kwargs):
+    return Call(op or spelling.rpartition(".")[2], spelling, args, tuple(kwargs.items()))
+
+
+def program(inputs, *calls, outputs=None):
+    """Inputs are named x0, x1, … and results v0, v1, …; plain lists become float32."""
+    arrays = [one if isinstance(one, np.ndarray) else np.array(one, np.float32) for one in inputs]
+    leaves = tuple(Leaf(f"x{i}", from_array(array)) for i, array in enumerate(arrays))
+    named = tuple(Call(one.op, one.spelling, one.args, one.kwargs, (f"v{i}",)) for i, one in enumerate(calls))
+    return Program(leaves, named, outputs or (f"v{len(calls) - 1}",))
+
+
+def specimen(op="sin", dtype="float32", opset=17, traits=(), message="expected 1, got 2", size=1, **changes):
+    subject = program([np.ones(size, dtype)], call(f"torch.{op}", X))
+    fields = {
+        "kind": "",
+        "stage": "run",
+        "backend": "onnxruntime",
+        "mismatch": Mismatch(0, "1", "2"),
+        "symptom": Symptom.VALUE,
+    }
+    blame = changes.pop("blame", Blame("exporter"))
+    failure = Failure(Verdict.BUG, message=message, **fields | changes)
+    return Specimen(Case(subject, "torchscript", opset), failure, blame, {op: frozenset(traits)})
+
+
+def plant(folder, op, body, name="plant.py"):
+    """A plugin that replaces the TorchScript exporter's translation of `op`, from opset 17 on."""
+    path = folder / name
+    path.write_text(
+        "import ctypes, time\nimport torch\n\n\ndef planted(g, x, *args):\n"
+        + textwrap.indent(textwrap.dedent(body).strip(), "    ")
+        + f"\n\n\ntorch.onnx.register_custom_op_symbolic('aten::{op}', planted, 17)\n"
+    )
+    return str(path)
+
+
+def run_script(path, *args):
+    """In a fresh process that cannot import this project."""
+    guard = "import runpy, sys; sys.modules.update(dict.fromkeys(['fuzzer', 'corpus', 'oracles', 'generators']))"
+    code = f"{guard}; sys.argv = sys.argv[1:]; runpy.run_path(sys.argv[0], run_name='__main__')"
+    return subprocess.run([sys.executable, "-c", code, path, *args], capture_output=True, text=True, check=False)
+
+
+def only_with(**versions):
+    """For a test of a real upstream bug."""
+    other = [name for name, version in versions.items() if not importlib.metadata.version(name).startswith(version)]
+    return pytest.mark.skipif(bool(other), reason=f"the bug is known only in {versions}")
