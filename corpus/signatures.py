@@ -106,8 +106,9 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
     writes = subject.calls[-1].mutates
     if failure.symptom == Symptom.DTYPE and subject.ops[-1].endswith("_"):  # out of place, the op has the right dtype
         return ("in place",)
-    # A write needs one op before it, since it may not go to an input.
-    return (kind, culprit(specimen), "after other ops" * (len(subject.calls) > 1 + writes), *strong_traits(specimen))
+    if len(subject.calls) > 1 + writes:  # a write needs one op before it, since it may not go to an input
+        return (kind, culprit(specimen), "after other ops")  # whose needs would pass for the culprit's
+    return (kind, culprit(specimen), *strong_traits(specimen))
 
 
 def _shape_traits(specimen: Specimen) -> list[str]:

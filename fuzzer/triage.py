@@ -59,6 +59,11 @@ def triage(lab: Lab, suspect: Suspect, known: Known, toolchain: Toolchain) -> Tr
     before = state.best
     state.run(_ALL_PASSES)
     triggers = [_trigger(state.best, before)]
+    # Several composite ops may rest on the one that is wrong. Where a function is named, it unites them already.
+    parts = None if suspect.failure.node or suspect.failure.raised_in else lab.decomposed(state.program)
+    if parts and (found := state.fails_alike(parts)):
+        state.best = found
+        state.run(_ALL_PASSES)
     if plainer := _plainer_bug(lab, state.best):
         result = triage(lab, plainer, known, toolchain)
         return replace(result, triggers=(*result.triggers, *triggers))

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import lru_cache
 from types import CodeType
 from typing import Any
 
@@ -14,7 +15,7 @@ from generators.catalogue import catalogue, require_catalogued
 from generators.dtypes import DTYPES
 from generators.program import Call, Program, Ref, Tensor, map_atoms
 from generators.render import render_autocast, render_class, render_expression
-from generators.undefined import Watcher
+from generators.undefined import AtenMode, Watcher
 from generators.values import from_array, to_array
 
 MAX_ELEMENTS = 20_000  # in any one result; bounds the work of a case
@@ -81,6 +82,12 @@ def run_call(call: Call, values: dict[str, Any]) -> Any:
         if not torch.is_tensor(tensor) or dtype_name(tensor) not in DTYPES or tensor.numel() > MAX_ELEMENTS:
             raise Rejected("the result is not a small tensor of a known dtype")
     return result
+
+
+def run_watched(call: Call, values: dict[str, Any], mode: AtenMode) -> None:
+    """For a call that is known to be valid."""
+    with mode:
+        exec(_compile(render_expression(call), "<call>", "exec"), _namespace(), values)
 
 
 def as_tensors(result: Any) -> tuple[Any, ...]:
@@ -164,6 +171,7 @@ def _refusals() -> Iterator[None]:
         raise Rejected(str(error)) from error
 
 
+@lru_cache(maxsize=4096)
 def _compile(source: str, name: str, mode: str) -> CodeType:
     return compile(source.replace("torch.cond(", "_cond("), name, mode)
 

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from generators import eager
+from generators.decompose import decompose
 from generators.program import Program, Tensor
 from generators.traits import array_traits
 from oracles import export_cache, graphs, onnx_rounding
@@ -30,6 +31,11 @@ def values_of(program: Program, run: int) -> dict[str, Tensor] | None:
         return eager.trace(program, run)
     except eager.Rejected:
         return None
+
+
+def decomposed(program: Program) -> Program | None:
+    enter(EAGER)
+    return decompose(program)
 
 
 def ways_around(case: Case) -> tuple[int, bool]:

@@ -37,6 +37,12 @@ class Lab:
         except Died:
             return None
 
+    def decomposed(self, program: Program) -> Program | None:
+        try:
+            return self.call("oracles.experiments:decomposed", program)
+        except Died:
+            return None
+
     def _post_mortem(self, case: Case, death: Died) -> Judgement:
         if death.stage == OURS:
             raise InternalError(f"a worker ended in our own code: {death.cause}") from death

@@ -8,7 +8,6 @@ import sys
 
 import onnx
 import torch
-from torch.onnx import symbolic_opset17  # noqa: F401
 from torch.onnx._internal.torchscript_exporter import registration, symbolic_helper
 
 from fuzzer.api import Backend, Result, register_backend
@@ -98,7 +97,7 @@ def swapped_operands(g, real, x, y, dim):
 
 @fault("round")
 def halves_round_up(g, real, x, *decimals):
-    return None if decimals else g.op("Floor", g.op("Add", x, number(g, x, 0.5)))
+    return None if decimals else g.op("Floor", g.op("Sum", x, number(g, x, 0.5)))
 
 
 @fault("cos")

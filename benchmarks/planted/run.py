@@ -38,10 +38,10 @@ def main():
     options = parser.parse_args()
     flags = ["--opset=17", "--backend=onnxruntime", "--backend=planted", f"--plugin={PLUGIN}"]
     flags += [f"--time={options.time}", f"--seed={options.seed}", f"--corpus={options.corpus}"]
-    subprocess.run([sys.executable, "-m", "fuzzer", "run", *flags], check=True, stderr=subprocess.DEVNULL)
+    subprocess.run([sys.executable, "-m", "fuzzer", "run", *flags], check=True)
 
     found = defaultdict(list)
-    with Corpus(options.corpus) as corpus, Pool(2, WorkerSettings(plugins=(PLUGIN,))) as pool:
+    with Corpus(options.corpus) as corpus, Pool(2, WorkerSettings(plugins=(PLUGIN,), warm=((), (17,)))) as pool:
         blames = pool.call("planted_faults:blames")
         bugs = [one for one in corpus.findings() if one.verdict == "bug" and one.status != "pending"]
         pairs = [(finding, corpus.specimen(finding.id)) for finding in bugs if finding.symptom != "timeout"]

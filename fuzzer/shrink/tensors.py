@@ -141,7 +141,7 @@ def simplify_values(state: Shrinker) -> Iterator[Program]:
     for leaf in program.leaves:
         for is_odd in _ODD_VALUES:
             yield _changed(program, partial(_plain_where, is_odd), [leaf])
-        for change in (np.round, np.abs, np.ones_like, np.zeros_like):
+        for change in (*map(_at_most, (2, 100)), np.round, np.abs, np.ones_like, np.zeros_like):
             yield _changed(program, partial(_in_float64, change), [leaf])
         for index in range(leaf.value.size) if leaf.value.size <= _FEW_ELEMENTS else ():
             yield _changed(program, partial(_plain_where, partial(_is_at, index)), [leaf])
@@ -211,6 +211,10 @@ def _plain(array: np.ndarray) -> np.ndarray:
 
 def _plain_where(is_odd: Change, array: np.ndarray) -> np.ndarray:
     return np.where(is_odd(array.astype(np.float64)), _plain(array), array)
+
+
+def _at_most(size: int) -> Change:
+    return lambda wide: np.nan_to_num(wide, nan=-size).clip(-size, size)
 
 
 def _is_at(index: int, array: np.ndarray) -> np.ndarray:

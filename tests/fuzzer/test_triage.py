@@ -100,3 +100,8 @@ def test_a_failure_that_does_not_show_again_is_no_finding(lab, lab_with, toolcha
 )
 def test_one_real_cause_in_several_ops_is_one_finding(lab, toolchain, twins):
     assert len({signature(minimal(lab, toolchain, twin, 18)) for twin in twins}) == 1
+
+
+def test_a_composite_op_gives_way_to_the_op_inside_it(lab_with, toolchain, tmp_path):
+    lab = lab_with(plant(tmp_path, "tanh", "return g.op('Sin', x)"))
+    assert minimal(lab, toolchain, program([[1, 2]], call("F.tanhshrink", X))).ops == ("tanh",)
