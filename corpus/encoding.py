@@ -21,6 +21,7 @@ def specimen_to_json(specimen: Specimen, blobs: Blobs) -> Json:
         "blame": asdict(specimen.blame),
         "traits": {op: sorted(traits) for op, traits in specimen.traits.items()},
         "stand_ins": specimen.stand_ins,
+        "core": specimen.core,
         "rate": specimen.rate,
     }
 
@@ -32,6 +33,7 @@ def specimen_from_json(data: Json, blobs: Mapping[str, bytes]) -> Specimen:
         _blame_from_json(data["blame"]),
         {op: frozenset(traits) for op, traits in data["traits"].items()},
         tuple(data["stand_ins"]),
+        data["core"],
         float(data["rate"]),
     )
 

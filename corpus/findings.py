@@ -37,6 +37,7 @@ class Specimen:
     blame: Blame
     traits: Traits = field(default_factory=dict)
     stand_ins: tuple[int, ...] = ()  # calls whose op does not matter: other ops fail alike in their place
+    core: str = ""  # the ATen op that does all the work of the last call that matters, if one does
     rate: float = 1.0  # the share of runs in which it shows
 
     @property

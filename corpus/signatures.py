@@ -6,6 +6,8 @@ cause: no opset, shape, spelling, value or path. So an id is the same on every m
 
 import hashlib
 import json
+from collections.abc import Iterator
+from itertools import combinations
 from pathlib import PurePath
 
 from corpus.findings import Specimen, Traits, Trigger
@@ -36,6 +38,7 @@ WEAK_TRAITS = frozenset(
 )
 DTYPE_TRAITS = frozenset(["integers", "half precision", "float64", "mixed dtypes"])
 SHAPE_TRAITS = frozenset(["a 0-d tensor", "an empty tensor", "dynamic axes"])
+_WITH = "with"  # the traits follow it
 # Nothing names the cause of these, so the circumstances have to.
 SILENT = (Symptom.VALUE, Symptom.SHAPE, Symptom.DTYPE)
 
@@ -45,6 +48,17 @@ def signature(specimen: Specimen) -> tuple[str, ...]:
     # A backend's bug is the same whichever exporter made the model.
     exporter = case.exporter if project in (EXPORTER, EXPORT_OPTIMIZER, ONNX, UNDETERMINED) else ""
     return (failure.verdict, failure.symptom, project, exporter, *_cause(specimen))
+
+
+def more_general(parts: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    """The signatures with only some of these traits, but at least one.
+
+    If such a finding is known, the other traits are most likely ones that the shrinker could not get rid of.
+    """
+    start = parts.index(_WITH) + 1 if _WITH in parts else len(parts)
+    traits = parts[start:][:8]
+    for size in range(1, len(traits)):
+        yield from ((*parts[:start], *some) for some in combinations(traits, size))
 
 
 def pending_signature(case: Case, failure: Failure, traits: Traits) -> tuple[str, ...]:
@@ -88,8 +102,10 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
         return (kind, "" if failure.backend else culprit(specimen))
     if failure.kind in (TYPE_TOO_NEW, LOST_WRITE):
         return (kind,)
-    if blame.site and blame.project == failure.backend:
+    if blame.site and blame.project in (failure.backend, UNDETERMINED):
         return (kind, blame.site, *(sorted(set(blame.traits) - WEAK_TRAITS) if failure.symptom in SILENT else ()))
+    if failure.symptom == Symptom.RUNTIME_ERROR and failure.node and "an empty tensor" in strong_traits(specimen):
+        return (failure.node, "an empty tensor")  # the exporter overlooks one rule of that node, in op after op
     if blame.site and _is_from_the_checker(failure):
         return (blame.site, *_shape_traits(specimen))
     if blame.site and kind in (TYPE_NOT_ALLOWED, TYPES_DIFFER):  # one missing cast, whichever node meets it first
@@ -101,14 +117,15 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
     if failure.symptom == Symptom.EXPORT_ERROR or (_is_from_the_checker(failure) and not failure.node):
         # Raised in code that all ops share, or about the graph as a whole.
         return (kind,)
+    op = family(specimen.core) or culprit(specimen)
     if failure.symptom not in SILENT:
-        return (kind if failure.symptom == Symptom.CRASH else "", culprit(specimen), *_shape_traits(specimen))
+        return (kind if failure.symptom == Symptom.CRASH else "", op, *_shape_traits(specimen))
     writes = subject.calls[-1].mutates
     if failure.symptom == Symptom.DTYPE and subject.ops[-1].endswith("_"):  # out of place, the op has the right dtype
         return ("in place",)
     if len(subject.calls) > 1 + writes:  # a write needs one op before it, since it may not go to an input
-        return (kind, culprit(specimen), "after other ops")  # whose needs would pass for the culprit's
-    return (kind, culprit(specimen), *strong_traits(specimen))
+        return (kind, op, "after other ops")  # whose needs would pass for the culprit's
+    return (kind, op, _WITH, *strong_traits(specimen))
 
 
 def _shape_traits(specimen: Specimen) -> list[str]:

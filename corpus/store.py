@@ -21,6 +21,7 @@ _LISTING = """
         json_group_array(distinct hits.opset) as hit_opsets, json_group_array(distinct dtype) as hit_dtypes
     from findings left join hits on finding = id where ?1 is null or id = ?1 group by id
 """
+_BY_ANY_ID = "select id, status from findings where id = coalesce((select finding from aliases where id = ?1), ?1)"
 
 
 @dataclass(frozen=True)
@@ -131,11 +132,10 @@ class Corpus:
         """The finding's id, and whether it is news: not in the corpus before, or back after a fix."""
         signature = signatures.signature(specimen)
         with self.writing():
-            finding = signatures.short_id(signature)
-            finding = next(
-                (row["finding"] for row in self._query("select * from aliases where id = ?", finding)), finding
-            )
-            known = self._query("select status from findings where id = ?", finding)
+            known: list[dict[str, Any]] = []
+            for parts in (signature, *signatures.more_general(signature)):
+                known = known or self._query(_BY_ANY_ID, signatures.short_id(parts))
+            finding = known[0]["id"] if known else signatures.short_id(signature)
             is_back = bool(known) and known[0]["status"] == Status.FIXED
             if not known:
                 self._store(finding, signature, specimen, origin, Status.OPEN)

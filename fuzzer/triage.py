@@ -60,7 +60,7 @@ def triage(lab: Lab, suspect: Suspect, known: Known, toolchain: Toolchain) -> Tr
     state.run(_ALL_PASSES)
     triggers = [_trigger(state.best, before)]
     # Several composite ops may rest on the one that is wrong. Where a function is named, it unites them already.
-    parts = None if suspect.failure.node or suspect.failure.raised_in else lab.decomposed(state.program)
+    parts = None if suspect.failure.node or suspect.failure.raised_in else lab.ask("decomposed", state.program)
     if parts and (found := state.fails_alike(parts)):
         state.best = found
         state.run(_ALL_PASSES)
@@ -75,7 +75,9 @@ def triage(lab: Lab, suspect: Suspect, known: Known, toolchain: Toolchain) -> Tr
     for candidate in _distinct([state.best, shrunk, suspect]):
         if specimen := examine(lab, candidate, witnesses):
             stand_ins = [i for i, op in enumerate(specimen.ops) if op in substitutes and candidate is state.best]
-            specimen = replace(specimen, stand_ins=tuple(stand_ins))
+            needed = [i for i in range(len(specimen.ops)) if i not in stand_ins]
+            core = lab.ask("core_of", specimen.case.subject, needed[-1]) if needed else ""
+            specimen = replace(specimen, stand_ins=tuple(stand_ins), core=core or "")
             return Triaged(specimen, triggers=tuple(triggers), others=tuple(state.others.values()))
     return Triaged()
 

@@ -1,5 +1,6 @@
 """Spells out a composite op, such as `softmin`, as the catalogued ops that PyTorch runs for it."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -7,11 +8,12 @@ from torch.utils import _pytree as pytree
 
 from generators.catalogue import catalogue, find_op
 from generators.dtypes import DTYPES
-from generators.eager import Rejected, dtype_name, from_torch, run_call, run_watched, to_torch
+from generators.eager import Rejected, dtype_name, from_torch, run_call, run_watched, sizes, to_torch, trace
 from generators.program import Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, family
 from generators.undefined import AtenMode, aten_name
 
 _MAX_STEPS = 64
+_PLUMBING = frozenset(["clone", "copy", "_to_copy", "empty", "scalar_tensor", "_unsafe_view"])
 
 
 def decompose(program: Program) -> Program | None:
@@ -34,6 +36,19 @@ def decompose(program: Program) -> Program | None:
     outputs = tuple(call.results[0] for call in spelled.calls if call.results[0] not in read)
     result = Program(tuple(spelled.leaves), tuple(spelled.calls), outputs).tidy()
     return result if result.calls and family(program.ops[0]) not in map(family, result.ops) else None
+
+
+def only_aten_op(program: Program, index: int) -> str:
+    """The ATen op that does all of a call's work, if one does. Aliases and other spellings meet in it."""
+    call, recorder = program.calls[index], _Recorder()
+    numbers, values = sizes(program), trace(program)
+    operands = {
+        name: int(to_torch(values[name])) if name in numbers else to_torch(values[name]) for name in call.reads()
+    }
+    with suppress(RuntimeError, IndexError):  # the operands are copies, and some ops need the strides of the originals
+        run_watched(call, operands, recorder)
+    names = {aten_name(step[0]) for step in recorder.steps if not step[0].is_view} - _PLUMBING
+    return names.pop() if len(names) == 1 else ""
 
 
 class _Recorder(AtenMode):

@@ -107,6 +107,21 @@ def trace(program: Program, run: int = 0) -> dict[str, Tensor]:
     return seen
 
 
+def outputs_without_views(program: Program, run: int) -> list[np.ndarray] | None:
+    """What would come out if no two values shared memory, so that a write reached only the value that it names."""
+    values = {
+        leaf.name: to_torch((leaf.value, *leaf.more_values)[run if leaf.more_values else 0]) for leaf in program.leaves
+    }
+    try:
+        for call in program.calls:
+            made = as_tensors(run_call(call, values))
+            copies = (one.clone() if torch.is_tensor(one) and not call.mutates else one for one in made)
+            values.update(zip(call.results, copies, strict=False))
+    except Rejected:
+        return None
+    return [torch_to_array(values[name]) for name in program.outputs]
+
+
 def sizes(program: Program) -> frozenset[str]:
     """The results that are Python ints, such as `x.size(0)`, and so cannot be outputs."""
     return _run(program, 0)[1]

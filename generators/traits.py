@@ -58,6 +58,8 @@ def _call_traits(call: Call, values: Mapping[str, Tensor]) -> Iterator[str]:
     for name, operand in operands.items():
         traits = set(array_traits(to_array(operand)))
         yield from traits - {dtype_class(operand.dtype)} if name in indices else traits
+    for name in call.results:  # dividing zero by zero is as much about NaN as being given one
+        yield from {"inf or NaN", "an empty tensor"}.intersection(array_traits(to_array(values[name])))
     if len({operand.dtype for name, operand in operands.items() if name not in indices}) > 1:
         yield "mixed dtypes"
 

@@ -20,6 +20,7 @@ from oracles.verdicts import (
 )
 
 FIRST_WITNESS, REFERENCE = "onnxruntime", "reference"
+_EDGES = frozenset(["a 0-d tensor", "an empty tensor"])
 
 
 def blame(lab: Lab, case: Case, failure: Failure, backends: Sequence[str] = ()) -> Blame:
@@ -62,19 +63,28 @@ class _Inquiry:
             return self._blame(UNDETERMINED)
         against_model = Opinion.SAME in heard or (errs and opinions[REFERENCE] in (Opinion.FAILS, Opinion.OTHER))
         if (Opinion.RIGHT in heard) == against_model:
-            return self._blame(UNDETERMINED)
-        return self._maker_of_the_model() if against_model else self._backend()
+            return self._located(self._blame(UNDETERMINED))
+        if against_model:
+            return self._maker_of_the_model()
+        verdict = self._backend()
+        # onnx.reference checks little. At the edges, that it runs a node does not show that the node is valid.
+        if errs and heard.count(Opinion.RIGHT) < 2 and (not verdict.site or _EDGES.intersection(verdict.traits)):
+            return replace(verdict, project=UNDETERMINED)
+        return verdict
 
     def _backend(self, reason: str = "") -> Blame:
-        verdict = self._blame(self.failure.backend, reason)
-        verdict = replace(verdict, backend_view=self._ask("backend_view", if_it_dies=""))
-        if self.failure.node:
-            return replace(verdict, site=self.failure.node)
+        view = self._ask("backend_view", if_it_dies="")
+        return self._located(replace(self._blame(self.failure.backend, reason), backend_view=view))
+
+    def _located(self, verdict: Blame) -> Blame:
+        named = self.failure.node
+        if self.failure.symptom == Symptom.ACCEPTS_INVALID:
+            return replace(verdict, site=named)
         for index, (node, traits) in enumerate(self._ask("lone_nodes", if_it_dies=[])):
-            if self._ask("fails_alone", index, if_it_dies=self.failure.symptom in DEATHS):
+            if named in ("", node) and self._ask("fails_alone", index, if_it_dies=self.failure.symptom in DEATHS):
                 alone = f"The {node} node goes wrong by itself, given the values that reach it."
                 return replace(verdict, site=node, traits=traits, evidence=(*verdict.evidence, alone))
-        return verdict
+        return replace(verdict, site=named)
 
     def _backend_optimizer(self) -> Blame:
         project = f"{self.failure.backend}-optimizer"
@@ -124,10 +134,7 @@ class _Inquiry:
         return all(other.optimized and not failure.optimized for other in judgement.failures)
 
     def _ask(self, experiment: str, *args: Any, if_it_dies: Any) -> Any:
-        try:
-            return self.lab.call(f"oracles.experiments:{experiment}", self.case, self.failure, *args)
-        except Died:
-            return if_it_dies
+        return self.lab.ask(experiment, self.case, self.failure, *args, if_it_dies=if_it_dies)
 
     def _blame(self, project: str, reason: str = "") -> Blame:
         return Blame(project, (*self.evidence, *filter(None, [reason])))

@@ -70,6 +70,11 @@ def _shape(shape: Sequence[int | None]) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
+def as_number(text: str) -> float:
+    """An element, back from the text that a `Mismatch` holds."""
+    return float({"True": 1, "False": 0}.get(text, text))
+
+
 def _number(one: np.ndarray) -> str:
     return str(one[0])
 

@@ -8,14 +8,14 @@ import numpy as np
 import onnx
 
 from generators import eager
-from generators.decompose import decompose
+from generators.decompose import decompose, only_aten_op
 from generators.program import Program, Tensor
 from generators.traits import array_traits
 from oracles import export_cache, graphs, onnx_rounding
 from oracles.backends.base import Backend, Failed, Feeds, Output, Refused
 from oracles.backends.registry import BACKENDS, WITNESSES
 from oracles.cases import Case
-from oracles.compare import fits
+from oracles.compare import as_number, fits
 from oracles.exporters.base import Translation
 from oracles.exporters.registry import EXPORTERS, nearest_opset
 from oracles.judge import failures_of, is_right, try_backend
@@ -36,6 +36,11 @@ def values_of(program: Program, run: int) -> dict[str, Tensor] | None:
 def decomposed(program: Program) -> Program | None:
     enter(EAGER)
     return decompose(program)
+
+
+def core_of(program: Program, index: int) -> str:
+    enter(EAGER)
+    return only_aten_op(program, index)
 
 
 def ways_around(case: Case) -> tuple[int, bool]:
@@ -79,7 +84,7 @@ def _agree(suspect: Sequence[Output], witness: Sequence[Output], failure: Failur
         return failure.symptom == Symptom.SHAPE or ours.dtype == theirs.dtype
     # Alike means much closer to each other than to the expected value, at the element that is wrong.
     one, other = (float(array.reshape(-1)[failure.mismatch.element]) for array in (ours, theirs))
-    expected = float({"True": 1, "False": 0}.get(failure.mismatch.expected, failure.mismatch.expected))
+    expected = as_number(failure.mismatch.expected)
     error = abs(one - expected) if np.isfinite(expected) else abs(one)
     return bool(np.isclose(one, other, rtol=0, atol=np.nan_to_num(error, posinf=0) / 4, equal_nan=True))
 

@@ -11,7 +11,7 @@ from oracles.backends.registry import BACKENDS, WITNESSES
 from oracles.cases import BadInput, Case
 from oracles.compare import compare
 from oracles.exporters.base import ExportFailed
-from oracles.open_points import narrow_attribute, open_point
+from oracles.open_points import narrow_attribute, open_point, reordering_overflows
 from oracles.runner import CHECK, OPTIMIZED, OURS, enter
 from oracles.source_lines import user_line
 from oracles.tolerance import Spread
@@ -41,7 +41,7 @@ def judge(case: Case, backends: Sequence[str], quick: bool = False) -> Judgement
     depths: Depths = {}
     found = {failure.identity: failure for failure in failures_of(trial, [BACKENDS[name] for name in backends], depths)}
     failures = tuple(replace(failure, user_line=user_line(trial, failure)) for failure in found.values())
-    return Judgement(failures, depths, trial.traits() if failures else {}, trial.operand_dtypes())
+    return Judgement(failures, depths, trial.traits(failures[0].run) if failures else {}, trial.operand_dtypes())
 
 
 def describe(case: Case, exports: bool) -> Judgement:
@@ -133,7 +133,8 @@ def try_backend(
         verdict = Verdict.GAP if isinstance(error, Refused) else Verdict.BUG
         text = str(error)
         failure = Failure(verdict, Symptom.RUNTIME_ERROR, messages.normalize(text), messages.first_line(text))
-        return located(failure, depth=error.depth)
+        node = messages.leading_node(text, {one.op_type for one in trial.model.graph.node})
+        return located(failure, depth=error.depth, node=node if verdict == Verdict.BUG and not optimize else "")
     except Unavailable as error:
         raise BadInput(f"{backend.name} has stopped working: {error}") from error
     finally:
@@ -191,7 +192,7 @@ def _unless_left_open(trial: Trial, run: Run, failure: Failure) -> Failure:
             enter(witness.name)
             values = graphs.node_values(trial.model, run.feeds, witness)
             enter(OURS)
-            found = open_point(trial.model, values)
+            found = open_point(trial.model, values) or (failure.optimized and reordering_overflows(values))
             if found := found or (failure.kind == FLOAT32_PRECISION and narrow_attribute(trial.model, values)):
                 return replace(_unspecified(failure, found[1]), node=found[0])
     return failure

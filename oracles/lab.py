@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from generators.program import Program, Tensor
 from oracles.cases import BadInput, Case, Script
@@ -32,16 +33,13 @@ class Lab:
 
     def values(self, program: Program, run: int = 0) -> dict[str, Tensor] | None:
         """Every value of the program by name, or None if PyTorch gives it no defined result."""
-        try:
-            return self.call("oracles.experiments:values_of", program, run)
-        except Died:
-            return None
+        return self.ask("values_of", program, run)
 
-    def decomposed(self, program: Program) -> Program | None:
+    def ask(self, experiment: str, *args: Any, if_it_dies: Any = None) -> Any:
         try:
-            return self.call("oracles.experiments:decomposed", program)
+            return self.call(f"oracles.experiments:{experiment}", *args)
         except Died:
-            return None
+            return if_it_dies
 
     def _post_mortem(self, case: Case, death: Died) -> Judgement:
         if death.stage == OURS:

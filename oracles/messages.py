@@ -3,6 +3,7 @@
 import re
 import sys
 import traceback
+from collections.abc import Collection
 from pathlib import Path
 
 _REFUSAL = re.compile(
@@ -44,6 +45,13 @@ def normalize(message: str) -> str:
     for pattern, replacement in _VARIABLE_PARTS:
         text = re.sub(pattern, replacement, text, flags=re.IGNORECASE)
     return text.strip()[:160]
+
+
+def leading_node(message: str, node_types: Collection[str]) -> str:
+    """The type of the node that a runtime's error starts with."""
+    found = re.match(r"(\w+): |Node \(.*?\) Op \((\w+)\)", message)
+    name = found[1] or found[2] if found else ""
+    return name if name in node_types else ""
 
 
 def root_cause(error: BaseException) -> BaseException:

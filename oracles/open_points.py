@@ -43,6 +43,14 @@ def narrow_attribute(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -
     return None
 
 
+def reordering_overflows(values: Mapping[str, np.ndarray]) -> tuple[str, str] | None:
+    """For a result that is wrong only with an optimizer on."""
+    for array in values.values():
+        if is_float(array) and not (np.abs(_wide(array)) < float(ml_dtypes.finfo(array.dtype).max) ** 0.5).all():
+            return "", "an optimizer may reorder arithmetic, and with values this large or infinite the order matters"
+    return None
+
+
 def _leaves_open(reason: str, node_types: str) -> Callable[[Callable[..., object]], Rule]:
     def register(rule: Rule) -> Rule:
         for node_type in node_types.split():
@@ -90,6 +98,17 @@ def _exponential_overflows(inputs: list[Any], attributes: Attributes) -> object:
     return (
         is_float(inputs[0]) and (np.abs(_wide(inputs[0])) > np.log(float(ml_dtypes.finfo(inputs[0].dtype).max))).any()
     )
+
+
+@_leaves_open("a missing bound is the largest finite number in ONNX's text, and infinity in its reference", "Clip")
+def _clips_infinity(inputs: list[Any], attributes: Attributes) -> object:
+    bounds = len(attributes) + sum(array is not None for array in inputs[1:])
+    return bounds < 2 and np.isinf(_wide(inputs[0])).any()
+
+
+@_leaves_open("ONNX does not define powers of infinity, on which pow and sqrt differ", "Pow")
+def _raises_infinity(inputs: list[Any], attributes: Attributes) -> object:
+    return np.isneginf(_wide(inputs[0])).any()
 
 
 def _too_large(array: np.ndarray, bound: float) -> bool:

@@ -44,8 +44,15 @@ def _one_update_per_index(inputs: list[np.ndarray], attributes: Mapping[str, Any
 
 def _one_update_per_slice(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> str:
     data, indices, updates = inputs
-    fits = indices.ndim and updates.shape == indices.shape[:-1] + data.shape[indices.shape[-1] :]
+    fits = data.ndim and indices.ndim and updates.shape == indices.shape[:-1] + data.shape[indices.shape[-1] :]
     return "" if fits else f"data, indices and updates of shapes {[list(array.shape) for array in inputs]}"
+
+
+def _sizes_add_up(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> str:
+    sizes = inputs[1] if len(inputs) > 1 else np.array(attributes.get("split", 1))
+    length = inputs[0].shape[attributes.get("axis", 0)] if inputs[0].ndim else -1
+    fits = sizes.ndim == 0 or ((sizes >= 0).all() and sizes.sum() == length)
+    return "" if fits else f"the sizes {sizes.tolist()} for an axis of length {length}"
 
 
 def _equal_ranks(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> str:
@@ -85,6 +92,7 @@ _RULES: tuple[tuple[str, Rule], ...] = (
     ("Scatter ScatterElements", _one_update_per_index),
     ("ScatterND", _one_update_per_slice),
     ("GatherElements Concat", _equal_ranks),
+    ("Split SplitToSequence", _sizes_add_up),
     ("Clip", _scalars_from(1)),
     ("Range", _scalars_from(0)),
     ("Tile", _one_repeat_per_axis),

@@ -38,7 +38,9 @@ _WEIGHTED = re.compile(
 )
 _RESAMPLING = re.compile(r".*(upsample|grid_sampler).*")
 # Their results are differences of terms near 1.
-_UNIT_SCALE = re.compile(r".*(softmax|logsumexp|logcumsumexp|(layer|batch|group|instance)_norm|loss|cross_entropy).*")
+_UNIT_SCALE = re.compile(
+    r".*(softmax|logsumexp|logcumsumexp|(layer|batch|group|instance)_norm|loss|cross_entropy|rnn|lstm|gru).*"
+)
 
 
 def spread(run: Callable[[AtenMode], list[np.ndarray]]) -> Spread:

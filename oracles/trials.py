@@ -22,6 +22,7 @@ from oracles import batches, export_cache, graphs, onnx_rounding, rounding, user
 from oracles.backends.base import Failed, Feeds, Refused
 from oracles.backends.registry import WITNESSES
 from oracles.cases import BadInput, Case, OnnxModel, Script
+from oracles.compare import as_number
 from oracles.exporters import registry
 from oracles.exporters.base import Export, ExportFailed, Inputs, Request
 from oracles.runner import EAGER, EXPORT, OURS, enter
@@ -54,14 +55,14 @@ class Trial(ABC):
     @abstractmethod
     def runs(self) -> list[Run]: ...
 
-    def traits(self) -> dict[str, frozenset[str]]:
+    def traits(self, run: int = 0) -> dict[str, frozenset[str]]:
         return {}
 
     def operand_dtypes(self) -> tuple[str, ...]:
         return ()
 
     def misses_a_write(self, run: int, mismatch: Mismatch) -> bool:
-        """Whether the wrong element is what the output held before another view of its memory was written to."""
+        """Whether the wrong element is what comes out if a write does not reach the other views of its memory."""
         return False
 
 
@@ -192,18 +193,20 @@ class ProgramTrial(TorchTrial):
         self._case, self.program, self._quick = case, program, quick
         enter(OURS)
 
-    def traits(self) -> dict[str, frozenset[str]]:
-        return traits_by_op(self.program, self.values)
+    def traits(self, run: int = 0) -> dict[str, frozenset[str]]:
+        return traits_by_op(self.program, eager.trace(self.program, run) if run else self.values)
 
     def operand_dtypes(self) -> tuple[str, ...]:
         return tuple(self.values[(*call.reads(), *call.results)[0]].dtype for call in self.program.calls)
 
     def misses_a_write(self, run: int, mismatch: Mismatch) -> bool:
-        name = self.program.outputs[mismatch.output]
-        if not any(call.mutates and name not in (*call.reads()[:1], *call.results) for call in self.program.calls):
+        writes = any(call.mutates for call in self.program.calls)
+        outputs = eager.outputs_without_views(self.program, run) if writes else None
+        if outputs is None or outputs[mismatch.output].shape != self.expected[run][mismatch.output].shape:
             return False
-        as_made = to_array(eager.trace(self.program, run)[name]).reshape(-1)
-        return mismatch.element < as_made.size and str(as_made[mismatch.element]) == mismatch.actual
+        unshared = float(outputs[mismatch.output].flat[mismatch.element])
+        is_other = str(outputs[mismatch.output].flat[mismatch.element]) != mismatch.expected
+        return is_other and bool(np.isclose(unshared, as_number(mismatch.actual), rtol=1e-2, equal_nan=True))
 
     @cached_property
     def graph_key(self) -> Hashable:

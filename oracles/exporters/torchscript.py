@@ -4,18 +4,24 @@ import io
 import re
 import sys
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from torch.onnx import _constants
+from torch.utils import _pytree as pytree
 
+from generators.eager import torch_to_array
 from oracles.exporters.base import (
     Export,
     Exporter,
     ExportFailed,
+    Inputs,
     Request,
     Translation,
     keywords,
@@ -48,7 +54,8 @@ class TorchScript(Exporter):
             issubclass(warning.category, torch.jit.TracerWarning) and "torch.tensor results" not in str(warning.message)
             for warning in caught
         )
-        return Export(onnx.load_from_string(file.getvalue()), options["input_names"], lambda *_: not frozen)
+        admits = (lambda *_: False) if frozen else partial(_trace_holds, request)
+        return Export(onnx.load_from_string(file.getvalue()), options["input_names"], admits)
 
     def script(self, request: Request) -> str:
         options = keywords(self._options(request))
@@ -103,3 +110,17 @@ class TorchScript(Exporter):
             first_name = {i: names[len(self.graph_inputs(request.inputs[:i]))] for i in request.dynamic_axes}
             options["dynamic_axes"] = {first_name[i]: list(axes) for i, axes in request.dynamic_axes.items()}
         return options
+
+
+def _trace_holds(request: Request, inputs: Inputs, expected: Sequence[np.ndarray]) -> bool:
+    """The tracer also freezes some sizes without a warning. The exporter is not to blame for what it never sees."""
+    try:
+        traced = torch.jit.trace(request.module, request.inputs, check_trace=False, strict=False)
+    except (RuntimeError, TypeError):  # torch.jit.trace takes fewer kinds of input and output than the exporter
+        return True
+    try:
+        with torch.no_grad(), torch.jit.optimized_execution(False):
+            outputs = [torch_to_array(leaf) for leaf in pytree.tree_leaves(traced(*inputs))]
+    except RuntimeError:
+        return False
+    return [(one.shape, one.tobytes()) for one in outputs] == [(one.shape, one.tobytes()) for one in expected]
