@@ -73,9 +73,9 @@ def run_call(call: Call, values: dict[str, Any]) -> Any:
             result = eval(code, _namespace(), values)
         if not call.mutates:  # when watched, some ops take another path, which accepts more
             result = eval(code, _namespace(), values)
+    _require_more_than_a_skipped_check(call, code, values)
     if reason := watcher.verdict():
         raise Rejected(reason)
-    _require_more_than_a_skipped_check(call, code, values)
     if type(result) is int and abs(result) <= MAX_ELEMENTS:
         return result
     for tensor in as_tensors(result):

@@ -69,7 +69,8 @@ def slices_as_split(draw: Draw) -> None:
         items = [draw.choice([i, i, i - length, slice(i, i + 1)]) for i in range(length)]
     parts = [draw.call("getitem", x, (*lead, item)) for item in draw.near(items, items[::-1], probability=0.3)]
     if draw.chance(0.4):
-        draw.call("cat", [draw.call("neg", parts[-1]), *parts[:-1]], dim=axis)
+        require(parts)
+    draw.call("cat", [draw.call("neg", parts[-1]), *parts[:-1]], dim=axis)
 
 
 @pattern

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -137,3 +137,9 @@ def _dispatched(program: Program) -> set[str]:
 
 
 _EXPORTERS = {"torchscript": (_torchscript_registry, _traced), "dynamo": (_dynamo_registry, _dispatched)}
+
+
+def reach_as_data(exporter: str) -> dict[str, Any]:
+    """For a process that must not import this module."""
+    found = reach(exporter)
+    return asdict(found) | {"reached": sorted(found.reached), "missing": sorted(found.missing)}

@@ -15,7 +15,7 @@ def invalid(op, kind, node, site, **more):
 
 
 def test_an_id_is_the_same_on_every_machine():
-    assert short_id(signature(specimen())) == "bf68083ea4"
+    assert short_id(signature(specimen())) == "6918fb114c"
 
 
 @pytest.mark.parametrize(

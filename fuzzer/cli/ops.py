@@ -1,0 +1,57 @@
+"""`fuzz ops`."""
+
+import textwrap
+from typing import Annotated, Any
+
+import typer
+
+from fuzzer.cli import flags, terminal
+from fuzzer.cli.terminal import Exit, show
+from fuzzer.toolchain import take_inventory
+from fuzzer.workers.pool import Pool
+from fuzzer.workers.system import core_count
+from fuzzer.workers.worker import WorkerSettings
+
+_SAMPLING_SECONDS = 600.0
+
+
+def ops(
+    missing: Annotated[
+        bool, typer.Option("--missing", help="List what the exporters register and we do not reach.")
+    ] = False,
+    plugin: flags.Plugins = None,
+    as_json: flags.AsJson = False,
+) -> Exit:
+    """List the ops that programs are made of.
+
+    Example: fuzz ops --missing
+    """
+    settings = WorkerSettings(_SAMPLING_SECONDS, plugins=flags.paths(plugin))
+    with Pool(min(core_count(), 2), settings) as pool, terminal.progress("Loading PyTorch…"):
+        inventory = take_inventory(pool)
+        names = [exporter.name for exporter in inventory.exporters] if missing else []
+        tasks = dict(pool.map(lambda lab, name: lab.call("oracles.exporters.registered:reach_as_data", name), names))
+        reaches = [tasks[name].result() for name in names]
+    rows = reaches if missing else [{"name": name, "spellings": ways} for name, ways in inventory.spellings.items()]
+    if as_json:
+        terminal.show_json(rows)
+    elif missing:
+        for reach in reaches:
+            _show_reach(reach)
+    else:
+        for name, ways in inventory.spellings.items():
+            show(f"{name:34}", (" ".join(ways), "dim"))
+        terminal.say(
+            f"{terminal.count(len(rows), 'op')}, and {terminal.count(len(inventory.patterns), 'pattern')} of several."
+        )
+    return Exit.DONE
+
+
+def _show_reach(reach: dict[str, Any]) -> None:
+    reached, wanted = len(reach["reached"]), len(reach["reached"]) + len(reach["missing"])
+    show((reach["exporter"], "bold"), f": {reached} of {wanted} ops reached ({reached / wanted:.0%})")
+    groups = {"missing": reach["missing"]}
+    for op, reason in reach["excluded"].items():
+        groups.setdefault(f"left out, {reason}", []).append(op)
+    for label, names in groups.items():
+        show(textwrap.fill(f"{label}: {', '.join(names)}", 116, initial_indent="  ", subsequent_indent="    "))
