@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from corpus import database, encoding, signatures, titles
+from corpus import database, encoding, merging, signatures, titles
 from corpus.findings import Cell, Extent, Finding, Hit, Outcome, Specimen, Status, Trigger, Versions
 from generators.program import InvalidProgram
 from oracles.cases import BadInput
@@ -42,6 +42,9 @@ class Corpus:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._db.close()
 
     def writing(self) -> AbstractContextManager[None]:
@@ -193,6 +196,17 @@ class Corpus:
             self._db.execute(
                 "update campaigns set seconds = ?, cases = ? where id = ?", [seconds, cases, origin.campaign]
             )
+
+    def merge(self, source: Path) -> None:
+        if source.samefile(self.path):
+            return
+        with database.explaining(source):
+            self._db.execute(f"attach database ? as {merging.SOURCE}", [str(source.absolute())])
+        try:
+            with self.writing():
+                merging.merge_attached(self._db)
+        finally:
+            self._db.execute(f"detach database {merging.SOURCE}")
 
     def _store(
         self, finding: str, signature: Sequence[str], specimen: Specimen, origin: Origin, status: Status

@@ -19,7 +19,7 @@ _TRIAGE_SHARE = 0.75
 # These announce themselves to any user, and there are hundreds: they must not crowd out the search for silent ones.
 _LOUD = (Symptom.INVALID_MODEL, Symptom.EXPORT_ERROR)
 _TRIAGE_SHARE_OF_THE_LOUD = 0.5
-_BATCH_SECONDS = 0.2
+_BATCH_SECONDS = 0.3
 _SEVERITY = {symptom: rank for rank, symptom in enumerate(Symptom)}
 
 

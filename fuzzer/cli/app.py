@@ -8,13 +8,23 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from fuzzer.cli import browse, check, doctor, ops, replay, report, run, terminal
+from fuzzer.cli import browse, check, doctor, merge, ops, replay, report, run, terminal
 from fuzzer.cli.terminal import Exit
 from fuzzer.workers.system import end_descendants
 from oracles.cases import BadInput
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (run.run, browse.list_, browse.show_, replay.replay, report.report, check.check, doctor.doctor, ops.ops):
+for command in (
+    run.run,
+    browse.list_,
+    browse.show_,
+    replay.replay,
+    report.report,
+    check.check,
+    doctor.doctor,
+    ops.ops,
+    merge.merge,
+):
     app.command(command.__name__.removesuffix("_"))(command)
 
 

@@ -17,6 +17,7 @@ from fuzzer.options import MAX_NODES, Options
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.system import core_count
 from fuzzer.workers.worker import WorkerSettings
+from oracles.cases import BadInput
 from oracles.runner import InternalError
 
 _DEFAULT_TIME = "60s"
@@ -48,6 +49,7 @@ def run(
         int | None, typer.Option(min=0, max=2**63 - 1, metavar="N", help="With --cases and --workers 1, repeats a run.")
     ] = None,
     workers: flags.Workers = None,
+    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")] = None,
     fail_on: Annotated[FailOn, typer.Option(help="Which bugs make the exit status 1.")] = FailOn.NEVER,
     case_time: flags.CaseTime = "30s",
     case_memory: flags.CaseMemory = WorkerSettings.megabytes,
@@ -81,7 +83,7 @@ def run(
     settings = WorkerSettings(flags.duration(case_time, "--case-time"), case_memory, options.plugins, warm)
     status = Exit.DONE
     with Corpus(corpus_path, create=True) as corpus:
-        with Pool(workers or core_count(), settings) as pool, terminal.progress("Loading PyTorch…") as update:
+        with _pool(cluster, workers, settings) as pool, terminal.progress("Loading PyTorch…") as update:
             narrator = _Narrator(options, update)
             campaign = Campaign(options, corpus, pool, narrator, started)
             try:
@@ -99,6 +101,16 @@ def run(
         terminal.show_json(_as_json(progress, seen))
     failing = {FailOn.NEVER: [], FailOn.NEW: progress.new_ids, FailOn.ANY: seen}[fail_on]
     return max(status, Exit.INTERNAL_ERROR if progress.internal_errors else Exit.BUGS if failing else Exit.DONE)
+
+
+def _pool(cluster: str | None, workers: int | None, settings: WorkerSettings) -> Pool:
+    if cluster is None:
+        return Pool(workers or core_count(), settings)
+    if workers:
+        raise BadInput("--workers does not go with --cluster: each thread of the cluster's workers is one")
+    from fuzzer.workers.cluster import ClusterPool
+
+    return ClusterPool(cluster, settings, lambda text: say(("warning: ", "yellow"), text))
 
 
 class _Narrator:
