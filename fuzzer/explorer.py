@@ -37,9 +37,10 @@ class Pick:
 
 
 class Explorer:
-    def __init__(self, space: Space, opsets: Sequence[int], rng: random.Random) -> None:
+    def __init__(self, space: Space, opsets: Sequence[int], rng: random.Random, runs_are_cheap: bool) -> None:
         self.risks = Risks()
         self._space, self._opsets, self._rng = space, opsets, rng
+        self._runs_are_cheap = runs_are_cheap
         self._deck: list[str] = []
 
     def plan(self, count: int) -> tuple[int, list[Pick]]:
@@ -55,7 +56,7 @@ class Explorer:
         alone = not surveyed or self.risks.risk(op, dtype, opset) > _SAFE_RISK or rng.random() < _SINGLE_OP_SHARE
         dtypes = (dtype, dtype, *space.dtypes)
         if alone or space.max_nodes == 1:
-            return Pick(Recipe(1, (op,), (op,), dtypes, dtype), rng.getrandbits(63))
+            return Pick(Recipe(1, (op,), (op,), dtypes, dtype, hard_values=self._runs_are_cheap), rng.getrandbits(63))
         ops = self._companions(op, dtype, opset)
         risky = [
             (one, other) for one in ops for other in space.dtypes if self.risks.risk(one, other, opset) > _SAFE_RISK

@@ -14,7 +14,9 @@ from generators.program import Program
 from oracles.verdicts import Component, Symptom
 
 _FAST_MILLISECONDS = 10.0
-_SLOW_BACKEND_SHARE = 0.5  # of the time that one exporter gets with the fast backends
+# Shares of the time, beside the 1 that another exporter gets with the fast backends.
+_DEFAULT_EXPORTER_SHARE = 2.5  # it is the slower one, and the one that is maintained
+_SLOW_BACKEND_SHARE = 0.5
 _TRIAGE_SHARE = 0.75
 # These announce themselves to any user, and there are hundreds: they must not crowd out the search for silent ones.
 _LOUD = (Symptom.INVALID_MODEL, Symptom.EXPORT_ERROR)
@@ -101,17 +103,7 @@ class Scheduler:
         fast = [backend for backend in toolchain.backends if backend.cost <= _FAST_MILLISECONDS]
         groups: list[list[Component]] = [fast] * bool(fast) + [[one] for one in toolchain.backends if one not in fast]
         self.lanes = [
-            Lane(
-                exporter.name,
-                tuple(backend.name for backend in group),
-                opsets[exporter.name],
-                Explorer(space, opsets[exporter.name], random.Random(f"{seed} {exporter.name} {group[0].name}")),
-                (exporter.cost + sum(backend.cost for backend in group)) / 1000,
-                exporter.batch_size,
-                # A slow backend sees more models for its time from the cheaper exporter.
-                1.0 if group is fast else _SLOW_BACKEND_SHARE / (1 + exporter.cost / group[0].cost) ** 0.5,
-                any(map(uses_gpu, group)),
-            )
+            _lane(exporter, group, opsets[exporter.name], space, seed)
             for group in groups
             for exporter in named(toolchain.inventory.exporters, opsets, "exporter")
         ]
@@ -130,3 +122,21 @@ class Scheduler:
             if lane.exporter == suspect.case.exporter and set(suspect.backends) <= set(lane.backends):
                 return lane
         return None
+
+
+def _lane(exporter: Component, backends: list[Component], opsets: Sequence[int], space: Space, seed: int) -> Lane:
+    is_fast = backends[0].cost <= _FAST_MILLISECONDS
+    if is_fast:
+        share = _DEFAULT_EXPORTER_SHARE if exporter.by_default else 1.0
+    else:  # it sees more models for its time from the cheaper exporter
+        share = _SLOW_BACKEND_SHARE / (1 + exporter.cost / backends[0].cost) ** 0.5
+    return Lane(
+        exporter=exporter.name,
+        backends=tuple(backend.name for backend in backends),
+        opsets=opsets,
+        explorer=Explorer(space, opsets, random.Random(f"{seed} {exporter.name} {backends[0].name}"), is_fast),
+        seconds_per_case=(exporter.cost + sum(backend.cost for backend in backends)) / 1000,
+        export_batch=exporter.batch_size,
+        share=share,
+        on_gpu=any(map(uses_gpu, backends)),
+    )

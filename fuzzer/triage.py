@@ -104,6 +104,10 @@ def _plainer_bug(lab: Lab, suspect: Suspect) -> Suspect | None:
     for prefix in graph.prefixes(program):
         if 0 < len(prefix.calls) < len(program.calls) and (bug := _first_bug(lab, suspect, prefix)):
             return bug
+    if any(leaf.dynamic_axes for leaf in program.leaves) and (
+        bug := _first_bug(lab, suspect, tensors.static(program, suspect.failure.run))
+    ):
+        return bug
     if suspect.failure.kind == FLOAT32_PRECISION:  # unless float32 goes wrong too, and by more
         bug = _first_bug(lab, suspect, tensors.retyped(program, "float64", "float32"))
         if bug and bug.failure.symptom == Symptom.VALUE and bug.failure.kind != FLOAT32_PRECISION:

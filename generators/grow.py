@@ -9,7 +9,7 @@ import torch
 from generators.catalogue import OMIT, Args, catalogue, patterns
 from generators.draw import Draw, Value, require
 from generators.eager import Rejected, as_tensors, run_call, to_torch, trace
-from generators.more_inputs import with_dynamic_axes, with_fresh_values
+from generators.more_inputs import with_dynamic_axes, with_fresh_values, with_hard_values
 from generators.program import AUTOCAST, Call, Leaf, LeafKind, Program, Ref, Tensor
 from generators.recipe import Recipe
 from generators.render import OPERATORS
@@ -110,6 +110,8 @@ class Builder:
         has_sizes = any(value.number is not None for value in self._values.values())
         if self._dynamic or (has_sizes and self.recipe.dynamic):
             return with_dynamic_axes(self._draw, program, self._value_classes)
+        if self.recipe.hard_values:
+            return with_hard_values(self._draw, program, self._value_classes)
         if self._draw.chance(self.recipe.fresh):
             return with_fresh_values(self._draw, program, self._value_classes)
         return program

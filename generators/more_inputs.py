@@ -12,10 +12,20 @@ Axes = frozenset[tuple[str, int]]  # an input's name, and one of its axes
 ValueClasses = Mapping[str, str]  # by leaf; empty for one whose values were given, such as indices
 
 _TRIES = 4
+_HARD_CLASSES = ("ties", "extreme", "non-finite")
 
 
 def with_fresh_values(draw: Draw, program: Program, classes: ValueClasses) -> Program:
     return _with_run(draw, program, classes, {}) or program
+
+
+def with_hard_values(draw: Draw, program: Program, classes: ValueClasses) -> Program:
+    """Running a model again costs far less than exporting one, and many bugs show only on such values."""
+    for value_class in _HARD_CLASSES:
+        # Each input keeps its own class now and then, so that an odd value also meets ordinary ones.
+        hard = {name: value_class if own and not draw.chance(0.25) else own for name, own in classes.items()}
+        program = _with_run(draw, program, hard, {}) or program
+    return program
 
 
 def with_dynamic_axes(draw: Draw, program: Program, classes: ValueClasses) -> Program:

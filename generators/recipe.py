@@ -17,3 +17,4 @@ class Recipe:
     avoid: frozenset[tuple[str, str]] = frozenset()  # ops, each with a dtype that its first operand must not have
     dynamic: float = 0.22  # the chance of trying for dynamic axes
     fresh: float = 0.4  # the chance that a static program gets a second set of inputs
+    hard_values: bool = False  # whether it instead gets a set of each class of values that ops trip over

@@ -67,6 +67,15 @@ class _Inquiry:
         if against_model:
             return self._maker_of_the_model()
         verdict = self._backend()
+        if (
+            self.failure.symptom == Symptom.VALUE
+            and not verdict.site
+            and self._ask("every_node_goes_alone", if_it_dies=False)
+        ):
+            self.evidence.append(
+                "Each node alone is right to within rounding: the graph magnifies what PyTorch's op does not."
+            )
+            return self._maker_of_the_model()
         # onnx.reference checks little. At the edges, that it runs a node does not show that the node is valid.
         if errs and heard.count(Opinion.RIGHT) < 2 and (not verdict.site or _EDGES.intersection(verdict.traits)):
             return replace(verdict, project=UNDETERMINED)

@@ -16,7 +16,7 @@ from oracles.backends.base import Backend, Failed, Feeds, Output, Refused
 from oracles.backends.registry import BACKENDS, WITNESSES
 from oracles.cases import Case
 from oracles.compare import as_number, fits
-from oracles.exporters.base import Translation
+from oracles.exporters.base import ExportFailed, Translation
 from oracles.exporters.registry import EXPORTERS, nearest_opset
 from oracles.judge import failures_of, is_right, try_backend
 from oracles.preconditions import broken_precondition
@@ -60,7 +60,7 @@ def opinion(case: Case, failure: Failure, name: str) -> Opinion:
         return Opinion.NONE
     except Failed:
         return Opinion.FAILS
-    if any(output.values is None for output in result.outputs):
+    if any(output.values is None for output in result.outputs) or _narrows(backend, run):
         return Opinion.NONE
     own = try_backend(trial, run, backend, compute=lambda: result)
     if own is None or own.verdict != Verdict.BUG:
@@ -70,6 +70,10 @@ def opinion(case: Case, failure: Failure, name: str) -> Opinion:
     suspect = BACKENDS[failure.backend].run(trial.model, run.feeds).outputs
     places = [one for one in (failure, own) if one.mismatch and one.symptom == failure.symptom] or [failure]
     return Opinion.SAME if any(_agree(suspect, result.outputs, place) for place in places) else Opinion.OTHER
+
+
+def _narrows(backend: Backend, run: Run) -> bool:
+    return any(array.dtype.name in backend.narrows for array in (*run.feeds.values(), *(run.expected or ())))
 
 
 def _agree(suspect: Sequence[Output], witness: Sequence[Output], failure: Failure) -> bool:
@@ -139,12 +143,17 @@ def rewrite_rules(case: Case, failure: Failure, skip: str = "") -> tuple[list[st
 
 def translators(case: Case, failure: Failure) -> tuple[str, tuple[Source, ...]]:
     """The function that made the node at fault, if there is one, and the functions to look at."""
-    trial = open_trial(case, quick=True)
+    exporter = EXPORTERS[case.exporter]
+    # The same case that blame has just tried, so its export is at hand.
+    plain = replace(case, opset=nearest_opset(exporter, case.opset), optimize=not exporter.has_optimizer)
+    trial = open_trial(plain, quick=True)
     assert isinstance(trial, TorchTrial)
+    try:
+        known = trial.export.translations if exporter.has_optimizer else None
+    except ExportFailed:
+        return "", ()
     enter(EXPORT)
-    request = replace(trial.request, opset=nearest_opset(trial.exporter, case.opset))
-    with trial.exporter.shortcuts():
-        made: list[Translation] = trial.exporter.translations(request)
+    made: list[Translation] = known() if known else exporter.translations(trial.request)
     if culprit := next((one for one in reversed(made) if one.node == failure.node), None):
         return culprit.emitter.function, tuple(dict.fromkeys([culprit.emitter, culprit.translator]))
     made = [one for one in made if one.node != "Constant"] or made
@@ -154,6 +163,11 @@ def translators(case: Case, failure: Failure) -> tuple[str, tuple[Source, ...]]:
 def lone_nodes(case: Case, failure: Failure) -> list[tuple[str, tuple[str, ...]]]:
     """The type of each node that can be tried alone, and what is out of the ordinary about its inputs."""
     return [(node.model.graph.node[0].op_type, node.input_traits()) for node in _lone_nodes(case, failure)]
+
+
+def every_node_goes_alone(case: Case, failure: Failure) -> bool:
+    nodes = open_trial(case, quick=True).model.graph.node
+    return len(_lone_nodes(case, failure)) == sum(any(node.input) for node in nodes)
 
 
 def fails_alone(case: Case, failure: Failure, index: int) -> bool:

@@ -11,7 +11,7 @@ from oracles.backends.registry import BACKENDS, WITNESSES
 from oracles.cases import BadInput, Case
 from oracles.compare import compare
 from oracles.exporters.base import ExportFailed
-from oracles.open_points import narrow_attribute, open_point, reordering_overflows
+from oracles.open_points import narrow_attribute, open_point, reordering_overflows, window_beyond_the_input
 from oracles.runner import CHECK, OPTIMIZED, OURS, enter
 from oracles.source_lines import user_line
 from oracles.tolerance import Spread
@@ -169,6 +169,8 @@ def _corroborate(trial: Trial, run: Run, backend: Backend, failure: Failure) -> 
             return _unless_left_open(trial, run, own)  # the model itself is in doubt
         if own is not None and not is_right(trial, run, WITNESSES[1]):
             return _unspecified(failure, "neither ONNX Runtime nor onnx.reference confirms the expected result")
+        if failure.symptom != Symptom.VALUE and (reason := window_beyond_the_input(trial.model)):
+            return _unspecified(failure, reason)
     return _unless_left_open(trial, run, failure)
 
 

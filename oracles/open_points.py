@@ -14,6 +14,7 @@ from oracles.graphs import opset_of
 Attributes = Mapping[str, Any]
 Rule = Callable[[list[np.ndarray | None], Attributes], object]
 
+_OPSET = "opset of the model"  # given to the rules among the attributes
 _rules: dict[str, list[tuple[str, Rule]]] = {}
 
 
@@ -23,11 +24,21 @@ def open_point(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> tupl
         if node.op_type not in _rules or any(name and name not in values for name in node.input):
             continue
         attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
+        attributes[_OPSET] = opset_of(model)
         for reason, rule in _rules[node.op_type]:
             with np.errstate(all="ignore"):
                 if rule([values.get(name) for name in node.input], attributes):
                     return node.op_type, reason
     return None
+
+
+def window_beyond_the_input(model: onnx.ModelProto) -> str:
+    """A reason for any kind of difference, since it changes a shape."""
+    rounds_up = any(one.name == "ceil_mode" and one.i for node in model.graph.node for one in node.attribute)
+    reason = (
+        "before opset 22, ONNX's formula keeps a pooling window that starts in the padding, and its runtimes differ"
+    )
+    return reason if rounds_up and opset_of(model) < 22 else ""
 
 
 def narrow_attribute(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> tuple[str, str] | None:
@@ -102,13 +113,30 @@ def _exponential_overflows(inputs: list[Any], attributes: Attributes) -> object:
 
 @_leaves_open("a missing bound is the largest finite number in ONNX's text, and infinity in its reference", "Clip")
 def _clips_infinity(inputs: list[Any], attributes: Attributes) -> object:
-    bounds = len(attributes) + sum(array is not None for array in inputs[1:])
+    bounds = len({"min", "max"} & set(attributes)) + sum(array is not None for array in inputs[1:])
     return bounds < 2 and np.isinf(_wide(inputs[0])).any()
 
 
 @_leaves_open("ONNX does not define powers of infinity, on which pow and sqrt differ", "Pow")
 def _raises_infinity(inputs: list[Any], attributes: Attributes) -> object:
     return np.isneginf(_wide(inputs[0])).any()
+
+
+@_leaves_open("ONNX does not say how an interpolated integer is rounded", "Resize Upsample")
+def _interpolates_integers(inputs: list[Any], attributes: Attributes) -> object:
+    return not is_float(inputs[0]) and attributes.get("mode", b"nearest") != b"nearest"
+
+
+@_leaves_open("ONNX does not say how inf and NaN pass through a recurrent layer's gates", "LSTM GRU RNN")
+def _gates_non_finite(inputs: list[Any], attributes: Attributes) -> object:
+    return not all(np.isfinite(_wide(array)).all() for array in inputs if array is not None)
+
+
+@_leaves_open("before opset 13, ONNX does not say which bound wins when they cross", "Clip")
+def _bounds_cross(inputs: list[Any], attributes: Attributes) -> object:
+    low, high = (*inputs[1:], None, None)[:2]
+    low, high = attributes.get("min", low), attributes.get("max", high)
+    return attributes[_OPSET] < 13 and low is not None and high is not None and np.any(low > high)
 
 
 def _too_large(array: np.ndarray, bound: float) -> bool:

@@ -7,7 +7,7 @@ from fuzzer.shrink.shrinker import Shrinker
 from generators.program import Call, Ref
 
 # Two of each, since one plain op could have a bug of its own.
-_PLAIN_OPS = {1: ("abs", "neg"), 2: ("add", "mul")}
+_UNARY, _BINARY = ("abs", "neg"), ("add", "mul")
 _COPY = "clone"  # already as plain as an op can be
 
 
@@ -40,4 +40,5 @@ def _plain_calls(call: Call) -> list[tuple[tuple[str, str], tuple[object, ...]]]
     operands = [atom for atom in replace(call, kwargs=()).atoms() if isinstance(atom, Ref | float | bool)]
     operands += [value for _, value in call.kwargs if isinstance(value, Ref | float | bool)]
     operands.sort(key=lambda operand: not isinstance(operand, Ref))
-    return [(ops, tuple(operands[:count])) for count, ops in _PLAIN_OPS.items() if len(operands) >= count]
+    first, *others = operands
+    return [(_UNARY, (first,)), *((_BINARY, (first, other)) for other in others[:2])]

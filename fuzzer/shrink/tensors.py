@@ -21,12 +21,8 @@ _FEW_ELEMENTS = 8
 def make_static(state: Shrinker) -> Iterator[Program]:
     program = state.program
 
-    def at(run: int, leaf: Leaf) -> Leaf:
-        return Leaf(leaf.name, leaf.more_values[run - 1] if run and leaf.more_values else leaf.value, leaf.kind)
-
     failing = state.best.failure.run
-    for run in {0, failing}:
-        yield _each(program, partial(at, run))
+    yield from (static(program, failing), static(program, 0))
     yield _each(program, lambda leaf: replace(leaf, more_values=()))
     if failing:
         yield _each(program, lambda leaf: replace(leaf, more_values=leaf.more_values[failing - 1 : failing]))
@@ -145,6 +141,13 @@ def simplify_values(state: Shrinker) -> Iterator[Program]:
             yield _changed(program, partial(_in_float64, change), [leaf])
         for index in range(leaf.value.size) if leaf.value.size <= _FEW_ELEMENTS else ():
             yield _changed(program, partial(_plain_where, partial(_is_at, index)), [leaf])
+
+
+def static(program: Program, run: int) -> Program:
+    """With one of its sets of inputs, and no dynamic axes."""
+    return _each(
+        program, lambda leaf: Leaf(leaf.name, (leaf.value, *leaf.more_values)[run * bool(leaf.more_values)], leaf.kind)
+    )
 
 
 def retyped(program: Program, old: str, new: str) -> Program:

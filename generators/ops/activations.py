@@ -2,6 +2,7 @@
 
 from generators.catalogue import Args, op
 from generators.draw import Draw
+from generators.undefined import Arguments, undefined
 
 
 @op("torch.relu F.relu", "torch.sigmoid torch.special.expit", "F.relu6", "F.selu", "F.silu", "F.mish", "F.logsigmoid")
@@ -77,3 +78,8 @@ def rrelu(draw: Draw) -> Args:
 def dropout(draw: Draw) -> Args:
     """Switched off, or dropping nothing."""
     return Args(draw.tensor(), *draw.choice([(0.5, False), (0.0, False), (1.0, False), (0.0, True)]))
+
+
+@undefined("the bounds cross, which only the in-place form fails to reject", "hardtanh")
+def bounds_cross(call: Arguments) -> bool:
+    return bool(call["min_val"] > call["max_val"])

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime as ort
 
 from oracles import messages
@@ -29,6 +30,7 @@ _PASSES = """
     Level1_RuleBasedTransformer Level2_RuleBasedTransformer
 """.split()  # noqa: SIM905
 
+_TRIAL = '<ir_version: 8, opset_import: ["": 17]> trial (float[2] x) => (float[2] y) { y = Neg(x) }'
 _SOURCE_LOCATION = re.compile(r"\S+\.(cc|cpp|h):\d+ (.*?\) ?(const)? ?(\[with .*?\] )?(?=[\w!(])|[\w:<>]+ )")
 
 
@@ -59,6 +61,7 @@ class OnnxRuntime(Backend):
     depth = Depth.CPU
     providers: tuple[object, ...] = ("CPUExecutionProvider",)
     settings: tuple[tuple[str, str], ...] = ()
+    _last: tuple[object, ort.InferenceSession] | None = None
 
     def probe(self) -> Installation:
         builds = sorted(set(importlib.metadata.packages_distributions().get("onnxruntime", ())))
@@ -93,28 +96,29 @@ class OnnxRuntime(Backend):
         return "\n".join(lines) + "\n"
 
     def _run(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool, disabled: list[str]) -> Result:
-        options = ort.SessionOptions()
-        options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _level(optimize))
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = 4
-        for key, value in self.settings:
-            options.add_session_config_entry(key, value)
         try:
-            session = ort.InferenceSession(
-                model.SerializeToString(),
-                options,
-                list(self.providers),
-                disabled_optimizers=disabled,
-                enable_fallback=0,
-            )
-            self._require_provider(session)
-            arrays = run_session(session, feeds)
+            arrays = run_session(self._session(model.SerializeToString(), optimize, disabled), feeds)
         except Exception as error:
             if not _raised_by_runtime(error):
                 raise
             message = tidy_message(str(error))
             raise (Refused if is_gap(str(error)) else Failed)(message, self.depth) from error
         return Result([Output.of(array) for array in arrays], self.depth)
+
+    def _session(self, model: bytes, optimize: bool, disabled: list[str]) -> ort.InferenceSession:
+        """The last one is kept, for further sets of inputs."""
+        if self._last is None or self._last[0] != (model, optimize, disabled):
+            options = ort.SessionOptions()
+            options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _level(optimize))
+            options.intra_op_num_threads = options.inter_op_num_threads = 1
+            options.log_severity_level = 4
+            for key, value in self.settings:
+                options.add_session_config_entry(key, value)
+            providers = list(self.providers)
+            session = ort.InferenceSession(model, options, providers, disabled_optimizers=disabled, enable_fallback=0)
+            self._require_provider(session)
+            self._last = (model, optimize, disabled), session
+        return self._last[1]
 
     def _require_provider(self, session: ort.InferenceSession) -> None:
         """The CPU provider is always there."""
@@ -132,6 +136,11 @@ class OnnxRuntimeCuda(OnnxRuntime):
     def probe(self) -> Installation:
         if "CUDAExecutionProvider" not in ort.get_available_providers():
             raise Unavailable("this build of onnxruntime has no CUDA provider")
+        # Without a GPU or its libraries, every model would look like one that the provider refuses.
+        try:
+            self.run(onnx.parser.parse_model(_TRIAL), {"x": np.ones(2, np.float32)})
+        except (Refused, Failed) as error:
+            raise Unavailable(f"its CUDA provider does not work here: {error}") from error
         return super().probe()
 
     def _require_provider(self, session: ort.InferenceSession) -> None:

@@ -41,6 +41,7 @@ class Export:
     input_names: Sequence[str]  # of `Exporter.graph_inputs`, in order; unused ones may be missing from the model
     # Whether the export promises anything for other inputs, given what eager PyTorch makes of them.
     admits: Callable[[Inputs, Sequence[np.ndarray]], bool]
+    translations: Callable[[], "list[Translation]"] | None = None  # where they can be told without another export
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from unittest import mock
 
@@ -31,7 +31,9 @@ from oracles.exporters.base import (
 
 _FIRST_OPSET = 18
 _REGISTRY = "torch.onnx._internal.exporter._registration.ONNXRegistry"
+_BUILD_REGISTRY = f"{_REGISTRY}.from_torchlib"
 _TRANSLATE = "torch.onnx._internal.exporter._core._handle_call_function_node_with_lowering"
+_LIST_OPS = "torch._export.utils._materialize_cpp_cia_ops"
 _SET_TYPE = "torch.onnx._internal.exporter._core._set_shape_type"
 
 
@@ -74,7 +76,7 @@ class Dynamo(Exporter):
 
         with under_test():
             model = program.model_proto
-        return Export(model, self.input_names(request), admits)
+        return Export(model, self.input_names(request), admits, partial(_translations, program, request.opset))
 
     def script(self, request: Request) -> str:
         options = keywords(self._options(request))
@@ -86,38 +88,28 @@ class Dynamo(Exporter):
         return f"def export():\n    return torch.onnx.export(model, inputs, {options}).model_proto\n"
 
     def translations(self, request: Request) -> list[Translation]:
-        if self.missing_shortcuts():
-            return []
         try:
-            program = self._export(replace(request, optimize=False))
+            return _translations(self._export(replace(request, optimize=False)), request.opset)
         except ExportFailed:
             return []
-        targets = {node.name: node.target for node in program.exported_program.graph.nodes}
-        registry = _registry_builder()(max(request.opset, _FIRST_OPSET))
-        found = []
-        for node in program.model.graph:
-            origin = re.match(r"%(\w+)", node.metadata_props.get("pkg.torch.onnx.fx_node", ""))
-            candidates = registry.get_decomps(targets.get(origin[1])) if origin else []
-            if function := next((meta.onnx_function for meta in candidates if not meta.is_complex), None):
-                function = getattr(function, "func", None) or getattr(function, "function", function)
-                source = source_of(inspect.unwrap(function).__code__)
-                found.append(Translation(node.op_type, source, source))
-        return found
 
     @contextmanager
     def shortcuts(self) -> Iterator[None]:
-        """Most of a small export's time goes to building the same op registry again."""
+        """Most of a small export's time goes to building the same tables of ops again."""
         if self.missing_shortcuts():
             yield
             return
-        build = _registry_builder()
+        build = _once(_BUILD_REGISTRY)
 
         def cached(opset_version: int = _FIRST_OPSET) -> Any:
             registry = copy.copy(build(opset_version))  # a user's translations are added to it
             registry.functions = {target: list(metas) for target, metas in registry.functions.items()}
             return registry
 
-        with mock.patch.object(pkgutil.resolve_name(_REGISTRY), "from_torchlib", staticmethod(cached)):
+        with (
+            mock.patch.object(pkgutil.resolve_name(_REGISTRY), "from_torchlib", staticmethod(cached)),
+            mock.patch(_LIST_OPS, _once(_LIST_OPS)),
+        ):
             yield
 
     @contextmanager
@@ -197,19 +189,36 @@ class Dynamo(Exporter):
         return tuple(dict.fromkeys(some, marker) if some else None for some in axes)
 
 
+def _translations(program: Any, opset: int) -> list[Translation]:
+    if _missing_internals():
+        return []
+    targets = {node.name: node.target for node in program.exported_program.graph.nodes}
+    registry = _once(_BUILD_REGISTRY)(max(opset, _FIRST_OPSET))
+    found = []
+    for node in program.model.graph:
+        origin = re.match(r"%(\w+)", node.metadata_props.get("pkg.torch.onnx.fx_node", ""))
+        candidates = registry.get_decomps(targets.get(origin[1])) if origin else []
+        if function := next((meta.onnx_function for meta in candidates if not meta.is_complex), None):
+            function = getattr(function, "func", None) or getattr(function, "function", function)
+            source = source_of(inspect.unwrap(function).__code__)
+            found.append(Translation(node.op_type, source, source))
+    return found
+
+
 def _pattern_name(rule: Any) -> str:
     """An unnamed rule goes by the ONNX ops that it matches."""
     return "+".join(str(node.op) for node in rule._target_pattern) + " rule"
 
 
 @cache
-def _registry_builder() -> Any:
-    return cache(pkgutil.resolve_name(_REGISTRY).from_torchlib)
+def _once(function: str) -> Any:
+    """The function of this name, remembering its results."""
+    return cache(pkgutil.resolve_name(function))
 
 
 @cache
 def _missing_internals() -> str:
-    for name in (f"{_REGISTRY}.from_torchlib", _TRANSLATE, _SET_TYPE):
+    for name in (_BUILD_REGISTRY, _LIST_OPS, _TRANSLATE, _SET_TYPE):
         try:
             pkgutil.resolve_name(name)
         except (ImportError, AttributeError):
