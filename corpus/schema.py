@@ -20,10 +20,14 @@ def first_format(db: Database) -> None:
             **dict.fromkeys(["id", "signature", "title", "pattern", "verdict", "symptom", "blame"], str),
             **dict.fromkeys(["exporter", "backend", "depth", "dtypes", "ops", "plugins", "status", "note", "url"], str),
             **dict.fromkeys(["found", "campaign", "environment", "extent"], str),
-            "scheme": int, "opset": int, "nodes": int, "rate": float,
+            "scheme": int,
+            "opset": int,
+            "nodes": int,
+            "rate": float,
         },
         pk="id",
     )
+    db.table("findings").create_index(["signature"])
     # Apart from the findings, so that listing never reads a model.
     db.table("specimens").create({"id": str, "specimen": str}, pk="id")
     db.table("blobs").create({"id": str, "data": bytes}, pk="id")

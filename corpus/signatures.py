@@ -6,8 +6,7 @@ cause: no opset, shape, spelling, value or path. So an id is the same on every m
 
 import hashlib
 import json
-from collections.abc import Iterator
-from itertools import combinations
+from collections.abc import Sequence
 from pathlib import PurePath
 
 from corpus.findings import Specimen, Traits, Trigger
@@ -50,15 +49,18 @@ def signature(specimen: Specimen) -> tuple[str, ...]:
     return (failure.verdict, failure.symptom, project, exporter, *_cause(specimen))
 
 
-def more_general(parts: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    """The signatures with only some of these traits, but at least one.
+def stem(parts: Sequence[str]) -> tuple[str, ...]:
+    """A signature without its traits, or nothing if it has none."""
+    return tuple(parts[: parts.index(_WITH) + 1]) if _WITH in parts[:-1] else ()
 
-    If such a finding is known, the other traits are most likely ones that the shrinker could not get rid of.
+
+def is_variant(one: Sequence[str], other: Sequence[str]) -> bool:
+    """For two signatures of one stem: whether they differ only in what a shrinker could not get rid of.
+
+    Wrong pooling that needs `ceil_mode` and a stride, or `ceil_mode` and padding, is about `ceil_mode`.
     """
-    start = parts.index(_WITH) + 1 if _WITH in parts else len(parts)
-    traits = parts[start:][:8]
-    for size in range(1, len(traits)):
-        yield from ((*parts[:start], *some) for some in combinations(traits, size))
+    ours, theirs = set(one[len(stem(one)) :]), set(other[len(stem(other)) :])
+    return ours <= theirs or theirs <= ours or bool((ours & theirs) - DTYPE_TRAITS)
 
 
 def pending_signature(case: Case, failure: Failure, traits: Traits) -> tuple[str, ...]:
@@ -103,7 +105,14 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
     if failure.kind in (TYPE_TOO_NEW, LOST_WRITE):
         return (kind,)
     if blame.site and blame.project in (failure.backend, UNDETERMINED):
-        return (kind, blame.site, *(sorted(set(blame.traits) - WEAK_TRAITS) if failure.symptom in SILENT else ()))
+        return (
+            kind,
+            blame.site,
+            _WITH,
+            *(sorted(set(blame.traits) - WEAK_TRAITS) if failure.symptom in SILENT else ()),
+        )
+    if failure.symptom == Symptom.DTYPE and specimen.ops and specimen.ops[-1].endswith("_"):
+        return ("in place",)  # out of place, the op has the right dtype
     if failure.symptom == Symptom.RUNTIME_ERROR and failure.node and "an empty tensor" in strong_traits(specimen):
         return (failure.node, "an empty tensor")  # the exporter overlooks one rule of that node, in op after op
     if blame.site and _is_from_the_checker(failure):
@@ -121,8 +130,8 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
     if failure.symptom not in SILENT:
         return (kind if failure.symptom == Symptom.CRASH else "", op, *_shape_traits(specimen))
     writes = subject.calls[-1].mutates
-    if failure.symptom == Symptom.DTYPE and subject.ops[-1].endswith("_"):  # out of place, the op has the right dtype
-        return ("in place",)
+    if failure.symptom == Symptom.DTYPE:  # an op has one rule for its dtype, and an argument that overrides it
+        return (op, *(trait for trait in strong_traits(specimen) if trait in ("dtype=", "autocast=")))
     if len(subject.calls) > 1 + writes:  # a write needs one op before it, since it may not go to an input
         return (kind, op, "after other ops")  # whose needs would pass for the culprit's
     return (kind, op, _WITH, *strong_traits(specimen))

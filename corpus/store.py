@@ -135,9 +135,7 @@ class Corpus:
         """The finding's id, and whether it is news: not in the corpus before, or back after a fix."""
         signature = signatures.signature(specimen)
         with self.writing():
-            known: list[dict[str, Any]] = []
-            for parts in (signature, *signatures.more_general(signature)):
-                known = known or self._query(_BY_ANY_ID, signatures.short_id(parts))
+            known = self._query(_BY_ANY_ID, signatures.short_id(signature)) or self._variants(signature)
             finding = known[0]["id"] if known else signatures.short_id(signature)
             is_back = bool(known) and known[0]["status"] == Status.FIXED
             if not known:
@@ -239,6 +237,14 @@ class Corpus:
         }
         if self._insert("findings", row):
             self._store_specimen(finding, specimen)
+
+    def _variants(self, signature: tuple[str, ...]) -> list[dict[str, Any]]:
+        if not (stem := signatures.stem(signature)):
+            return []
+        start = json.dumps(stem).removesuffix("]") + ", "
+        sql = "select id, status, signature from findings where signature > ?1 and signature < ?1 || '~' order by found"
+        rows = [row for row in self._query(sql, start) if row["status"] != Status.FIXED]
+        return [row for row in rows if signatures.is_variant(signature, json.loads(row["signature"]))]
 
     def _store_specimen(self, finding: str, specimen: Specimen) -> None:
         blobs: dict[str, bytes] = {}

@@ -8,7 +8,7 @@ import numpy as np
 
 from generators.dtypes import FLOATS, integer_range
 from generators.eager import Rejected, run_call, to_torch
-from generators.program import Call, Program, Tensor, atoms, family
+from generators.program import Call, Program, Tensor, family
 from generators.values import is_float, to_array
 
 
@@ -48,7 +48,6 @@ def array_traits(array: np.ndarray) -> Iterator[str]:
 
 def _call_traits(call: Call, values: Mapping[str, Tensor]) -> Iterator[str]:
     yield from (f"{key}={value!r}" if _is_mode(value) else f"{key}=" for key, value in call.kwargs)
-    yield from (repr(atom) for atom in atoms(call.args) if _is_mode(atom))
     if any(isinstance(arg, int | float) for arg in call.args):
         yield "a Python scalar"
     if any(isinstance(atom, int | float) and atom < 0 for atom in call.atoms()):

@@ -22,7 +22,9 @@ from oracles.judge import failures_of, is_right, try_backend
 from oracles.preconditions import broken_precondition
 from oracles.runner import EAGER, EXPORT, enter
 from oracles.trials import ProgramTrial, Run, TorchTrial, Trial, new_trial, open_trial
-from oracles.verdicts import OUTPUT_COUNT, Failure, Opinion, Source, Symptom, Verdict
+from oracles.verdicts import DECLARED, OUTPUT_COUNT, Failure, Mismatch, Opinion, Source, Symptom, Verdict
+
+IMPLICIT_CASTS = "the casts that the exporter adds after translating"
 
 
 def values_of(program: Program, run: int) -> dict[str, Tensor] | None:
@@ -156,8 +158,40 @@ def translators(case: Case, failure: Failure) -> tuple[str, tuple[Source, ...]]:
     made: list[Translation] = known() if known else exporter.translations(trial.request)
     if culprit := next((one for one in reversed(made) if one.node == failure.node), None):
         return culprit.emitter.function, tuple(dict.fromkeys([culprit.emitter, culprit.translator]))
-    made = [one for one in made if one.node != "Constant"] or made
-    return "", tuple(dict.fromkeys(one.translator for one in reversed(made)))
+    sources = tuple(dict.fromkeys(one.translator for one in reversed(made) if one.node != "Constant"))
+    if failure.symptom == Symptom.DTYPE and failure.mismatch and _comes_from_a_cast(trial.model, failure.mismatch):
+        casts = [one.emitter for one in made if one.node == "Cast" and one.to in ("", failure.mismatch.actual)]
+        return (casts[-1].function if casts else IMPLICIT_CASTS), (
+            *casts[-1:],
+            *(one for one in sources if one not in casts[-1:]),
+        )
+    if failure.kind == DECLARED and failure.symptom == Symptom.SHAPE and failure.mismatch:
+        return _only_declared(trial, failure.mismatch), sources
+    return "", sources
+
+
+def _comes_from_a_cast(model: onnx.ModelProto, mismatch: Mismatch) -> bool:
+    """Whether an output had the expected dtype until a Cast took it away."""
+    graph = graphs.infer_afresh(model).graph
+    dtypes = {value.name: graphs.dtype_of(value) for value in (*graph.input, *graph.value_info, *graph.output)}
+    wrong = {graph.output[mismatch.output].name}
+    for node in reversed(graph.node):
+        if wrong.intersection(node.output):
+            if node.op_type == "Cast" and dtypes.get(node.input[0]) == mismatch.expected:
+                return True
+            wrong.update(name for name in node.input if dtypes.get(name) == mismatch.actual)
+    return False
+
+
+def _only_declared(trial: TorchTrial, mismatch: Mismatch) -> str:
+    """If the nodes are right and only the declaration is not, the fault is in the shape inference for the last one."""
+    run, graph = trial.runs[0], trial.model.graph
+    name = graph.output[mismatch.output].name
+    enter(WITNESSES[0].name)
+    actual = graphs.node_values(trial.model, run.feeds, WITNESSES[0]).get(name)
+    if actual is None or actual.shape != trial.expected[0][mismatch.output].shape:
+        return ""
+    return next((f"shape inference for {node.op_type}" for node in graph.node if name in node.output), "")
 
 
 def lone_nodes(case: Case, failure: Failure) -> list[tuple[str, tuple[str, ...]]]:

@@ -9,7 +9,8 @@ from pathlib import Path
 _REFUSAL = re.compile(
     r"un-?supported|not[ _](yet |currently |fully )?(supported|implemented)|(does|do|did) ?(not|n't) (\w+ )?support"
     r"|only (\w+ )?supports?|supports? only|only supported|no support for|not support\b|please use opset"
-    r"|no onnx function found|no decompositions registered|cannot be exported|unable to export|no adapter",
+    r"|no onnx function found|no decompositions registered|cannot be exported|unable to export|no adapter"
+    r"|expected node type .onnx::constant|because it is not constant|conflicts between user-specified ranges",
     re.IGNORECASE,
 )
 _DTYPE = r"\b(torch\.|tensor\()?(u?int(8|16|32|64)|b?float(16|32|64)?|double|half|bool|long|short|char|byte|int)\b\)?"

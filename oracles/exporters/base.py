@@ -1,5 +1,6 @@
 """What an exporter is."""
 
+import linecache
 import re
 import traceback
 from abc import ABC, abstractmethod
@@ -52,6 +53,7 @@ class Translation:
     translator: Source  # the function registered for the torch op
     emitter: Source  # the function, maybe another op's, that made the node
     origin: str = ""  # the stack at which the torch op was traced
+    to: str = ""  # the dtype that a Cast gives, where known
 
 
 class ExportFailed(Exception):
@@ -67,6 +69,7 @@ class Exporter(ABC):
     by_default = False  # whether torch.onnx.export takes this way unless told otherwise
     has_optimizer = False
     translator_files: re.Pattern[str]
+    refusing_files: re.Pattern[str]
     shared_functions: tuple[str, ...] = ()  # an error from inside these is theirs, whichever op is being translated
     input_types: tuple[type, ...] = (torch.Tensor,)  # what becomes an input of the graph
     refusal_types: tuple[str, ...] = ("NotImplementedError",)
@@ -117,6 +120,14 @@ class Exporter(ABC):
         cause = messages.root_cause(error)
         summary = messages.summarize(cause)
         refused = messages.is_refusal(summary) or any(base.__name__ in self.refusal_types for base in type(cause).mro())
+        *_, (last, number) = traceback.walk_tb(cause.__traceback__)
+        # A translator that raises on purpose refuses, in whatever words. A failed assertion is no such thing.
+        on_purpose = linecache.getline(last.f_code.co_filename, number).lstrip().startswith("raise ")
+        refused |= (
+            on_purpose
+            and bool(self.refusing_files.search(last.f_code.co_filename))
+            and type(cause) is not AssertionError
+        )
         inside = [
             (frame.f_code, line)
             for frame, line in traceback.walk_tb(cause.__traceback__)

@@ -48,6 +48,7 @@ class Dynamo(Exporter):
     translator_files = re.compile(
         r"torch_?lib[/\\]ops[/\\]|torch[/\\](_refs|_decomp)[/\\]|onnxscript[/\\](optimizer|rewriter)"
     )
+    refusing_files = re.compile(r"torch_?lib[/\\]ops[/\\]")
     # torch.export says with these that it cannot capture the program; the translation never starts.
     refusal_types = (
         "NotImplementedError",

@@ -39,6 +39,7 @@ class TorchScript(Exporter):
     opsets = range(_constants.ONNX_MIN_OPSET, _constants.ONNX_TORCHSCRIPT_EXPORTER_MAX_OPSET + 1)
     default_opset = _constants.ONNX_DEFAULT_OPSET
     translator_files = re.compile(r"symbolic_opset\d+\.py$")
+    refusing_files = translator_files
     shared_functions = (_ADD_NODE,)
     input_types = (torch.Tensor, int, float)
     refusal_types = ("NotImplementedError", "UnsupportedOperatorError")
@@ -79,7 +80,9 @@ class TorchScript(Exporter):
             if event == "call" and (stack := self._symbolic_stack(frame)):
                 inner, outer = (source_of(code) for code in stack)
                 origin = frame.f_locals["graph_context"].original_node.sourceRange()
-                found.append(Translation(node, outer, inner, origin))
+                to = frame.f_locals["kwargs"].get("to_i")
+                dtype = onnx.helper.tensor_dtype_to_np_dtype(int(to)).name if to and int(to) else ""
+                found.append(Translation(node, outer, inner, origin, dtype))
 
         sys.setprofile(watch)
         try:

@@ -121,3 +121,11 @@ def test_another_file_is_refused_and_left_as_it_is(tmp_path, sql, cause):
     with pytest.raises(BadInput, match=cause):
         Corpus(path, create=True)
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
+
+
+def test_a_variant_joins_the_known_finding_and_another_cause_does_not(corpus, origin):
+    def add(*traits):
+        return corpus.add(specimen(traits=traits), origin)[0]
+
+    assert add("ceil_mode=", "stride=") == add("ceil_mode=", "padding=") == add("ceil_mode=")
+    assert len({add("ceil_mode="), add(), add("integers", "keepdim="), add("integers", "an empty tensor")}) == 4
