@@ -46,7 +46,7 @@ class Explorer:
     def plan(self, count: int) -> tuple[int, list[Pick]]:
         """Programs for one opset."""
         # Later opsets translate more ops, so fewer programs are lost to refusals.
-        (opset,) = self._rng.choices(self._opsets, [min(max(opset - 7, 1), 6) for opset in self._opsets])
+        (opset,) = self._rng.choices(self._opsets, [min(max(opset - 6, 1), 4) for opset in self._opsets])
         return opset, [self._pick(opset) for _ in range(count)]
 
     def _pick(self, opset: int) -> Pick:

@@ -11,7 +11,7 @@ from fuzzer.explorer import Explorer, Space
 from fuzzer.suspects import Suspect
 from fuzzer.toolchain import GPU_WORKERS, Toolchain, named, uses_gpu
 from generators.program import Program
-from oracles.verdicts import Component, Symptom
+from oracles.verdicts import Component, Failure, Symptom
 
 _FAST_MILLISECONDS = 10.0
 # Shares of the time, beside the 1 that another exporter gets with the fast backends.
@@ -21,6 +21,7 @@ _TRIAGE_SHARE = 0.75
 # These announce themselves to any user, and there are hundreds: they must not crowd out the search for silent ones.
 _LOUD = (Symptom.INVALID_MODEL, Symptom.EXPORT_ERROR)
 _TRIAGE_SHARE_OF_THE_LOUD = 0.5
+_TRIAGE_SHARE_OF_STRAYS = 0.15
 _BATCH_SECONDS = 0.3
 _SEVERITY = {symptom: rank for rank, symptom in enumerate(Symptom)}
 
@@ -43,6 +44,7 @@ class Lane:
     seconds_per_case: float  # a rough guess
     export_batch: int
     share: float
+    is_fast: bool
     on_gpu: bool
     search_seconds: float = 0.0
     triage_seconds: float = 0.0
@@ -84,15 +86,23 @@ class Lane:
     def is_due_for_triage(self, searching: bool) -> bool:
         if not self._queue:
             return False
-        is_grave = self._queue[0][1].suspect.failure.symptom not in _LOUD
-        share = _TRIAGE_SHARE if is_grave else _TRIAGE_SHARE_OF_THE_LOUD
+        failure = self._queue[0][1].suspect.failure
+        share = _TRIAGE_SHARE_OF_THE_LOUD if failure.symptom in _LOUD else _TRIAGE_SHARE
+        share = _TRIAGE_SHARE_OF_STRAYS if self._is_stray(failure) else share
         return not searching or self.triage_seconds <= share * (self.triage_seconds + self.search_seconds)
 
     def push(self, entry: Waiting) -> None:
         """The gravest first; and of those the shortest, which are the cheapest and explain the long ones."""
         subject = entry.suspect.case.subject
         size = len(subject.calls) if isinstance(subject, Program) else 0
-        heapq.heappush(self._queue, ((_SEVERITY[entry.suspect.failure.symptom], size, next(self._arrivals)), entry))
+        failure = entry.suspect.failure
+        heapq.heappush(
+            self._queue, ((self._is_stray(failure), _SEVERITY[failure.symptom], size, next(self._arrivals)), entry)
+        )
+
+    def _is_stray(self, failure: Failure) -> bool:
+        """A slow backend's lane is there for that backend. The rest lands in it only if there is no fast lane."""
+        return not self.is_fast and failure.backend not in self.backends
 
     def pop(self) -> Waiting:
         return heapq.heappop(self._queue)[1]
@@ -126,6 +136,7 @@ class Scheduler:
 
 def _lane(exporter: Component, backends: list[Component], opsets: Sequence[int], space: Space, seed: int) -> Lane:
     is_fast = backends[0].cost <= _FAST_MILLISECONDS
+    cheap_reruns = is_fast or backends[0].reruns_are_cheap
     if is_fast:
         share = _DEFAULT_EXPORTER_SHARE if exporter.by_default else 1.0
     else:  # it sees more models for its time from the cheaper exporter
@@ -134,9 +145,10 @@ def _lane(exporter: Component, backends: list[Component], opsets: Sequence[int],
         exporter=exporter.name,
         backends=tuple(backend.name for backend in backends),
         opsets=opsets,
-        explorer=Explorer(space, opsets, random.Random(f"{seed} {exporter.name} {backends[0].name}"), is_fast),
+        explorer=Explorer(space, opsets, random.Random(f"{seed} {exporter.name} {backends[0].name}"), cheap_reruns),
         seconds_per_case=(exporter.cost + sum(backend.cost for backend in backends)) / 1000,
         export_batch=exporter.batch_size,
         share=share,
+        is_fast=is_fast,
         on_gpu=any(map(uses_gpu, backends)),
     )

@@ -62,19 +62,12 @@ class _Inquiry:
                 return self._backend()
             return self._blame(UNDETERMINED)
         against_model = Opinion.SAME in heard or (errs and opinions[REFERENCE] in (Opinion.FAILS, Opinion.OTHER))
-        if (Opinion.RIGHT in heard) == against_model:
-            return self._located(self._blame(UNDETERMINED))
         if against_model:
-            return self._maker_of_the_model()
-        verdict = self._backend()
-        if (
-            self.failure.symptom == Symptom.VALUE
-            and not verdict.site
-            and self._ask("every_node_goes_alone", if_it_dies=False)
-        ):
-            self.evidence.append(
-                "Each node alone is right to within rounding: the graph magnifies what PyTorch's op does not."
-            )
+            return self._located(self._blame(UNDETERMINED)) if Opinion.RIGHT in heard else self._maker_of_the_model()
+        verdict = self._backend() if Opinion.RIGHT in heard else self._located(self._blame(UNDETERMINED))
+        is_unplaced = self.failure.symptom == Symptom.VALUE and not verdict.site
+        if is_unplaced and self._ask("every_node_goes_alone", if_it_dies=False):
+            self.evidence.append("Each node alone is right to within rounding, and the graph magnifies that.")
             return self._maker_of_the_model()
         # onnx.reference checks little. At the edges, that it runs a node does not show that the node is valid.
         if errs and heard.count(Opinion.RIGHT) < 2 and (not verdict.site or _EDGES.intersection(verdict.traits)):

@@ -50,7 +50,10 @@ def inventory() -> Inventory:
         )
         for one in EXPORTERS.values()
     )
-    backends = tuple(Component(one.name, one.install, one.cost, one.by_default, None) for one in BACKENDS.values())
+    backends = tuple(
+        Component(one.name, one.install, one.cost, one.by_default, None, reruns_are_cheap=one.reruns_are_cheap)
+        for one in BACKENDS.values()
+    )
     versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
     versions |= {name: version for name in _PACKAGES if (version := _version(name))}
     spellings = {name: entry.spellings for name, entry in catalogue().items()}

@@ -88,6 +88,7 @@ class Component:
     opsets: tuple[int, ...] = ()  # an exporter's own
     default_opset: int = 0
     batch_size: int = 1
+    reruns_are_cheap: bool = False  # a backend's
 
 
 @dataclass(frozen=True)

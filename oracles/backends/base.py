@@ -58,6 +58,7 @@ class Backend(ABC):
     install: str  # the command that installs it
     cost: float = 1.0  # rough milliseconds per small model; decides its share of a campaign
     by_default: bool = False  # whether campaigns use it unasked, where it works
+    reruns_are_cheap: bool = False  # whether further inputs for the last model cost much less than `cost`
     has_optimizer: bool = False  # whether `run` gives `optimize` a meaning
     narrows: Mapping[str, str] = MappingProxyType({})  # documented changes of dtype
 
