@@ -68,9 +68,8 @@ def slices_as_split(draw: Draw) -> None:
     if length <= 3 and draw.chance(0.5):
         items = [draw.choice([i, i, i - length, slice(i, i + 1)]) for i in range(length)]
     parts = [draw.call("getitem", x, (*lead, item)) for item in draw.near(items, items[::-1], probability=0.3)]
-    if draw.chance(0.4):
-        require(parts)
-    draw.call("cat", [draw.call("neg", parts[-1]), *parts[:-1]], dim=axis)
+    if parts and draw.chance(0.4):
+        draw.call("cat", [draw.call("neg", parts[-1]), *parts[:-1]], dim=axis)
 
 
 @pattern
