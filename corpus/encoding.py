@@ -54,7 +54,12 @@ def _subject_to_json(subject: Subject, blobs: Blobs) -> Json:
     if isinstance(subject, Script):
         return {"script": subject.path}
     feeds = [[name, serial.tensor_to_json(tensor, blobs)] for name, tensor in subject.feeds]
-    return {"name": subject.name, "model": serial.bytes_to_json(subject.model, blobs), "feeds": feeds}
+    return {
+        "name": subject.name,
+        "model": serial.bytes_to_json(subject.model, blobs),
+        "feeds": feeds,
+        "ops": subject.ops,
+    }
 
 
 def _subject_from_json(data: Json, blobs: Mapping[str, bytes]) -> Subject:
@@ -66,7 +71,7 @@ def _subject_from_json(data: Json, blobs: Mapping[str, bytes]) -> Subject:
     if "script" in data:
         return Script(data["script"])
     feeds = tuple((name, serial.tensor_from_json(tensor, blobs)) for name, tensor in data["feeds"])
-    return OnnxModel(data["name"], serial.bytes_from_json(data["model"], blobs), feeds)
+    return OnnxModel(data["name"], serial.bytes_from_json(data["model"], blobs), feeds, tuple(data["ops"]))
 
 
 def _failure_from_json(data: Json) -> Failure:

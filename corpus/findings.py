@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from generators.program import Program
-from oracles.cases import Case
+from oracles.cases import Case, Script
 from oracles.verdicts import Blame, Failure, Symptom, Verdict
 
 Traits = Mapping[str, frozenset[str]]  # by op family
@@ -42,7 +41,7 @@ class Specimen:
 
     @property
     def ops(self) -> tuple[str, ...]:
-        return self.case.subject.ops if isinstance(self.case.subject, Program) else ()
+        return () if isinstance(self.case.subject, Script) else self.case.subject.ops
 
     @property
     def dtypes(self) -> tuple[str, ...]:

@@ -69,7 +69,7 @@ class Report:
             blame=self.specimen.blame,
             case=self.specimen.case,
             extent=self.extent and titles.describe_extent(self.extent),
-            from_fuzzing=isinstance(self.specimen.case.subject, Program),
+            from_fuzzing=isinstance(self.specimen.case.subject, Program) and not self.specimen.failure.user_line,
             platform=platform,
         )
         return _without_home(text)

@@ -7,7 +7,6 @@ cause: no opset, shape, spelling, value or path. So an id is the same on every m
 import hashlib
 import json
 from collections.abc import Sequence
-from pathlib import PurePath
 
 from corpus.findings import Specimen, Traits, Trigger
 from generators.program import family
@@ -122,7 +121,7 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
     if blame.site:
         return (kind, blame.site, failure.node)
     if isinstance(subject, OnnxModel | Script):
-        return (kind, failure.node, subject.name if isinstance(subject, OnnxModel) else PurePath(subject.path).name)
+        return (kind, failure.node, *(specimen.ops or [specimen.case.name]))
     if failure.symptom == Symptom.EXPORT_ERROR or (_is_from_the_checker(failure) and not failure.node):
         # Raised in code that all ops share, or about the graph as a whole.
         return (kind,)

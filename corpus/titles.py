@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import groupby
-from pathlib import PurePath
 
 from corpus.findings import Extent, Specimen
 from corpus.signatures import DTYPE_TRAITS, SILENT, strong_traits
@@ -76,8 +75,8 @@ def _other_exporters(exporters: Mapping[str, bool]) -> list[str]:
 def _subject(specimen: Specimen) -> str:
     subject = specimen.case.subject
     if isinstance(subject, OnnxModel | Script):
-        name = subject.name if isinstance(subject, OnnxModel) else PurePath(subject.path).name
-        return f"{specimen.blame.site} in {name}" if specimen.blame.site else name
+        part = _ops(specimen) if specimen.ops else specimen.blame.site
+        return f"{part} in {specimen.case.name}" if part else specimen.case.name
     words = _ops(specimen)
     if any(traits & DTYPE_TRAITS for traits in specimen.traits.values()):
         words += f" of {_and(specimen.dtypes)}"

@@ -1,19 +1,26 @@
 """The public Python API, for plugins and for tests. Every other module is private and may change."""
 
+from fuzzer.testing import assert_exports
+from generators.catalogue import Args, op
+from generators.draw import Draw
 from generators.strategies import programs
 from oracles.backends.base import Backend, Failed, Output, Refused, Result, Unavailable
 from oracles.backends.registry import register_backend
 from oracles.verdicts import Depth, Installation
 
 __all__ = [
+    "Args",
     "Backend",
     "Depth",
+    "Draw",
     "Failed",
     "Installation",
     "Output",
     "Refused",
     "Result",
     "Unavailable",
+    "assert_exports",
+    "op",
     "programs",
     "register_backend",
 ]

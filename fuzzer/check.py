@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from corpus.findings import Specimen
+from corpus.signatures import signature
 from fuzzer.ledger import unexamined
+from fuzzer.reduction import reduce
 from fuzzer.suspects import Suspect
 from fuzzer.toolchain import Toolchain, opsets_by_exporter
 from fuzzer.workers.pool import Pool
@@ -32,6 +34,7 @@ class Checker:
     exporter: str
     opset: int
     inputs: str | None = None
+    reduces: bool = True
 
     def check_all(self, pool: Pool, files: Sequence[str]) -> Iterator[Checked]:
         """In the order given."""
@@ -55,10 +58,17 @@ class Checker:
                 else unexamined(Suspect(case, failure, {}))
                 for failure in judgement.failures
             ]
+            specimens = [part for specimen in specimens for part in self._cut_down(lab, specimen)]
         finally:
             if file.endswith(".py"):
                 lab.runner.retire()  # a script may have changed anything in its process
-        return Checked(file, tuple(specimens), judgement.depths)
+        return Checked(file, tuple({signature(one): one for one in specimens}.values()), judgement.depths)
+
+    def _cut_down(self, lab: Lab, whole: Specimen) -> list[Specimen]:
+        """The whole model's failure stays beside its pieces, unless one of them says the same."""
+        pieces = reduce(lab, whole, self.toolchain) if self.reduces and whole.failure.verdict == Verdict.BUG else []
+        said = [(piece.failure.symptom, piece.blame.project) for piece in pieces]
+        return pieces if (whole.failure.symptom, whole.blame.project) in said else [whole, *pieces]
 
     def _case(self, lab: Lab, path: Path) -> Case:
         if not path.is_file():

@@ -44,7 +44,7 @@ def runnable(corpus: "Corpus", finding: Finding, toolchain: Toolchain, trusted: 
         raise BadInput(f"it needs the backend {backend}: {hint or 'there is none of that name'}")
     if case.exporter not in ("", *(exporter.name for exporter in inventory.exporters)):
         raise BadInput(f"there is no exporter {case.exporter!r}")
-    if unknown := [op for op in specimen.ops if op not in inventory.spellings]:
+    if unknown := [op for op in specimen.ops if case.exporter and op not in inventory.spellings]:
         raise BadInput(trusted.missing_plugins(finding) or f"it calls {unknown[0]!r}, which is not in the catalogue")
     if not isinstance(case.subject, Script):
         return specimen

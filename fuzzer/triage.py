@@ -18,6 +18,7 @@ _FIRST_PASSES = (tensors.make_static, *graph.PASSES)
 # What changes a signature comes first, in case the attempts run out.
 _ALL_PASSES = (
     *_FIRST_PASSES,
+    tensors.crop,
     tensors.leap,
     arguments.drop_keywords,
     tensors.make_inputs,

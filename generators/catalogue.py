@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -42,27 +43,42 @@ PATTERN_PREFIX = "pattern:"
 
 _ops: dict[str, Op] = {}
 _patterns: dict[str, Pattern] = {}
+plugin_functions: dict[str, Callable[..., Any]] = {}
 
 
-def op(*specs: str) -> Callable[[Declaration], Declaration]:
+def op(*specs: str | Callable[..., Any]) -> Callable[[Declaration], Declaration]:
     """Declare ops that take their arguments alike, one spec for each.
 
     A spec lists an op's spellings: `"torch.add +"`, `"F.pad"`, `".view"` (a method only). The first names the op,
     unless the spec starts with `name:`. `torch.x` brings the method `.x` with it where there is one; `torch.x!`
-    does not, for a method that takes other arguments.
+    does not, for a method that takes other arguments. A plugin may also give a function of its own.
     """
 
     def register(declaration: Declaration) -> Declaration:
         for spec in specs:
-            name, _, words = spec.rpartition(":")
+            name, _, words = (spec if isinstance(spec, str) else _adopt(spec)).rpartition(":")
             spellings = [spelling for word in words.split() for spelling in _spellings(word)]
             name = name or spellings[0].rpartition(".")[2]
             if name in _ops:
                 raise ValueError(f"the op {name} is declared twice")
             _ops[name] = Op(name, tuple(spellings), declaration)
+        catalogue.cache_clear()
         return declaration
 
     return register
+
+
+def _adopt(function: Callable[..., Any]) -> str:
+    """Programs call it by its name, and so does a repro script once it has run the plugin."""
+    name = getattr(function, "__qualname__", "")
+    if not re.fullmatch(r"[A-Za-z]\w*", name) or re.fullmatch(
+        r"[a-z]\d+|torch|F|inf|nan|model|inputs|export|run", name
+    ):
+        raise ValueError(f"an op must be a top-level function with a name of its own, not {function!r}")
+    if name in catalogue():
+        raise ValueError(f"the catalogue already has an op named {name}")
+    plugin_functions[name] = function
+    return name
 
 
 def precondition(*names: str) -> Callable[[Callable[..., object]], Callable[..., object]]:

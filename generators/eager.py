@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from generators.catalogue import catalogue, require_catalogued
+from generators.catalogue import catalogue, plugin_functions, require_catalogued
 from generators.dtypes import DTYPES
 from generators.program import Call, Program, Ref, Tensor, map_atoms
 from generators.render import render_autocast, render_class, render_expression
@@ -19,6 +19,7 @@ from generators.undefined import AtenMode, Watcher
 from generators.values import from_array, to_array
 
 MAX_ELEMENTS = 20_000  # in any one result; bounds the work of a case
+_GROWTH = 64
 _ABOUT_DTYPES = re.compile(r"not implemented for|dtype|type", re.IGNORECASE)
 
 
@@ -63,7 +64,7 @@ def input_sets(program: Program) -> list[tuple[torch.Tensor, ...]]:
     return [tuple(map(to_torch, run)) for run in runs] or [()]
 
 
-def run_call(call: Call, values: dict[str, Any]) -> Any:
+def run_call(call: Call, values: dict[str, Any], limit: int = MAX_ELEMENTS) -> Any:
     """What one call returns: nothing, a size (a Python int), a tensor or a sequence of tensors."""
     code = _compile(render_expression(call), "<call>", "exec" if call.spelling == "[]=" else "eval")
     watcher = Watcher()
@@ -79,7 +80,7 @@ def run_call(call: Call, values: dict[str, Any]) -> Any:
     if type(result) is int and abs(result) <= MAX_ELEMENTS:
         return result
     for tensor in as_tensors(result):
-        if not torch.is_tensor(tensor) or dtype_name(tensor) not in DTYPES or tensor.numel() > MAX_ELEMENTS:
+        if not torch.is_tensor(tensor) or dtype_name(tensor) not in DTYPES or tensor.numel() > limit:
             raise Rejected("the result is not a small tensor of a known dtype")
     return result
 
@@ -132,10 +133,12 @@ def _run(program: Program, run: int) -> tuple[dict[str, Tensor], frozenset[str]]
     seen = {leaf.name: leaf.more_values[run - 1] if run and leaf.more_values else leaf.value for leaf in program.leaves}
     leaves = {name: to_torch(value) for name, value in seen.items()}
     values = dict(leaves)
+    # A piece of a real model is as large as it is.
+    limit = max([MAX_ELEMENTS, *(_GROWTH * leaf.value.size for leaf in program.leaves)])
     for call in program.calls:
         if not values.keys() >= set(call.reads()):
             raise Rejected("the call reads a value that is not there")
-        result = run_call(call, values)
+        result = run_call(call, values, limit)
         made = as_tensors(result)
         if len(made) != len(call.results) or call.unpacks != isinstance(result, tuple | list):
             raise Rejected("the call returns another number of results")
@@ -203,6 +206,11 @@ def _cond(predicate: Any, true_fn: Any, false_fn: Any, operands: tuple[Any, ...]
     return yes if predicate else no
 
 
+def resolve(spelling: str) -> Any:
+    """The function that a catalogued spelling such as `F.pad` names."""
+    return eval(spelling, _namespace())
+
+
 def _namespace() -> dict[str, Any]:
     constants = {"__name__": "program", "inf": math.inf, "nan": math.nan}
-    return {**constants, "torch": torch, "F": torch.nn.functional, "_cond": _cond}
+    return {**plugin_functions, **constants, "torch": torch, "F": torch.nn.functional, "_cond": _cond}

@@ -23,6 +23,14 @@ class Tensor:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+    def __repr__(self) -> str:
+        """Short whatever the size, since a program's digest is made of it."""
+        return f"Tensor({self.dtype}, {self.shape}, {self.digest})"
+
 
 @dataclass(frozen=True)
 class Ref:
@@ -117,6 +125,10 @@ class Program:
 
     def __hash__(self) -> int:
         return hash(self.digest)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """For Hypothesis. The assertion's message has the whole source."""
+        printer.text(f"<program of {', '.join(self.ops)}>")
 
     def tidy(self) -> "Program":
         """Drop what no output depends on, and number the rest in order, so that equal programs look equal."""

@@ -1,6 +1,7 @@
 """A case: what is put through the oracles. Plain data that imports nothing heavy."""
 
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from generators.program import Program, Tensor
 
@@ -26,6 +27,7 @@ class OnnxModel:
     name: str
     model: bytes
     feeds: tuple[tuple[str, Tensor], ...]
+    ops: tuple[str, ...] = ()  # the types of its nodes, once it has been cut down
 
 
 Subject = Program | Script | OnnxModel
@@ -37,6 +39,13 @@ class Case:
     exporter: str  # empty for an ONNX model
     opset: int
     optimize: bool = True  # whether the exporter's optimizer is on
+
+    @property
+    def name(self) -> str:
+        """Of the user's file."""
+        if isinstance(self.subject, Script):
+            return PurePath(self.subject.path).name
+        return self.subject.name if isinstance(self.subject, OnnxModel) else ""
 
     @property
     def dtypes(self) -> tuple[str, ...]:

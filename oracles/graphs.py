@@ -84,24 +84,30 @@ def node_values(model: onnx.ModelProto, feeds: Feeds, backend: Backend) -> dict[
 
 def single_nodes(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> Iterator[tuple[onnx.ModelProto, Feeds]]:
     """Each node as a model of its own, with the values that reach it. What was constant stays constant."""
-    variable = {value.name for value in real_inputs(model)}
+    variable = variable_names(model)
     for node in model.graph.node:
         inputs = list(dict.fromkeys(filter(None, node.input)))
         outputs = list(filter(None, node.output))
-        if node.op_type not in ("Shape", "Size") and variable.intersection(inputs):
-            variable.update(outputs)
         if not inputs or any(subgraphs(node)) or any(name not in values for name in inputs + outputs):
             continue
         feeds = {name: values[name] for name in inputs if name in variable}
         graph = helper.make_graph(
             [node],
             "node",
-            [_describe(name, array) for name, array in feeds.items()],
-            [_describe(name, values[name]) for name in outputs],
+            [describe(name, array) for name, array in feeds.items()],
+            [describe(name, values[name]) for name in outputs],
             [numpy_helper.from_array(values[name], name) for name in inputs if name not in feeds],
         )
         yield helper.make_model(graph, opset_imports=model.opset_import, ir_version=max(model.ir_version, 4)), feeds
 
 
-def _describe(name: str, array: np.ndarray) -> onnx.ValueInfoProto:
+def describe(name: str, array: np.ndarray) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+
+
+def variable_names(model: onnx.ModelProto) -> set[str]:
+    variable = {value.name for value in real_inputs(model)}
+    for node in model.graph.node:
+        if node.op_type not in ("Shape", "Size") and variable.intersection(names_read(node)):
+            variable.update(node.output)
+    return variable

@@ -76,9 +76,19 @@ def open_trial(case: Case, quick: bool = False) -> Trial:
     if not quick or case not in _recent:
         _recent[case] = new_trial(case, quick)
     _recent.move_to_end(case)
-    while len(_recent) > (_RECENT_PROGRAMS if isinstance(case.subject, Program) else 1):
-        _recent.popitem(last=False)
+    if not _is_small(case):  # of each kind one: a user's model, and the piece of it that is being tried
+        kind = type(case.subject)
+        for other in [one for one in _recent if type(one.subject) is kind and not _is_small(one)][:-1]:
+            del _recent[other]
+    for oldest in (
+        [one for one in _recent if _is_small(one)][:-_RECENT_PROGRAMS] if len(_recent) > _RECENT_PROGRAMS + 8 else ()
+    ):
+        del _recent[oldest]
     return _recent[case]
+
+
+def _is_small(case: Case) -> bool:
+    return isinstance(case.subject, Program) and sum(len(leaf.value.data) for leaf in case.subject.leaves) < 1 << 20
 
 
 def new_trial(case: Case, quick: bool = False) -> Trial:
@@ -130,7 +140,7 @@ class TorchTrial(Trial):
 
     @cached_property
     def expected(self) -> list[list[np.ndarray]]:
-        return [self._compute(inputs) for inputs in self.input_sets]
+        return [self.compute(inputs) for inputs in self.input_sets]
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -158,7 +168,7 @@ class TorchTrial(Trial):
     def _export(self) -> Export:
         return registry.export(self.exporter, self.request)
 
-    def _compute(self, inputs: Inputs, mode: Mode = _UNDISTURBED) -> list[np.ndarray]:
+    def compute(self, inputs: Inputs, mode: Mode = _UNDISTURBED) -> list[np.ndarray]:
         fresh = _copy(inputs)  # outside the mode, to which a copy would be one more op to disturb
         with torch.no_grad(), mode:
             result = self._request.module(*fresh, **self._request.options.get("kwargs", {}))
@@ -169,7 +179,7 @@ class TorchTrial(Trial):
 
     def _spread(self, inputs: Inputs) -> Spread:
         enter(EAGER)
-        spread = rounding.spread(partial(self._compute, inputs))
+        spread = rounding.spread(partial(self.compute, inputs))
         enter(OURS)
         return spread
 
@@ -236,7 +246,7 @@ class ScriptTrial(TorchTrial):
         self.path = path
         watcher = Watcher()
         with self._users_model():
-            self.expected = [self._compute(inputs, watcher) for inputs in self.input_sets]
+            self.expected = [self.compute(inputs, watcher) for inputs in self.input_sets]
         self.undefined = watcher.verdict() or self._unrepeatable()
         if not self.expected[0]:
             raise BadInput("the model returns no tensor")
@@ -248,7 +258,7 @@ class ScriptTrial(TorchTrial):
         torch._C._set_deterministic_algorithms(True, warn_only=True)  # fills uninitialized memory with a marker
         try:
             with self._users_model():
-                again = self._compute(self.input_sets[0])
+                again = self.compute(self.input_sets[0])
         finally:
             torch._C._set_deterministic_algorithms(deterministic)
         same = [array.tobytes() for array in again] == [array.tobytes() for array in self.expected[0]]

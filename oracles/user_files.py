@@ -1,6 +1,7 @@
 """Loads the files that `fuzz check` takes, and says in one line what is wrong with one that it cannot use."""
 
 import contextlib
+import linecache
 import runpy
 import sys
 import traceback
@@ -82,8 +83,7 @@ def line_in(path: str, error: BaseException | None) -> str:
 
 
 def describe_line(path: str, number: int) -> str:
-    lines = Path(path).read_text(errors="replace").splitlines()
-    return f"{Path(path).name}:{number}: {lines[number - 1].strip() if 0 < number <= len(lines) else ''}"
+    return f"{Path(path).name}:{number}: {linecache.getline(path, number).strip()}"
 
 
 def load_onnx(path: str, inputs_path: str | None) -> Case:

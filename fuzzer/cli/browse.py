@@ -12,6 +12,7 @@ from corpus import titles
 from corpus.findings import Extent, Finding, Specimen, Status
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit, count, show
+from fuzzer.plugins import all_plugins
 from fuzzer.revisit import Trusted
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.worker import WorkerSettings
@@ -121,7 +122,7 @@ def show_(
         specimen = corpus.specimen(finding.id)
         source, reach = _source(finding, specimen), corpus.extent(finding.id)
         if extent and not reach and source and finding.verdict == Verdict.BUG and finding.status.is_live:
-            reach = _find_extent(corpus, finding, Trusted(flags.paths(plugin)))
+            reach = _find_extent(corpus, finding, Trusted(all_plugins(plugin)))
             finding = corpus.finding(finding.id)
         related = [
             other

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from corpus import titles
 from corpus.findings import Hit, Specimen
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit
+from fuzzer.plugins import all_plugins
 from fuzzer.toolchain import assemble, take_inventory
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.system import core_count
@@ -40,6 +42,7 @@ def check(
     inputs: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="An .npz file with the inputs of an .onnx model.")
     ] = None,
+    reduce: Annotated[bool, typer.Option(help="Cut a failing model down to the ops at fault.")] = True,
     fail_on: Annotated[FailOn, typer.Option(help="With gap, a refusal also makes the exit status 1.")] = FailOn.BUG,
     workers: flags.Workers = None,
     case_time: flags.CaseTime = "10m",
@@ -57,7 +60,7 @@ def check(
     from corpus.store import Corpus
     from fuzzer.check import Checker, exporter_and_opset
 
-    plugins, write = flags.paths(plugin), terminal.say if as_json else terminal.show
+    plugins, write = all_plugins(plugin), terminal.say if as_json else terminal.show
     has_scripts = any(file.endswith(".py") for file in files)
     warm = ((exporter,) if exporter else (), (opset,) if opset else ()) if has_scripts else None
     settings = WorkerSettings(flags.duration(case_time, "--case-time"), case_memory, plugins, warm)
@@ -72,7 +75,7 @@ def check(
         toolchain = assemble(pool, inventory, backend or ["onnxruntime"])
         origin = corpus.begin(None, {"check": len(files)}, toolchain.versions(), plugins) if corpus else None
         try:
-            for checked in Checker(toolchain, *choice, str(inputs.absolute()) if inputs else None).check_all(
+            for checked in Checker(toolchain, *choice, str(inputs.absolute()) if inputs else None, reduce).check_all(
                 pool, files
             ):
                 ids = [_store(corpus, origin, one) if corpus and origin else None for one in checked.specimens]
@@ -97,7 +100,7 @@ def _store(corpus: "Corpus", origin: "Origin", specimen: Specimen) -> str:
 
 
 def _rows(checked: "Checked", ids: list[str | None]) -> list[dict[str, Any]]:
-    keys = ("verdict", "symptom", "blame", "backend", "depth", "message", "line", "id", "error")
+    keys = ("verdict", "symptom", "blame", "backend", "depth", "message", "line", "ops", "id", "error")
     blank = {"file": checked.file, **dict.fromkeys(keys), "depths": dict(checked.depths)}
     if checked.error:
         return [blank | {"error": str(checked.error) if isinstance(checked.error, BadInput) else "internal error"}]
@@ -105,7 +108,7 @@ def _rows(checked: "Checked", ids: list[str | None]) -> list[dict[str, Any]]:
         blank
         | {"verdict": one.failure.verdict, "symptom": one.failure.symptom, "blame": one.blame.project, "id": finding}
         | {"backend": one.failure.backend or None, "depth": one.failure.depth}
-        | {"message": one.failure.message, "line": one.failure.user_line or None}
+        | {"message": one.failure.message, "line": one.failure.user_line or None, "ops": one.ops or None}
         for one, finding in zip(checked.specimens, ids, strict=True)
     ] or [blank | {"verdict": Verdict.PASS}]
 
@@ -118,6 +121,8 @@ def _show(checked: "Checked", ids: list[str | None], write: Callable[..., None])
         failure, blame = specimen.failure, specimen.blame
         who = f", blame: {blame.project}" if failure.verdict != Verdict.UNSPECIFIED else ""
         write(f"{checked.file}: ", (failure.verdict, _STYLES[failure.verdict]), f" ({failure.symptom}{who})")
+        if specimen.ops:
+            write(f"    Cut down to: {titles.title(specimen)}")
         depth = f"{failure.backend}: {failure.depth.meaning}" if failure.depth else ""
         sources = [f"See {source}" for source in blame.translators[:3]]
         for line in (

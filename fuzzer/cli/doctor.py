@@ -4,6 +4,7 @@ from typing import Any
 
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit, show
+from fuzzer.plugins import all_plugins
 from fuzzer.toolchain import prove, take_inventory
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.worker import WorkerSettings
@@ -17,7 +18,7 @@ def doctor(plugin: flags.Plugins = None, as_json: flags.AsJson = False) -> Exit:
 
     Example: fuzz doctor --json
     """
-    settings = WorkerSettings(_FIRST_IMPORT_SECONDS, plugins=flags.paths(plugin))
+    settings = WorkerSettings(_FIRST_IMPORT_SECONDS, plugins=all_plugins(plugin))
     with Pool(1, settings) as pool, terminal.progress("Loading PyTorch…") as update:
         inventory = take_inventory(pool)
         proved = []

@@ -7,6 +7,7 @@ import typer
 
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit, show
+from fuzzer.plugins import all_plugins
 from fuzzer.toolchain import take_inventory
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.system import core_count
@@ -26,7 +27,7 @@ def ops(
 
     Example: fuzz ops --missing
     """
-    settings = WorkerSettings(_SAMPLING_SECONDS, plugins=flags.paths(plugin))
+    settings = WorkerSettings(_SAMPLING_SECONDS, plugins=all_plugins(plugin))
     with Pool(min(core_count(), 2), settings) as pool, terminal.progress("Loading PyTorch…"):
         inventory = take_inventory(pool)
         names = [exporter.name for exporter in inventory.exporters] if missing else []

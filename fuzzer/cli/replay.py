@@ -8,6 +8,7 @@ import typer
 from corpus.findings import Finding, Status
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit
+from fuzzer.plugins import all_plugins
 from fuzzer.revisit import Trusted
 from fuzzer.workers.worker import WorkerSettings
 from oracles.verdicts import Verdict
@@ -33,7 +34,7 @@ def replay(
     from corpus.store import Corpus
     from fuzzer import replay as replaying
 
-    trusted, seconds = Trusted(flags.paths(plugin), flags.paths(script)), flags.duration(case_time, "--case-time")
+    trusted, seconds = Trusted(all_plugins(plugin), flags.paths(script)), flags.duration(case_time, "--case-time")
     write, status = terminal.say if as_json else terminal.show, Exit.DONE
     done: dict[str, Replayed] = {}
     with Corpus(corpus_path) as corpus:

@@ -8,6 +8,7 @@ import typer
 from corpus.findings import Finding, Status
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit
+from fuzzer.plugins import all_plugins
 from fuzzer.revisit import Trusted
 from fuzzer.workers.worker import WorkerSettings
 from oracles.cases import BadInput
@@ -29,7 +30,7 @@ def report(
     from corpus.store import Corpus
     from fuzzer.reporting import reports
 
-    trusted, status, written = Trusted(flags.paths(plugin), flags.paths(script)), Exit.DONE, 0
+    trusted, status, written = Trusted(all_plugins(plugin), flags.paths(script)), Exit.DONE, 0
     with Corpus(corpus_path) as corpus:
         findings = list(dict.fromkeys(map(corpus.finding, ids))) if ids else list(filter(_is_open, corpus.findings()))
         for finding in findings:

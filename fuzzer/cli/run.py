@@ -14,6 +14,7 @@ from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit, count, say
 from fuzzer.events import Blundered, Event, Found, Progress, Started
 from fuzzer.options import MAX_NODES, Options
+from fuzzer.plugins import all_plugins
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.system import core_count
 from fuzzer.workers.worker import WorkerSettings
@@ -77,7 +78,7 @@ def run(
         else None,
         cases=cases,
         max_nodes=max_nodes,
-        plugins=flags.paths(plugin),
+        plugins=all_plugins(plugin),
     )
     warm = options.exporters, options.opsets
     settings = WorkerSettings(flags.duration(case_time, "--case-time"), case_memory, options.plugins, warm)

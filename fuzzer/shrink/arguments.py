@@ -15,6 +15,8 @@ def drop_keywords(state: Shrinker) -> Iterator[Program]:
         for key, _ in call.kwargs:
             kept = tuple(pair for pair in call.kwargs if pair[0] != key)
             yield with_call(state.program, call, replace(call, kwargs=kept))
+        if len(call.args) > 1 and call.spelling[-1].isalnum():  # a recorded call may give optional ones by position
+            yield with_call(state.program, call, replace(call, args=call.args[:-1]))
 
 
 def spell_plainly(state: Shrinker) -> Iterator[Program]:

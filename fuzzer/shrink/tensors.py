@@ -51,6 +51,18 @@ def simplify_dtypes(state: Shrinker) -> Iterator[Program]:
             yield _changed(program, partial(convert, dtype=_PLAIN_DTYPES[0]), some)
 
 
+def crop(state: Shrinker) -> Iterator[Program]:
+    """For a piece of a real model, on which every later step would be slow."""
+    program = state.program
+    long = {size for leaf in program.leaves for size in leaf.value.shape if size > _FEW_ELEMENTS}
+    for length in (2, 4, _FEW_ELEMENTS) if long else ():
+        axes = [
+            (leaf.name, axis) for leaf in program.leaves for axis, size in enumerate(leaf.value.shape) if size in long
+        ]
+        cropped = _each(program, partial(_sliced, axes, slice(length)))
+        yield from (cropped, _renumbered(cropped, dict.fromkeys(long, length)))
+
+
 def leap(state: Shrinker) -> Iterator[Program]:
     """Many steps at once. Most failures need little, and each step that succeeds costs an export of its own."""
     program = state.program

@@ -3,14 +3,14 @@
 import importlib
 import multiprocessing
 import os
-import runpy
 import threading
 import traceback
 from typing import Any
 
+from fuzzer.plugins import load
 from generators.program import InvalidProgram
 from oracles import messages
-from oracles.cases import PLUGIN_MODULE, BadInput
+from oracles.cases import BadInput
 from oracles.runner import OURS, InternalError, enter, listen_to_stages
 
 
@@ -54,11 +54,8 @@ def _start(plugins: tuple[str, ...]) -> None:
         raise BadInput(f"the libraries under test do not load: {messages.summarize(warm.load_error)}")
     if warm.load_error:
         raise warm.load_error
-    from oracles.user_files import users_code
-
-    for path in plugins:
-        with users_code(path, f"the plugin {os.path.basename(path)}"):
-            runpy.run_path(path, run_name=PLUGIN_MODULE)
+    for plugin in plugins:
+        load(plugin)
 
 
 def _end_with_parent() -> None:

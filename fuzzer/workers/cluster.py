@@ -18,6 +18,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from fuzzer.plugins import is_file
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.worker import Worker, WorkerSettings
 from oracles.cases import BadInput
@@ -60,7 +61,7 @@ class ClusterPool(Pool):
             self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise BadInput(f"no Dask scheduler answers at {address}: {error}") from error
-        plugins = tuple((Path(path).name, Path(path).read_bytes()) for path in settings.plugins)
+        plugins = tuple((Path(path).name, Path(path).read_bytes()) for path in settings.plugins if is_file(path))
         self._order, self._warn = _Order(uuid.uuid4().hex, settings, plugins), warn
         self._fits: dict[str, bool] = {}
         self._places: list[str] = []  # a worker's address, once for each of its threads
@@ -196,7 +197,10 @@ def _unpacked(order: _Order, folder: Path) -> WorkerSettings:
     for name, source in order.plugins:
         if not (folder / name).exists():
             (folder / name).write_bytes(source)
-    return replace(order.settings, plugins=tuple(str(folder / name) for name, _ in order.plugins))
+    return replace(
+        order.settings,
+        plugins=tuple(str(folder / Path(one).name) if is_file(one) else one for one in order.settings.plugins),
+    )
 
 
 def _dismiss(token: str) -> None:

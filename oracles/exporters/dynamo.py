@@ -36,6 +36,8 @@ _TRANSLATE = "torch.onnx._internal.exporter._core._handle_call_function_node_wit
 _LIST_OPS = "torch._export.utils._materialize_cpp_cia_ops"
 _SET_TYPE = "torch.onnx._internal.exporter._core._set_shape_type"
 
+translation_table: dict[Any, Any] = {}  # from plugins
+
 
 class Dynamo(Exporter):
     name = "dynamo"
@@ -84,6 +86,8 @@ class Dynamo(Exporter):
         if request.dynamic_axes:
             shapes = repr(self._dynamic_shapes(request, ...)).replace("Ellipsis", "torch.export.Dim.DYNAMIC")
             options += f", dynamic_shapes={shapes}"
+        if translation_table:
+            options += ", custom_translation_table=custom_translation_table"
         if request.options:
             options = f"**dict({options}) | export_kwargs"
         return f"def export():\n    return torch.onnx.export(model, inputs, {options}).model_proto\n"
@@ -175,6 +179,8 @@ class Dynamo(Exporter):
         if request.dynamic_axes:
             marker = torch.export.Dim.AUTO if request.may_fix_axes else torch.export.Dim.DYNAMIC
             options["dynamic_shapes"] = self._dynamic_shapes(request, marker)
+        if translation_table:
+            options["custom_translation_table"] = translation_table
         options |= {**request.options, "input_names": options["input_names"]}
         if not request.optimize:
             options["optimize"] = False
@@ -198,8 +204,9 @@ def _translations(program: Any, opset: int) -> list[Translation]:
     found = []
     for node in program.model.graph:
         origin = re.match(r"%(\w+)", node.metadata_props.get("pkg.torch.onnx.fx_node", ""))
-        candidates = registry.get_decomps(targets.get(origin[1])) if origin else []
-        if function := next((meta.onnx_function for meta in candidates if not meta.is_complex), None):
+        target = targets.get(origin[1]) if origin else None
+        own = (meta.onnx_function for meta in registry.get_decomps(target) if not meta.is_complex) if target else ()
+        if function := translation_table.get(target) or next(iter(own), None):
             function = getattr(function, "func", None) or getattr(function, "function", function)
             source = source_of(inspect.unwrap(function).__code__)
             found.append(Translation(node.op_type, source, source))

@@ -27,7 +27,7 @@ _PLUGINS = """\
 if len(sys.argv) <= {count}:
     raise SystemError("give the paths of the plugins that this was found with: " + {names!r})
 for plugin in sys.argv[1:]:
-    runpy.run_path(plugin)
+    globals().update((name, value) for name, value in runpy.run_path(plugin).items() if name[0] != "_")
 """
 _USERS_SCRIPT = """\
 __name__ = "checked_model"  # keeps the script's own `__main__` block out

@@ -53,7 +53,7 @@ def test_what_pytorch_leaves_open_is_no_bug(fuzz, expression):
 def test_further_inputs_are_run_on_the_same_export(fuzz, tmp_path):
     script("m.py", "x.sin()", "inputs = (torch.zeros(2),)\nmore_inputs = [(torch.ones(3),)]\ndynamic_axes = {0: [0]}")
     plugin = plant(tmp_path, "sin", "return g.op('Abs', x)")
-    (row,) = fuzz(f"{TORCHSCRIPT} m.py --json --corpus c.db --plugin", plugin).json
+    (row,) = fuzz(f"{TORCHSCRIPT} m.py --json --no-reduce --corpus c.db --plugin", plugin).json
     assert row["message"].startswith("input set 1")
     assert "name it with --script" in fuzz("replay --corpus c.db").out
     assert fuzz("replay --corpus c.db --script m.py --plugin", plugin).status == 1
