@@ -44,6 +44,7 @@ class Report:
     exhibit: Exhibit
     extent: Extent | None
     versions: Versions
+    alike: tuple[Finding, ...] = ()  # the rest of its group, to go out with it
 
     @property
     def tracker(self) -> Tracker | None:
@@ -58,11 +59,11 @@ class Report:
 
     @property
     def title(self) -> str:
-        return (self.tracker.prefix if self.tracker else "") + _without_home(self.finding.title)
+        title = self.finding.pattern if self.alike else self.finding.title
+        return (self.tracker.prefix if self.tracker else "") + without_home(title)
 
     def body(self) -> str:
-        template = _environment().get_template(f"{self.tracker.form if self.tracker else 'plain'}.md.jinja")
-        text = template.render(
+        text = template(f"{self.tracker.form if self.tracker else 'plain'}.md").render(
             report=self,
             finding=self.finding,
             failure=self.specimen.failure,
@@ -72,14 +73,16 @@ class Report:
             from_fuzzing=isinstance(self.specimen.case.subject, Program) and not self.specimen.failure.user_line,
             platform=platform,
         )
-        return _without_home(text)
+        return without_home(text)
 
-    def write(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "report.md").write_text(f"# {_escape(self.title)}\n\n{self.body()}", encoding="utf-8")
-        (folder / "repro.py").write_text(self.exhibit.script, encoding="utf-8")
-        if self.exhibit.model:
-            (folder / "model.onnx").write_bytes(self.exhibit.model)
+    def files(self) -> dict[str, bytes]:
+        text = f"# {_escape(self.title)}\n\n{self.body()}"
+        files = {"report.md": text.encode(), "repro.py": self.exhibit.script.encode(), "model.onnx": self.exhibit.model}
+        return {name: content for name, content in files.items() if content}
+
+
+def template(name: str) -> jinja2.Template:
+    return _environment().get_template(f"{name}.jinja")
 
 
 @cache
@@ -106,6 +109,6 @@ def _fenced(text: str, language: str = "text") -> str:
     return f"{fence}{language}\n{text.strip()}\n{fence}"
 
 
-def _without_home(text: str) -> str:
+def without_home(text: str) -> str:
     home = str(Path.home())
     return re.sub(rf"(?<![\w/]){re.escape(home)}(?=[/\\])", "~", text) if len(home) > 1 else text

@@ -73,6 +73,13 @@ class Corpus:
             raise BadInput(f"{len(matches)} ids start with {prefix!r}: {some}{', …' * (len(matches) > 5)}")
         return _finding(self._query(_LISTING.replace("?1 is null or ", ""), matches[0]["id"])[0])
 
+    def confirmed_bug(self, prefix: str) -> Finding:
+        finding = self.finding(prefix)
+        if finding.verdict != Verdict.BUG or finding.status == Status.PENDING:
+            state = "still pending" if finding.verdict == Verdict.BUG else f"of the verdict {finding.verdict}"
+            raise BadInput(f"finding {finding.id} is {state}, and not a confirmed bug")
+        return finding
+
     def specimen(self, finding: str) -> Specimen:
         try:
             (row,) = self._query("select specimen from specimens where id = ?", finding)
@@ -84,6 +91,9 @@ class Corpus:
         """Of the libraries with which the finding was last seen to fail."""
         sql = "select versions from environments join findings on environment = environments.id where findings.id = ?"
         return json.loads(self._query(sql, finding)[0]["versions"])
+
+    def environments(self) -> dict[str, Versions]:
+        return {row["id"]: json.loads(row["versions"]) for row in self._query("select * from environments")}
 
     def extent(self, finding: str) -> Extent | None:
         text = self._query("select extent from findings where id = ?", finding)[0]["extent"]

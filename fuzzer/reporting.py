@@ -24,7 +24,7 @@ def find_extent(corpus: Corpus, pool: Pool, finding: Finding, trusted: Trusted) 
 
 
 def reports(
-    corpus: Corpus, pool: Pool, findings: Sequence[Finding], trusted: Trusted
+    corpus: Corpus, pool: Pool, findings: Sequence[Finding], trusted: Trusted, with_extent: bool = True
 ) -> Iterator[tuple[Finding, Report | BaseException]]:
     """Each finding's report, or what kept it from being made."""
     toolchain = toolchain_for(pool, findings)
@@ -37,7 +37,7 @@ def reports(
 
     def prepare(lab: Lab, item: tuple[Finding, Specimen, Extent | None]) -> tuple[Exhibit, Extent | None]:
         finding, specimen, extent = item
-        if not extent and not trusted.missing_plugins(finding):
+        if with_extent and not extent and not trusted.missing_plugins(finding):
             extent = measure_extent(lab, specimen, toolchain.inventory)
         return _exhibit(lab, finding, specimen), extent
 
@@ -56,7 +56,8 @@ def _keep(corpus: Corpus, finding: Finding, extent: Extent | None) -> Extent | N
     """An extent of nothing means that the bug is gone here, which is for `replay` to record."""
     if extent is None or not any(extent.opsets.values()):
         return None
-    corpus.keep_extent(finding.id, extent)
+    if extent != corpus.extent(finding.id):
+        corpus.keep_extent(finding.id, extent)
     return extent
 
 

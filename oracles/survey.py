@@ -56,6 +56,8 @@ def inventory() -> Inventory:
     )
     versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
     versions |= {name: version for name in _PACKAGES if (version := _version(name))}
+    if "site-packages" not in torch.__path__[0]:  # a source checkout keeps one version for months
+        versions["torch commit"] = torch.version.git_version
     spellings = {name: entry.spellings for name, entry in catalogue().items()}
     return Inventory(exporters, backends, versions, spellings, pattern_names(), onnx.defs.onnx_opset_version())
 

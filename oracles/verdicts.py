@@ -182,3 +182,4 @@ class Exhibit:
     script: str
     model: bytes  # empty where the export fails
     graph: str  # the model as text
+    nodes: tuple[tuple[str, tuple[str, ...], tuple[str, ...]], ...] = ()  # each with its inputs and outputs, to draw

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from fuzzer.cli import browse, check, doctor, merge, ops, replay, report, run, terminal
+from fuzzer.cli import browse, check, doctor, merge, ops, replay, report, run, settings, terminal, triage
 from fuzzer.cli.terminal import Exit
 from fuzzer.workers.system import end_descendants
 from oracles.cases import BadInput
@@ -24,6 +24,8 @@ for command in (
     doctor.doctor,
     ops.ops,
     merge.merge,
+    triage.triage,
+    triage.file,
 ):
     app.command(command.__name__.removesuffix("_"))(command)
 
@@ -36,12 +38,14 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def fuzz(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Find bugs on the way from PyTorch through ONNX to the runtimes.
 
     Exit status: 0 done, 1 bugs, 2 wrong usage or input, 3 internal error, 130 interrupted.
     """
+    context.default_map = settings.defaults(context.command.commands)  # type: ignore[attr-defined]
 
 
 def invoke(arguments: list[str]) -> int:

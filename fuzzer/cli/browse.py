@@ -105,7 +105,7 @@ def _show_list(findings: Sequence[Finding], fold: bool, flag: str) -> None:
 
 
 def show_(
-    finding_id: Annotated[str, typer.Argument(metavar="ID", help="An id, or the start of one.")],
+    finding_id: flags.FindingId,
     extent: Annotated[bool, typer.Option(help="Try it at other opsets and dtypes, unless that is known.")] = True,
     plugin: flags.Plugins = None,
     corpus_path: flags.CorpusPath = flags.DEFAULT_CORPUS,

@@ -10,6 +10,7 @@ import typer
 
 from corpus import titles
 from corpus.findings import Hit, Specimen
+from corpus.junit import Entry, junit
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit
 from fuzzer.plugins import all_plugins
@@ -44,6 +45,7 @@ def check(
     ] = None,
     reduce: Annotated[bool, typer.Option(help="Cut a failing model down to the ops at fault.")] = True,
     fail_on: Annotated[FailOn, typer.Option(help="With gap, a refusal also makes the exit status 1.")] = FailOn.BUG,
+    junit_path: flags.Junit = None,
     workers: flags.Workers = None,
     case_time: flags.CaseTime = "10m",
     case_memory: flags.CaseMemory = 4 * WorkerSettings.megabytes,
@@ -87,6 +89,8 @@ def check(
                 status = max(status, Exit(any(one.failure.verdict in failing for one in checked.specimens)))
         except KeyboardInterrupt:
             status = Exit.INTERRUPTED
+    if junit_path:
+        terminal.write_file(junit_path, junit("fuzz check", [_entry(row, failing) for row in rows]))
     if as_json:
         terminal.show_json(rows)
     return status
@@ -111,6 +115,15 @@ def _rows(checked: "Checked", ids: list[str | None]) -> list[dict[str, Any]]:
         | {"message": one.failure.message, "line": one.failure.user_line or None, "ops": one.ops or None}
         for one, finding in zip(checked.specimens, ids, strict=True)
     ] or [blank | {"verdict": Verdict.PASS}]
+
+
+def _entry(row: dict[str, Any], failing: set[Verdict]) -> Entry:
+    if row["error"]:
+        return Entry(row["file"], "check", "error", row["error"])
+    name = " ".join(filter(None, [row["symptom"] or "check", row["line"]]))
+    if row["verdict"] == Verdict.PASS:
+        return Entry(row["file"], name)
+    return Entry(row["file"], name, "failure" if row["verdict"] in failing else "skipped", row["message"])
 
 
 def _show(checked: "Checked", ids: list[str | None], write: Callable[..., None]) -> None:

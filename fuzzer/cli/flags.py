@@ -18,6 +18,8 @@ DEFAULT_CORPUS = Path("fuzz-corpus.db")
 MAX_WORKERS = 512
 
 CorpusPath = Annotated[Path, typer.Option("--corpus", envvar="FUZZ_CORPUS", help="The corpus file.")]
+FindingId = Annotated[str, typer.Argument(metavar="ID", help="An id, or the start of one.")]
+Junit = Annotated[Path | None, typer.Option("--junit", dir_okay=False, help="Also write JUnit XML to this file.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout, and all else on stderr.")]
 Workers = Annotated[
     int | None, typer.Option(min=1, max=MAX_WORKERS, metavar="N", help="Worker processes.  [default: one per core]")

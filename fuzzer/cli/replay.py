@@ -1,11 +1,15 @@
 """`fuzz replay`."""
 
 from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from corpus.findings import Finding, Status
+from corpus.junit import Entry, junit
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit
 from fuzzer.plugins import all_plugins
@@ -14,11 +18,19 @@ from fuzzer.workers.worker import WorkerSettings
 from oracles.verdicts import Verdict
 
 if TYPE_CHECKING:
-    from fuzzer.replay import Replayed
+    from fuzzer.elsewhere import Elsewhere
+    from fuzzer.replay import Replayed, Result
+
+_COLUMN = 20
 
 
 def replay(
     ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Every bug, unless given.")] = None,
+    python: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="Also run the scripts with this Python. Repeatable."),
+    ] = None,
+    junit_path: flags.Junit = None,
     workers: flags.Workers = None,
     case_time: flags.CaseTime = "30s",
     case_memory: flags.CaseMemory = WorkerSettings.megabytes,
@@ -29,37 +41,82 @@ def replay(
 ) -> Exit:
     """Run findings again with the installed libraries, and mark those that are fixed or back.
 
-    Example: pip install -U torch && fuzz replay
+    Example: fuzz replay --python ../nightly/bin/python
     """
     from corpus.store import Corpus
     from fuzzer import replay as replaying
+    from fuzzer.elsewhere import Elsewhere, compare
 
     trusted, seconds = Trusted(all_plugins(plugin), flags.paths(script)), flags.duration(case_time, "--case-time")
-    write, status = terminal.say if as_json else terminal.show, Exit.DONE
+    status = Exit.DONE
     done: dict[str, Replayed] = {}
-    with Corpus(corpus_path) as corpus:
+    theirs: dict[str, list[replaying.Result]] = {}
+    with Corpus(corpus_path) as corpus, ExitStack() as stack:
         findings = list(dict.fromkeys(map(corpus.finding, ids))) if ids else list(filter(_is_bug, corpus.findings()))
+        update = stack.enter_context(terminal.progress("Loading PyTorch…"))
+        others = [stack.enter_context(Elsewhere(path, trusted.plugins)) for path in python or ()]
         settings = WorkerSettings(seconds, case_memory, trusted.plugins, flags.exporters_of(findings))
-        with flags.pool_for(findings, workers, settings) as pool, terminal.progress("Loading PyTorch…") as update:
-            try:
-                for one in replaying.replay(corpus, pool, findings, trusted) if findings else ():
-                    done[one.finding.id] = one
-                    update(f"{len(done)} of {len(findings)} replayed")
-                    status = max(status, terminal.complain(one.error) if one.error else Exit(one.is_a_bug))
-            except KeyboardInterrupt:
-                status = Exit.INTERRUPTED
+        pool = stack.enter_context(flags.pool_for(findings, workers, settings))
+        try:
+            for one in replaying.replay(corpus, pool, findings, trusted) if findings else ():
+                done[one.finding.id] = one
+                update(f"{len(done)} of {len(findings)} replayed")
+                status = max(status, terminal.complain(one.error) if one.error else Exit(one.is_a_bug))
+            for finding, outcomes in compare(corpus, pool, list(filter(_is_bug, findings)), trusted, others):
+                theirs[finding.id] = outcomes
+                update(f"{len(theirs)} of {len(findings)} run elsewhere")
+        except KeyboardInterrupt:
+            status = Exit.INTERRUPTED
     results = [done[finding.id] for finding in findings if finding.id in done]
-    for one in results:
-        if ids or one.result != replaying.Result.STILL_FAILING:
-            reason = f"  ({one.message})" if one.message else ""
-            write((f"{one.result:14}", "bold"), (one.finding.id, "cyan"), f"  {one.finding.title}", (reason, "dim"))
-    tally = ", ".join(f"{number} {result}" for result, number in Counter(one.result for one in results).items())
-    write(f"{terminal.count(len(results), 'finding')} replayed{': ' * bool(tally)}{tally}.")
+    write = terminal.say if as_json else terminal.show
+    _show_table(results, others, theirs, write) if others else _show_news(results, bool(ids), write)
+    if junit_path:
+        terminal.write_file(junit_path, junit("fuzz replay", [_entry(one) for one in results]))
     if as_json:
-        rows = [terminal.finding_json(one.finding) | {"result": one.result, "reason": one.message} for one in results]
-        terminal.show_json(rows)
+        terminal.show_json(
+            [
+                terminal.finding_json(one.finding)
+                | {"result": one.result, "reason": one.message}
+                | {"elsewhere": dict(zip(map(str, python or ()), theirs.get(one.finding.id, ()), strict=False))}
+                for one in results
+            ]
+        )
     return status
 
 
 def _is_bug(finding: Finding) -> bool:
     return finding.verdict == Verdict.BUG and finding.status != Status.PENDING
+
+
+def _show_news(results: list["Replayed"], everything: bool, write: Callable[..., None]) -> None:
+    for one in results:
+        if everything or one.result != "still failing":
+            reason = f"  ({one.message})" if one.message else ""
+            write((f"{one.result:14}", "bold"), (one.finding.id, "cyan"), f"  {one.finding.title}", (reason, "dim"))
+    write(f"{terminal.count(len(results), 'finding')} replayed{_tally([one.result for one in results])}.")
+
+
+def _show_table(
+    results: list["Replayed"], others: list["Elsewhere"], theirs: "dict[str, list[Result]]", write: Callable[..., None]
+) -> None:
+    heads = ["here", *(f"torch {other.versions.get('torch', 'missing')}" for other in others)]
+    write((f"{'':12}" + "".join(f"{head:{_COLUMN}}" for head in heads), "bold"))
+    for one in results:
+        row = [one.result, *theirs.get(one.finding.id, ["-"] * len(others))]
+        cells = ((f"{cell:{_COLUMN}}", "dim" if cell == "still failing" else "bold") for cell in row)
+        write((f"{one.finding.id:12}", "cyan"), *cells, one.finding.title)
+    write(f"here{_tally([one.result for one in results])}")
+    for i, other in enumerate(others):
+        versions = ", ".join(f"{name} {version}" for name, version in other.versions.items())
+        write(f"{other.python} ({versions}){_tally([row[i] for row in theirs.values()])}")
+
+
+def _tally(results: "list[Result]") -> str:
+    return ": " * bool(results) + ", ".join(f"{number} {result}" for result, number in Counter(results).items())
+
+
+def _entry(one: "Replayed") -> Entry:
+    name, message = f"{one.finding.id} {one.finding.title}", f"{one.result}. {one.message}".strip()
+    if one.is_a_bug or one.error:
+        return Entry(one.finding.blame, name, "error" if one.error else "failure", message)
+    return Entry(one.finding.blame, name, None if one.result == "fixed" else "skipped", message)

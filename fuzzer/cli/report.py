@@ -1,7 +1,9 @@
 """`fuzz report`."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,10 +16,20 @@ from fuzzer.workers.worker import WorkerSettings
 from oracles.cases import BadInput
 from oracles.verdicts import Verdict
 
+if TYPE_CHECKING:
+    from corpus.reports import Report
+    from corpus.store import Corpus
+
+_SCRIPTS_ON_THE_PAGE = 1000  # each costs an export
+
 
 def report(
-    out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Gets a folder for each finding.")],
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Every open bug, unless given.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="Findings or groups. Every open bug, unless given.")
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where to write.")] = Path("reports"),
+    html: Annotated[bool, typer.Option("--html", help="Write one page, index.html, instead.")] = False,
+    pytest: Annotated[bool, typer.Option("--pytest", help="Write one test file, test_findings.py, instead.")] = False,
     workers: flags.Workers = None,
     plugin: flags.Plugins = None,
     script: flags.Scripts = None,
@@ -27,32 +39,81 @@ def report(
 
     Example: fuzz report 3fa2 --out reports
     """
+    from corpus.page import page
+    from corpus.regression_tests import regression_tests
     from corpus.store import Corpus
-    from fuzzer.reporting import reports
 
-    trusted, status, written = Trusted(all_plugins(plugin), flags.paths(script)), Exit.DONE, 0
     with Corpus(corpus_path) as corpus:
-        findings = list(dict.fromkeys(map(corpus.finding, ids))) if ids else list(filter(_is_open, corpus.findings()))
-        for finding in findings:
-            if finding.verdict != Verdict.BUG or finding.status == Status.PENDING:
-                state = "pending" if finding.verdict == Verdict.BUG else f"of the verdict {finding.verdict}"
-                raise BadInput(f"finding {finding.id} is {state}, and only confirmed bugs have reports")
-        settings = WorkerSettings(plugins=trusted.plugins, warm=((), ()))
-        with flags.pool_for(findings, workers, settings) as pool, terminal.progress("Loading PyTorch…") as update:
-            for finding, result in reports(corpus, pool, findings, trusted) if findings else ():
-                if isinstance(result, BaseException):
-                    status = max(status, terminal.complain(result, f"finding {finding.id}"))
-                    continue
-                try:
-                    result.write(out / finding.id)
-                except OSError as error:
-                    raise BadInput(f"cannot write to {out}: {error.strerror}") from error
-                written += 1
-                update(f"{written} of {len(findings)} written")
-                terminal.show(str(out / finding.id), f"  {finding.title}")
+        maker = _Maker(corpus, Trusted(all_plugins(plugin), flags.paths(script)), workers)
+        chosen = _choose(corpus, ids or (), every_status=html)
+        findings = list(dict.fromkeys(finding for members in chosen.values() for finding in members))
+        if not (html or pytest):
+            _write_folders(maker, chosen, out)
+            return maker.status
+        wanted = findings if pytest else [one for one in findings if one.status.is_live][:_SCRIPTS_ON_THE_PAGE]
+        exhibits = {one.finding.id: one.exhibit for one in maker.reports(wanted, with_extent=False, strict=pytest)}
+        if html:
+            terminal.write_file(out / "index.html", page(corpus, findings, exhibits).encode())
+            terminal.show(str(out / "index.html"))
+        if pytest:
+            scripts = [(finding, exhibits[finding.id].script) for finding in findings if finding.id in exhibits]
+            terminal.write_file(out / "test_findings.py", regression_tests(scripts).encode())
+            terminal.show(str(out / "test_findings.py"))
+    return maker.status
+
+
+class _Maker:
+    def __init__(self, corpus: "Corpus", trusted: Trusted, workers: int | None) -> None:
+        self.status = Exit.DONE
+        self._corpus, self._trusted, self._workers = corpus, trusted, workers
+
+    def reports(self, findings: Sequence[Finding], with_extent: bool, strict: bool = True) -> Iterator["Report"]:
+        """Unless `strict`, one that cannot run here is left out without a complaint."""
+        from fuzzer.reporting import reports
+
+        warm = ((), ()) if with_extent else flags.exporters_of(findings)
+        settings = WorkerSettings(plugins=self._trusted.plugins, warm=warm)
+        with flags.pool_for(findings, self._workers, settings) as pool, terminal.progress("Loading PyTorch…") as update:
+            made = reports(self._corpus, pool, findings, self._trusted, with_extent) if findings else iter(())
+            for done, (finding, result) in enumerate(made, 1):
+                update(f"{done} of {len(findings)}")
+                if not isinstance(result, BaseException):
+                    yield result
+                elif strict or not isinstance(result, BadInput):
+                    self.status = max(self.status, terminal.complain(result, f"finding {finding.id}"))
+
+
+def _choose(corpus: "Corpus", ids: Sequence[str], every_status: bool) -> dict[str, list[Finding]]:
+    """By the name of its folder: a finding, or the members of a group."""
+    is_whole = not ids or any(one.startswith("g") for one in ids)
+    bugs = (
+        [one for one in corpus.findings() if one.verdict == Verdict.BUG and one.status != Status.PENDING]
+        if is_whole
+        else []
+    )
+    bugs = [one for one in bugs if every_status or one.status in (Status.OPEN, Status.REGRESSED)]
+    chosen = {} if ids else {finding.id: [finding] for finding in bugs}
+    for name in ids:
+        if name.startswith("g"):
+            chosen[name] = [finding for finding in bugs if finding.group == name]
+            if not chosen[name]:
+                raise BadInput(f"no open bug is in the group {name!r}: see `fuzz list`")
+        else:
+            finding = corpus.confirmed_bug(name)
+            chosen[finding.id] = [finding]
+    return chosen
+
+
+def _write_folders(maker: _Maker, chosen: dict[str, list[Finding]], out: Path) -> None:
+    folders: dict[str, list[str]] = {}
+    for name, members in chosen.items():
+        folders.setdefault(members[0].id, []).append(name)
+    written = 0
+    for made in maker.reports([chosen[names[0]][0] for names in folders.values()], with_extent=True):
+        for name in folders[made.finding.id]:
+            whole = replace(made, alike=tuple(chosen[name][1:]))
+            for file, content in whole.files().items():
+                terminal.write_file(out / name / file, content)
+            terminal.show(str(out / name), f"  {whole.title}")
+            written += 1
     terminal.say(f"{terminal.count(written, 'report')} in {out}." + " Read each before you file it." * bool(written))
-    return status
-
-
-def _is_open(finding: Finding) -> bool:
-    return finding.verdict == Verdict.BUG and finding.status in (Status.OPEN, Status.REGRESSED)

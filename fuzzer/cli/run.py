@@ -3,23 +3,31 @@
 import random
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from corpus.findings import Finding
+from corpus.junit import Entry, junit
 from fuzzer.cli import flags, terminal
+from fuzzer.cli.settings import known_ids
 from fuzzer.cli.terminal import Exit, count, say
 from fuzzer.events import Blundered, Event, Found, Progress, Started
 from fuzzer.options import MAX_NODES, Options
 from fuzzer.plugins import all_plugins
+from fuzzer.revisit import Trusted
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.system import core_count
 from fuzzer.workers.worker import WorkerSettings
 from oracles.cases import BadInput
 from oracles.runner import InternalError
+
+if TYPE_CHECKING:
+    from corpus.store import Corpus
+    from fuzzer.elsewhere import Elsewhere
 
 _DEFAULT_TIME = "60s"
 _TRACEBACKS_SHOWN = 3
@@ -52,6 +60,11 @@ def run(
     workers: flags.Workers = None,
     cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")] = None,
     fail_on: Annotated[FailOn, typer.Option(help="Which bugs make the exit status 1.")] = FailOn.NEVER,
+    known: Annotated[Path | None, typer.Option(dir_okay=False, help="A list of ids that never fail the run.")] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="Bugs that this Python has too never fail the run.")
+    ] = None,
+    junit_path: flags.Junit = None,
     case_time: flags.CaseTime = "30s",
     case_memory: flags.CaseMemory = WorkerSettings.megabytes,
     plugin: flags.Plugins = None,
@@ -65,6 +78,7 @@ def run(
     started = time.monotonic()
     from corpus.store import Corpus
     from fuzzer.campaign import Campaign
+    from fuzzer.elsewhere import Elsewhere
 
     options = Options(
         seed=random.randrange(2**31) if seed is None else seed,
@@ -82,8 +96,11 @@ def run(
     )
     warm = options.exporters, options.opsets
     settings = WorkerSettings(flags.duration(case_time, "--case-time"), case_memory, options.plugins, warm)
-    status = Exit.DONE
-    with Corpus(corpus_path, create=True) as corpus:
+    status, excused = Exit.DONE, known_ids(known) if known else set()
+    if fail_on == FailOn.NEVER and (known or baseline):
+        raise BadInput("--known and --baseline need --fail-on new or --fail-on any")
+    with Corpus(corpus_path, create=True) as corpus, ExitStack() as stack:
+        base = stack.enter_context(Elsewhere(baseline, options.plugins)) if baseline else None
         with _pool(cluster, workers, settings) as pool, terminal.progress("Loading PyTorch…") as update:
             narrator = _Narrator(options, update)
             campaign = Campaign(options, corpus, pool, narrator, started)
@@ -97,11 +114,41 @@ def run(
                 status = terminal.complain(error)
         progress = campaign.progress
         seen = [one for one in corpus.findings() if one.id in progress.seen_ids and one.status.is_live]
-    _summarize(progress, seen, narrator.started, corpus_path, say if as_json else terminal.show)
+        counted = {FailOn.NEVER: set(), FailOn.NEW: set(progress.new_ids), FailOn.ANY: progress.seen_ids}[fail_on]
+        failing = [finding for finding in seen if finding.id in counted - excused]
+        if base and failing and status == Exit.DONE:
+            failing = _not_in_baseline(corpus, failing, base, workers, settings)
+    write = say if as_json else terminal.show
+    _summarize(progress, seen, narrator.started, corpus_path, write)
+    for finding in failing:
+        write(("Fails the run: ", "red"), *terminal.finding_line(finding))
+    if junit_path:
+        terminal.write_file(junit_path, junit("fuzz run", _entries(progress, seen, failing)))
     if as_json:
-        terminal.show_json(_as_json(progress, seen))
-    failing = {FailOn.NEVER: [], FailOn.NEW: progress.new_ids, FailOn.ANY: seen}[fail_on]
-    return max(status, Exit.INTERNAL_ERROR if progress.internal_errors else Exit.BUGS if failing else Exit.DONE)
+        terminal.show_json(_as_json(progress, seen) | {"failing_ids": [finding.id for finding in failing]})
+    return max(status, Exit.INTERNAL_ERROR if progress.internal_errors else Exit(bool(failing)))
+
+
+def _not_in_baseline(
+    corpus: "Corpus", findings: list[Finding], base: "Elsewhere", workers: int | None, settings: WorkerSettings
+) -> list[Finding]:
+    """A bug is excused only if it is seen to be there: not if its script could not run."""
+    from fuzzer.elsewhere import compare
+
+    with flags.pool_for(findings, workers, settings) as pool, terminal.progress(f"Trying them with {base.python}…"):
+        results = dict(compare(corpus, pool, findings, Trusted(settings.plugins), [base]))
+    return [finding for finding in findings if results[finding] != ["still failing"]]
+
+
+def _entries(progress: Progress, seen: list[Finding], failing: list[Finding]) -> list[Entry]:
+    blunders = count(progress.internal_errors, "internal error")
+    return [
+        Entry("campaign", f"seed {progress.seed}", "error" if progress.internal_errors else None, blunders),
+        *(
+            Entry(one.blame, f"{one.id} {one.title}", "failure" if one in failing else "skipped", one.symptom)
+            for one in seen
+        ),
+    ]
 
 
 def _pool(cluster: str | None, workers: int | None, settings: WorkerSettings) -> Pool:

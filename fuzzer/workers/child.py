@@ -8,6 +8,7 @@ import traceback
 from typing import Any
 
 from fuzzer.plugins import load
+from fuzzer.workers.system import die_with_the_main_process
 from generators.program import InvalidProgram
 from oracles import messages
 from oracles.cases import BadInput
@@ -15,6 +16,7 @@ from oracles.runner import OURS, InternalError, enter, listen_to_stages
 
 
 def serve(connection: Any, stage: Any, plugins: tuple[str, ...]) -> None:
+    die_with_the_main_process()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     changes = 0
 

@@ -1,6 +1,7 @@
 """All that differs between operating systems."""
 
 import contextlib
+import ctypes
 import json
 import multiprocessing
 import os
@@ -13,6 +14,7 @@ import psutil
 # The exporters and opsets that a command was given: what they select is loaded before the workers are forked.
 Warm = tuple[tuple[str, ...], tuple[int, ...]]
 WARM = "FUZZ_WARM"
+_PR_SET_PDEATHSIG = 1
 _PORTABLE = "FUZZ_PORTABLE"
 
 
@@ -46,6 +48,20 @@ def forbid_core_dumps() -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def die_with_the_main_process() -> None:
+    """For a worker that hangs in native code, where no thread of its own could end it.
+
+    The kernel ends it with the fork server, which ends once no process holds its pipe.
+    """
+    if sys.platform == "linux":
+        from multiprocessing import forkserver
+
+        pipe = getattr(getattr(forkserver, "_forkserver", None), "_forkserver_alive_fd", None)
+        if pipe is not None:
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+            os.close(pipe)
 
 
 def end_descendants() -> None:

@@ -95,7 +95,7 @@ class TorchScript(Exporter):
     def _symbolic_stack(self, frame: FrameType | None) -> tuple[Any, ...]:
         """The innermost and the outermost symbolic function at work: torch's own, or one registered from outside."""
         codes, helpers = [], []
-        while frame and frame.f_code.co_name != "_run_symbolic_function":
+        while frame and frame.f_code.co_name not in ("_run_symbolic_function", "_run_symbolic_method"):
             code, foreign = frame.f_code, not frame.f_globals.get("__name__", "").startswith("torch.")
             is_wrapper = code.co_name.startswith(("wrap", "<"))
             if foreign or (self.translator_files.search(code.co_filename) and not is_wrapper):

@@ -122,7 +122,7 @@ def _difference(failure: Failure, backend_source: str) -> str:
     mismatch = failure.mismatch
     assert mismatch is not None
     accepts = failure.symptom == Symptom.ACCEPTS_INVALID
-    symptom = failure.kind if accepts else failure.symptom
+    symptom = Symptom(failure.kind) if accepts else failure.symptom
     text = (_UNLESS_REFUSED if accepts else "actual = {run}[{output}]\n").format(run=_RUN, output=mismatch.output)
     known = f"{symptom.upper()}S_KNOWN"  # set by a backend that does not always get as far as values
     if known in backend_source:

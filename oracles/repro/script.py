@@ -19,8 +19,7 @@ from oracles.verdicts import OUTPUT_COUNT, Exhibit, Failure
 
 _PRELUDE = """\
 # Exits 1 while the bug is there (or dies by its signal), 0 once it is fixed, 2 if it could not run.
-{imports}
-os.environ.update({telemetry})
+{imports}os.environ.update({telemetry})
 sys.excepthook = lambda *error: (traceback.print_exception(*error), sys.exit(2))
 """
 _PLUGINS = """\
@@ -46,6 +45,7 @@ def to_numpy(tensor):
     return tensor.float().numpy().astype("bfloat16") if tensor.dtype == torch.bfloat16 else tensor.numpy()
 """
 _STANDARD_MODULES = ("base64", "faulthandler", "io", "os", "resource", "runpy", "sys", "traceback", "zlib")
+_ALWAYS_USED = ("os", "sys", "traceback")
 _LIBRARIES = {"np": "numpy as np", "onnx": "onnx", "onnx.parser": "onnx.parser", "torch": "torch"}
 _LIBRARIES |= {"onnx.version_converter": "onnx.version_converter", "F": "torch.nn.functional as F"}
 
@@ -71,7 +71,10 @@ def exhibit(case: Case, failure: Failure, from_onnx: bool, plugins: Sequence[str
         definitions, values, plugins = "", _from_onnx(trial, failure, run), ()
     parts = [definitions, backend, values + checks.check(failure, backend)]
     script = _with_imports("\n\n\n".join(part.strip() for part in parts if part) + "\n", plugins)
-    return Exhibit(script, literals.model_bytes(model) if model else b"", literals.model_text(model) if model else "")
+    if model is None:
+        return Exhibit(script, b"", "")
+    nodes = tuple((one.op_type, tuple(filter(None, one.input)), tuple(one.output)) for one in model.graph.node)
+    return Exhibit(script, literals.model_bytes(model), literals.model_text(model), nodes)
 
 
 def _from_torch(case: Case, trial: TorchTrial, failure: Failure, run: Run | None) -> tuple[str, str]:
@@ -129,10 +132,9 @@ def _with_imports(body: str, plugins: Sequence[str]) -> str:
 
     if plugins:
         body = _PLUGINS.format(count=len(plugins), names=", ".join(plugins)) + "\n\n" + body
-    imports = "".join(
-        f"import {name}\n" for name in _STANDARD_MODULES if uses(name) or name in ("os", "sys", "traceback")
-    )
+    imports = f"import {', '.join(name for name in _STANDARD_MODULES if uses(name) or name in _ALWAYS_USED)}\n"
     imports += "from math import inf, nan\n" * bool(re.search(r"\b(inf|nan)\b", body))
     telemetry = 'ORT_DISABLE_TELEMETRY="1"' + ', OPENVINO_TELEMETRY_OPTOUT="1"' * ("openvino" in body)
-    libraries = "".join(f"import {statement}\n" for name, statement in _LIBRARIES.items() if uses(name))
-    return f"{_PRELUDE.format(imports=imports, telemetry=telemetry)}\n{libraries}\n\n{body}"
+    libraries = f"import {', '.join(statement for name, statement in _LIBRARIES.items() if uses(name))}\n"
+    # It goes inline into a report, so it is kept short.
+    return f"{_PRELUDE.format(imports=imports, telemetry=telemetry)}{libraries}\n{body}".replace("\n\n\n", "\n\n")

@@ -39,8 +39,7 @@ def test_a_report_takes_the_form_of_the_blamed_projects_tracker(tmp_path, blame,
 def test_error_text_stays_text_and_shows_no_home(tmp_path):
     message = f"``` <img src=x> [a](b) @someone {Path.home()}/model.py"
     report = report_on(specimen(symptom=Symptom.RUNTIME_ERROR, mismatch=None, message=message), tmp_path)
-    report.write(tmp_path / "out")
-    text = (tmp_path / "out/report.md").read_text()
+    text = report.files()["report.md"].decode()
     before, fenced, after = text.split("````")
     assert "<img src=x>" in fenced
     assert not any(markup in before + after for markup in (" <img", "[a]", "@someone"))

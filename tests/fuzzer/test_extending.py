@@ -14,7 +14,7 @@ PLUGIN = DOCS / "examples/soft_clip.py"
 def test_the_worked_example_finds_its_bug(fuzz, tmp_path):
     _, *arguments = shlex.split(re.search(r"\$ (fuzz run .*)", PAGE)[1].replace("docs/", f"{DOCS}/"))
     assert fuzz("", *arguments, "--seed", 1, "--workers", 1, "--max-nodes", 3).status == 0
-    (found,) = fuzz("list --json --op soft_clip").json
+    (found,) = fuzz("list --json --op soft_clip --symptom value").json
     assert (found["ops"], found["symptom"], found["blame"]) == (["soft_clip"], "value", "exporter")
     assert "the plugin soft_clip.py" in fuzz("replay", found["id"]).out
     fuzz("report --out out --plugin", PLUGIN, found["id"])

@@ -13,7 +13,7 @@ class Net(torch.nn.Module):
         super().__init__()
         self.conv, self.linear = torch.nn.Conv2d(3, 16, 3), torch.nn.Linear(30, 10)
 
-    def forward(self, image, *, scale):
+    def forward(self, image, scale):
         hidden = self.conv(image).relu_()
         hidden = hidden.sin() * scale
         return {"logits": self.linear(hidden).tanh(), "more": [hidden.mean()]}
