@@ -71,6 +71,7 @@ class Campaign:
         inventory = take_inventory(pool)
         opsets = opsets_by_exporter(inventory, options.exporters, options.opsets)
         space = options.space(pool, inventory)
+        self._focus = space.focus if options.ops else ()
         self._toolchain = toolchain = assemble(pool, inventory, options.backends)
         require_exporters(pool, inventory, opsets)
         self._scheduler = Scheduler(toolchain, opsets, space, options.seed)
@@ -135,7 +136,7 @@ class Campaign:
         then = partial(self._on_triaged, lane, entry, now)
         job = _Job(slot, lane, now, lane.seconds_per_case * _CASES_PER_TRIAGE, then, entry)
         known = self._ledger.known.about(entry.suspect)
-        self._submit(job, triage, entry.suspect, known, self._toolchain)
+        self._submit(job, triage, entry.suspect, known, self._toolchain, self._focus)
 
     def _submit(self, job: _Job, task: Callable[..., Any], *args: Any) -> None:
         job.lane.charge(job.guess, for_triage=job.entry is not None)

@@ -35,6 +35,8 @@ class Ledger:
 
     def conclude(self, entry: Waiting, result: Triaged) -> str | None:
         """Store what triage made of a failure. Returns the id of the finding, if it is news."""
+        if result.is_off_topic:  # if it was pending, it stays so for a wider campaign
+            return None
         finding, is_news = result.known_as or "", False
         with self._corpus.writing():
             if result.specimen:

@@ -1,5 +1,6 @@
 """From a failure to a finding: shrink it, confirm it alone through the plain API, and find whose fault it is."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from corpus import signatures
@@ -9,7 +10,7 @@ from fuzzer.shrink.shrinker import Shrinker
 from fuzzer.shrink.stand_ins import substitute_plain_ops
 from fuzzer.suspects import Known, Suspect
 from fuzzer.toolchain import Toolchain
-from generators.program import Program
+from generators.program import Program, family
 from oracles.blame import blame
 from oracles.lab import Lab
 from oracles.verdicts import FLOAT32_PRECISION, Symptom
@@ -46,15 +47,19 @@ class Triaged:
     known_as: str | None = None
     triggers: tuple[Trigger, ...] = ()
     others: tuple[Suspect, ...] = ()
+    is_off_topic: bool = False
 
 
-def triage(lab: Lab, suspect: Suspect, known: Known, toolchain: Toolchain) -> Triaged:
+def triage(lab: Lab, suspect: Suspect, known: Known, toolchain: Toolchain, focus: Collection[str] = ()) -> Triaged:
+    """Given a `focus`, a failure that needs none of its ops is dropped."""
     witnesses, inventory = toolchain.witnesses, toolchain.inventory
     if not isinstance(suspect.case.subject, Program):
         return Triaged(examine(lab, suspect, witnesses))
     batch_size = next(one.batch_size for one in inventory.exporters if one.name == suspect.case.exporter)
     state = Shrinker(lab, suspect, inventory.spellings, min(batch_size - 1, _LOOKAHEAD))
     state.run(_FIRST_PASSES)
+    if focus and not set(map(family, focus)).intersection(state.best.traits):
+        return Triaged(is_off_topic=True)
     if finding := known.recognise(state.best):
         return Triaged(known_as=finding)
     before = state.best
@@ -66,7 +71,7 @@ def triage(lab: Lab, suspect: Suspect, known: Known, toolchain: Toolchain) -> Tr
         state.best = found
         state.run(_ALL_PASSES)
     if plainer := _plainer_bug(lab, state.best):
-        result = triage(lab, plainer, known, toolchain)
+        result = triage(lab, plainer, known, toolchain, focus)
         return replace(result, triggers=(*result.triggers, *triggers))
     shrunk, substitutes = state.best, substitute_plain_ops(state)
     if substitutes:

@@ -80,7 +80,12 @@ def run_call(call: Call, values: dict[str, Any], limit: int = MAX_ELEMENTS) -> A
     if type(result) is int and abs(result) <= MAX_ELEMENTS:
         return result
     for tensor in as_tensors(result):
-        if not torch.is_tensor(tensor) or dtype_name(tensor) not in DTYPES or tensor.numel() > limit:
+        if (
+            not torch.is_tensor(tensor)
+            or dtype_name(tensor) not in DTYPES
+            or tensor.numel() > limit
+            or min(tensor.shape, default=0) < 0
+        ):
             raise Rejected("the result is not a small tensor of a known dtype")
     return result
 

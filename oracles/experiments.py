@@ -160,11 +160,11 @@ def translators(case: Case, failure: Failure) -> tuple[str, tuple[Source, ...]]:
         return culprit.emitter.function, tuple(dict.fromkeys([culprit.emitter, culprit.translator]))
     sources = tuple(dict.fromkeys(one.translator for one in reversed(made) if one.node != "Constant"))
     if failure.symptom == Symptom.DTYPE and failure.mismatch and _comes_from_a_cast(trial.model, failure.mismatch):
-        casts = [one.emitter for one in made if one.node == "Cast" and one.to in ("", failure.mismatch.actual)]
-        return (casts[-1].function if casts else IMPLICIT_CASTS), (
-            *casts[-1:],
-            *(one for one in sources if one not in casts[-1:]),
-        )
+        casts = [one.translator for one in made if one.node == "Cast" and one.to in ("", failure.mismatch.actual)]
+        if not casts:
+            return IMPLICIT_CASTS, sources
+        if len(sources) > 1:  # the Cast is an op of its own, which many others may lead to
+            return casts[-1].function, tuple(dict.fromkeys([casts[-1], *sources]))
     if failure.kind == DECLARED and failure.symptom == Symptom.SHAPE and failure.mismatch:
         return _only_declared(trial, failure.mismatch), sources
     return "", sources

@@ -11,7 +11,13 @@ from oracles.backends.registry import BACKENDS, WITNESSES
 from oracles.cases import BadInput, Case
 from oracles.compare import compare
 from oracles.exporters.base import ExportFailed
-from oracles.open_points import narrow_attribute, open_point, reordering_overflows, window_beyond_the_input
+from oracles.open_points import (
+    narrow_attribute,
+    open_attributes,
+    open_point,
+    reordering_overflows,
+    window_beyond_the_input,
+)
 from oracles.runner import CHECK, OPTIMIZED, OURS, enter
 from oracles.source_lines import user_line
 from oracles.tolerance import Spread
@@ -185,7 +191,12 @@ def _corroborate_file(trial: Trial, run: Run, backend: Backend, failure: Failure
 
 
 def _unless_left_open(trial: Trial, run: Run, failure: Failure) -> Failure:
-    if failure.verdict != Verdict.BUG or failure.symptom not in (Symptom.VALUE, Symptom.SHAPE):
+    if failure.verdict != Verdict.BUG:
+        return failure
+    # A runtime rejects a node's attributes when it loads the model, so no values are needed.
+    if failure.symptom == Symptom.RUNTIME_ERROR and (reason := open_attributes(trial.model)):
+        return _unspecified(failure, reason)
+    if failure.symptom not in (Symptom.VALUE, Symptom.SHAPE):
         return failure
     if trial.undefined:
         return _unspecified(failure, trial.undefined)

@@ -14,6 +14,7 @@ from oracles.graphs import opset_of
 Attributes = Mapping[str, Any]
 Rule = Callable[[list[np.ndarray | None], Attributes], object]
 
+_CROSSED_BOUNDS = "before opset 13, ONNX does not say which bound wins when they cross"
 _OPSET = "opset of the model"  # given to the rules among the attributes
 _rules: dict[str, list[tuple[str, Rule]]] = {}
 
@@ -30,6 +31,13 @@ def open_point(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> tupl
                 if rule([values.get(name) for name in node.input], attributes):
                     return node.op_type, reason
     return None
+
+
+def open_attributes(model: onnx.ModelProto) -> str:
+    for node in model.graph.node:
+        if node.op_type == "Clip" and _bounds_cross([None], {one.name: one.f for one in node.attribute} | {_OPSET: 6}):
+            return _CROSSED_BOUNDS
+    return ""
 
 
 def window_beyond_the_input(model: onnx.ModelProto) -> str:
@@ -132,7 +140,7 @@ def _gates_non_finite(inputs: list[Any], attributes: Attributes) -> object:
     return not all(np.isfinite(_wide(array)).all() for array in inputs if array is not None)
 
 
-@_leaves_open("before opset 13, ONNX does not say which bound wins when they cross", "Clip")
+@_leaves_open(_CROSSED_BOUNDS, "Clip")
 def _bounds_cross(inputs: list[Any], attributes: Attributes) -> object:
     low, high = (*inputs[1:], None, None)[:2]
     low, high = attributes.get("min", low), attributes.get("max", high)

@@ -39,7 +39,7 @@ class TorchScript(Exporter):
     opsets = range(_constants.ONNX_MIN_OPSET, _constants.ONNX_TORCHSCRIPT_EXPORTER_MAX_OPSET + 1)
     default_opset = _constants.ONNX_DEFAULT_OPSET
     translator_files = re.compile(r"symbolic_opset\d+\.py$")
-    refusing_files = translator_files
+    refusing_files = re.compile(r"symbolic_(opset\d+|helper)\.py$")
     shared_functions = (_ADD_NODE,)
     input_types = (torch.Tensor, int, float)
     refusal_types = ("NotImplementedError", "UnsupportedOperatorError")
