@@ -11,16 +11,14 @@ from fuzzer.explorer import Explorer, Space
 from fuzzer.suspects import Suspect
 from fuzzer.toolchain import GPU_WORKERS, Toolchain, named, uses_gpu
 from generators.program import Program
-from oracles.verdicts import Component, Failure, Symptom
+from oracles.verdicts import DEATHS, TYPE_NOT_ALLOWED, Component, Failure, Symptom
 
 _FAST_MILLISECONDS = 10.0
 # Shares of the time, beside the 1 that another exporter gets with the fast backends.
 _DEFAULT_EXPORTER_SHARE = 2.5  # it is the slower one, and the one that is maintained
 _SLOW_BACKEND_SHARE = 0.5
 _TRIAGE_SHARE = 0.75
-# These announce themselves to any user, and there are hundreds: they must not crowd out the search for silent ones.
-_LOUD = (Symptom.INVALID_MODEL, Symptom.EXPORT_ERROR)
-_TRIAGE_SHARE_OF_THE_LOUD = 0.5
+_TRIAGE_SHARE_OF_THE_MINOR = 0.45
 _TRIAGE_SHARE_OF_STRAYS = 0.15
 _BATCH_SECONDS = 0.3
 _SEVERITY = {symptom: rank for rank, symptom in enumerate(Symptom)}
@@ -86,19 +84,17 @@ class Lane:
     def is_due_for_triage(self, searching: bool) -> bool:
         if not self._queue:
             return False
-        failure = self._queue[0][1].suspect.failure
-        share = _TRIAGE_SHARE_OF_THE_LOUD if failure.symptom in _LOUD else _TRIAGE_SHARE
-        share = _TRIAGE_SHARE_OF_STRAYS if self._is_stray(failure) else share
+        suspect = self._queue[0][1].suspect
+        share = _TRIAGE_SHARE_OF_THE_MINOR if _is_minor(suspect) else _TRIAGE_SHARE
+        share = _TRIAGE_SHARE_OF_STRAYS if self._is_stray(suspect.failure) else share
         return not searching or self.triage_seconds <= share * (self.triage_seconds + self.search_seconds)
 
     def push(self, entry: Waiting) -> None:
         """The gravest first; and of those the shortest, which are the cheapest and explain the long ones."""
-        subject = entry.suspect.case.subject
+        failure, subject = entry.suspect.failure, entry.suspect.case.subject
         size = len(subject.calls) if isinstance(subject, Program) else 0
-        failure = entry.suspect.failure
-        heapq.heappush(
-            self._queue, ((self._is_stray(failure), _SEVERITY[failure.symptom], size, next(self._arrivals)), entry)
-        )
+        rank = self._is_stray(failure), _is_minor(entry.suspect), _SEVERITY[failure.symptom], size, next(self._arrivals)
+        heapq.heappush(self._queue, (rank, entry))
 
     def _is_stray(self, failure: Failure) -> bool:
         """A slow backend's lane is there for that backend. The rest lands in it only if there is no fast lane."""
@@ -132,6 +128,13 @@ class Scheduler:
             if lane.exporter == suspect.case.exporter and set(suspect.backends) <= set(lane.backends):
                 return lane
         return None
+
+
+def _is_minor(suspect: Suspect) -> bool:
+    """There are hundreds of these, and they must not crowd out the search for what users meet every day."""
+    failure, traits = suspect.failure, frozenset().union(*suspect.traits.values())
+    is_at_an_edge = bool(traits & {"an empty tensor", "a 0-d tensor"}) and failure.symptom != Symptom.VALUE
+    return failure.symptom not in DEATHS and (failure.kind == TYPE_NOT_ALLOWED or is_at_an_edge)
 
 
 def _lane(exporter: Component, backends: list[Component], opsets: Sequence[int], space: Space, seed: int) -> Lane:

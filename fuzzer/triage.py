@@ -16,8 +16,8 @@ from oracles.lab import Lab
 from oracles.verdicts import FLOAT32_PRECISION, Symptom
 
 _FIRST_PASSES = (tensors.make_static, *graph.PASSES)
-# What changes a signature comes first, in case the attempts run out.
-_ALL_PASSES = (
+# These change a signature, so they run to the end.
+_TELLING_PASSES = (
     *_FIRST_PASSES,
     tensors.crop,
     tensors.leap,
@@ -28,12 +28,11 @@ _ALL_PASSES = (
     tensors.flatten,
     tensors.fill_empty_tensors,
     tensors.simplify_dtypes,
-    tensors.drop_axes,
-    tensors.shorten_axes,
     arguments.spell_plainly,
-    arguments.simplify_arguments,
     tensors.simplify_values,
 )
+_POLISHING_PASSES = (tensors.drop_axes, tensors.shorten_axes, arguments.simplify_arguments)
+_POLISHING_BATCHES = 3  # for an exporter that is slow enough to need batches
 _CONFIRMATIONS = 3
 _RERUNS = 4
 _LOOKAHEAD = 11  # beyond this, more is wasted after a success than is saved before it
@@ -63,19 +62,19 @@ def triage(lab: Lab, suspect: Suspect, known: Known, toolchain: Toolchain, focus
     if finding := known.recognise(state.best):
         return Triaged(known_as=finding)
     before = state.best
-    state.run(_ALL_PASSES)
+    _shrink(state)
     triggers = [_trigger(state.best, before)]
     # Several composite ops may rest on the one that is wrong. Where a function is named, it unites them already.
     parts = None if suspect.failure.node or suspect.failure.raised_in else lab.ask("decomposed", state.program)
     if parts and (found := state.fails_alike(parts)):
         state.best = found
-        state.run(_ALL_PASSES)
+        _shrink(state)
     if plainer := _plainer_bug(lab, state.best):
         result = triage(lab, plainer, known, toolchain, focus)
         return replace(result, triggers=(*result.triggers, *triggers))
     shrunk, substitutes = state.best, substitute_plain_ops(state)
     if substitutes:
-        state.run(_ALL_PASSES)
+        _shrink(state)
         triggers.append(_trigger(state.best, state.best))
     # A shortcut may have led the shrinker astray, so fall back on what it started from.
     for candidate in _distinct([state.best, shrunk, suspect]):
@@ -86,6 +85,11 @@ def triage(lab: Lab, suspect: Suspect, known: Known, toolchain: Toolchain, focus
             specimen = replace(specimen, stand_ins=tuple(stand_ins), core=core or "")
             return Triaged(specimen, triggers=tuple(triggers), others=tuple(state.others.values()))
     return Triaged()
+
+
+def _shrink(state: Shrinker) -> None:
+    state.run(_TELLING_PASSES)
+    state.run((*_POLISHING_PASSES, *_TELLING_PASSES), _POLISHING_BATCHES)
 
 
 def examine(lab: Lab, suspect: Suspect, witnesses: tuple[str, ...]) -> Specimen | None:

@@ -47,7 +47,8 @@ def only_aten_op(program: Program, index: int) -> str:
     }
     with suppress(RuntimeError, IndexError):  # the operands are copies, and some ops need the strides of the originals
         run_watched(call, operands, recorder)
-    names = {aten_name(step[0]) for step in recorder.steps if not step[0].is_view} - _PLUMBING
+    steps = [func for func, *_ in recorder.steps if not func.is_view]
+    names = {aten_name(func).removesuffix("_copy" * (torch.Tag.view_copy in func.tags)) for func in steps} - _PLUMBING
     return names.pop() if len(names) == 1 else ""
 
 
@@ -62,9 +63,10 @@ class _Recorder(AtenMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         before = pytree.tree_map_only(torch.Tensor, self._copy_of, (args, kwargs or {}))
         result = func(*args, **kwargs or {})
-        if torch.is_tensor(result):
-            self._copies.pop(id(result), None)
-            self.steps.append((func, *before, self._copy_of(result)))
+        first = result[0] if isinstance(result, tuple) and result else result  # the rest is mostly for the gradient
+        if torch.is_tensor(first):
+            self._copies.pop(id(first), None)
+            self.steps.append((func, *before, self._copy_of(first)))
         return result
 
     def _copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -81,7 +83,8 @@ class _Speller:
         self._values: dict[str, torch.Tensor] = {}
 
     def add(self, func: Any, args: Any, kwargs: Any, result: torch.Tensor) -> None:
-        op = find_op(aten_name(func)) or find_op(aten_name(func).lstrip("_"))
+        inner = aten_name(func)
+        op = find_op(inner) or find_op(inner.lstrip("_")) or find_op(inner.removesuffix("_forward").replace("_", ""))
         tensors = [leaf for leaf in pytree.tree_leaves((args, kwargs, result)) if torch.is_tensor(leaf)]
         if op is None or any(dtype_name(tensor) not in DTYPES for tensor in tensors):
             return

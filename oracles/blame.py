@@ -17,6 +17,7 @@ from oracles.verdicts import (
     Failure,
     Opinion,
     Symptom,
+    Verdict,
 )
 
 FIRST_WITNESS, REFERENCE = "onnxruntime", "reference"
@@ -130,10 +131,17 @@ class _Inquiry:
     def _goes_away(self, case: Case) -> bool:
         """Whether the case gets as far as the failure did, and passes there."""
         failure = self.failure
-        judgement = self.lab.judge(case, (failure.backend,) if failure.backend else (), quick=True)
+        # Without its optimizer, a wrong model may keep its flaw from the checker until it runs.
+        judgement = self.lab.judge(case, (failure.backend or FIRST_WITNESS,), quick=True)
         if failure.symptom == Symptom.EXPORT_ERROR:
             return all(other.stage != "export" for other in judgement.failures)
-        return all(other.optimized and not failure.optimized for other in judgement.failures)
+        excused = [other for other in judgement.failures if other.optimized and not failure.optimized]
+        excused += [
+            other
+            for other in judgement.failures
+            if other.backend and not failure.backend and other.verdict != Verdict.BUG
+        ]
+        return len(set(excused)) == len(judgement.failures)
 
     def _ask(self, experiment: str, *args: Any, if_it_dies: Any) -> Any:
         return self.lab.ask(experiment, self.case, self.failure, *args, if_it_dies=if_it_dies)

@@ -29,6 +29,7 @@ _SOURCES = re.compile(r"lift_fresh\w*|scalar_tensor|(new_)?(zeros|ones|full|empt
 # One rounding of an exact result, or nearly: their error is relative.
 _RELATIVE = frozenset(["add", "sub", "rsub", "mul", "div", "sqrt", "rsqrt", "reciprocal", "pow", "exp", "exp2"])
 _FUSED = frozenset(["addcmul", "addcdiv", "lerp", "addr"])  # elementwise, with a product that may overflow alone
+_GATED = frozenset(["glu", "silu", "gelu", "mish"])
 _MODULO = frozenset(["remainder", "fmod"])
 # Elementwise, though ATen does not tag them so.
 _POINTWISE = re.compile(r"gelu|hardswish|log_sigmoid_forward|_prelu_kernel|glu|floor_divide|rsub")
@@ -152,7 +153,8 @@ class _Nudged(AtenMode):
             dividend, divisor = (torch.as_tensor(arg).double().abs() for arg in args[:2])
             scale = torch.minimum(dividend, 1024 * divisor).nan_to_num(0, 0, 0)
         elif pointwise and name not in _RELATIVE and name != "floor_divide":
-            scale = 1.0  # approximations hold an absolute error near their zeros
+            # Approximations hold an absolute error near their zeros, which a gate multiplies by its operand.
+            scale = max(1.0, _largest(tensors[0])) if name in _GATED else 1.0
         elif not pointwise:
             scale = max([_largest(out), *map(_largest, tensors if _RESAMPLING.fullmatch(name) else ())])
             scale = max(scale, 1.0) if _UNIT_SCALE.fullmatch(name) else scale

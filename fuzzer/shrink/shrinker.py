@@ -25,6 +25,7 @@ class Shrinker:
         self.spellings = spellings
         self.others: dict[tuple[str, ...], Suspect] = {}  # different bugs that were met on the way
         self._lab, self._lookahead = lab, lookahead
+        self._batches_left = _ATTEMPTS
         self._exported: set[str] = set()
         self._tried = {self.program.digest}
         self._values: dict[tuple[str, int], dict[str, Tensor]] = {}
@@ -41,11 +42,20 @@ class Shrinker:
             self._values[key] = self._lab.values(self.program, run) or {}
         return self._values[key]
 
-    def run(self, passes: Sequence[Pass]) -> None:
-        """Until a whole round of the passes brings nothing. After a success, a pass goes on from where it was."""
+    def run(self, passes: Sequence[Pass], batches: int = _ATTEMPTS) -> None:
+        """Until a whole round of the passes brings nothing. After a success, a pass goes on from where it was.
+
+        Once so many `batches` are exported, only candidates that need no export of their own are tried.
+        """
+        self._batches_left = batches
         place: Place | None = (0, 0)
         while place and self._attempts_left > 0:
             place = self._first_success(self._candidates(passes, place))
+
+    def export_ahead(self, programs: Sequence[Program]) -> None:
+        if self._lookahead and programs:
+            self._lab.export_ahead([replace(self.best.case, subject=program) for program in programs])
+            self._exported = {program.form for program in programs}
 
     def fails_alike(self, candidate: Program) -> Suspect | None:
         if self._attempts_left <= 0 or not _is_whole(candidate):
@@ -77,10 +87,11 @@ class Shrinker:
         while self._attempts_left > 0 and (step := ahead.popleft() if ahead else next(candidates, None)):
             place, candidate = step
             if self._lookahead and candidate.form not in (self.program.form, *self._exported):
+                if self._batches_left <= 0:
+                    continue
+                self._batches_left -= 1
                 ahead.extend(islice(candidates, max(self._lookahead - len(ahead), 0)))
-                programs = [candidate, *(program for _, program in ahead)]
-                self._lab.export_ahead([replace(self.best.case, subject=program) for program in programs])
-                self._exported = {program.form for program in programs}
+                self.export_ahead([candidate, *(program for _, program in ahead)])
             self._tried.add(candidate.digest)
             if found := self.fails_alike(candidate):
                 self.best = found

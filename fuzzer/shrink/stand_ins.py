@@ -1,6 +1,7 @@
 """Finds the calls whose op does not matter, so that a cause common to many ops is one finding and not one for each."""
 
 from dataclasses import replace
+from itertools import combinations
 
 from fuzzer.shrink.graph import with_call
 from fuzzer.shrink.shrinker import Shrinker
@@ -20,16 +21,19 @@ def substitute_plain_ops(state: Shrinker) -> tuple[str, ...]:
         if call.op == _COPY and len(program.calls) > 1:
             substitutes.append(_COPY)
             continue
-        for ops, args in _plain_calls(call):
-            calls = [Call(op, state.spellings[op][0], args, results=call.results) for op in ops]
-            first, second = (with_call(program, call, plain).tidy() for plain in calls)
-            if (
-                len(first.calls) == len(program.calls)
-                and (found := state.fails_alike(first))
-                and state.fails_alike(second)
-            ):
+        options = [
+            [
+                with_call(program, call, Call(op, state.spellings[op][0], args, results=call.results)).tidy()
+                for op in ops
+            ]
+            for ops, args in _plain_calls(call)
+        ]
+        options = [pair for pair in options if len(pair[0].calls) == len(program.calls)]
+        state.export_ahead([one for pair in options for one in pair])
+        for first, second in options:
+            if (found := state.fails_alike(first)) and state.fails_alike(second):
                 state.best = found
-                substitutes.append(ops[0])
+                substitutes.append(first.ops[index])
                 break
     return tuple(substitutes)
 
@@ -40,5 +44,5 @@ def _plain_calls(call: Call) -> list[tuple[tuple[str, str], tuple[object, ...]]]
     operands = [atom for atom in replace(call, kwargs=()).atoms() if isinstance(atom, Ref | float | bool)]
     operands += [value for _, value in call.kwargs if isinstance(value, Ref | float | bool)]
     operands.sort(key=lambda operand: not isinstance(operand, Ref))
-    first, *others = operands
-    return [(_UNARY, (first,)), *((_BINARY, (first, other)) for other in others[:2])]
+    pairs = [pair for pair in combinations(operands[:3], 2) if isinstance(pair[0], Ref)]
+    return [(_UNARY, (operands[0],)), *((_BINARY, pair) for pair in pairs)]
