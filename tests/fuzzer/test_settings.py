@@ -1,0 +1,41 @@
+from pathlib import Path
+
+import pytest
+
+TABLE = """\
+[tool.fuzz]  # café
+opset = [17]
+backend = "onnxruntime"
+op = ["abs"]
+dtype = ["float32"]
+max_nodes = 1
+cases = 3
+workers = 1
+corpus = "mine.db"
+"""
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [TABLE.encode(), TABLE.encode("utf-8-sig"), TABLE.replace("\n", "\r\n").encode("cp1252"), TABLE.encode("utf-16")],
+    ids=["plain", "byte-order mark", "CRLF", "UTF-16"],
+)
+def test_settings_are_defaults_however_the_file_was_saved(fuzz, saved):
+    Path("pyproject.toml").write_bytes(saved)
+    assert [fuzz(f"run --json {flag}").json["cases"] for flag in ("", "--cases 2")] == [3, 2]
+    assert (fuzz("list").status, Path("mine.db").exists()) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[tool.fuzz]\nopsets = [17]", "no setting 'opsets': did you mean 'opset'?"),
+        ("[tool.fuzz]\ntime = [1]", "time in [tool.fuzz] must be"),
+        ("[tool.fuzz]\ncases = 'many'", "--cases"),
+        ("[tool.fuzz]\ntime = 10m", "not valid TOML"),
+    ],
+)
+def test_a_mistake_is_named(fuzz, text, words):
+    Path("pyproject.toml").write_text(text)
+    ran = fuzz("run")
+    assert (ran.status, words in ran.err) == (2, True)
