@@ -114,7 +114,7 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
         return ("in place",)  # out of place, the op has the right dtype
     if failure.symptom == Symptom.RUNTIME_ERROR and failure.node and "an empty tensor" in strong_traits(specimen):
         return (failure.node, "an empty tensor")  # the exporter overlooks one rule of that node, in op after op
-    if blame.site and _is_from_the_checker(failure):
+    if blame.site and (_is_from_the_checker(failure) or (failure.node and failure.symptom == Symptom.RUNTIME_ERROR)):
         return (blame.site, *_shape_traits(specimen))
     if blame.site and kind in (TYPE_NOT_ALLOWED, TYPES_DIFFER):  # one missing cast, whichever node meets it first
         return (TYPE_NOT_ALLOWED, blame.site)
@@ -126,6 +126,8 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
         # Raised in code that all ops share, or about the graph as a whole.
         return (kind,)
     op = family(specimen.core) or culprit(specimen)
+    if len(blame.translators) == 1 and blame.translators[0].function.startswith("_"):
+        op = blame.translators[0].function  # private, so shared by several ops
     if failure.symptom not in SILENT:
         return (kind if failure.symptom == Symptom.CRASH else "", op, *_shape_traits(specimen))
     writes = subject.calls[-1].mutates

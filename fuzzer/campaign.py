@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from corpus.findings import Cell, Outcome
+from corpus.findings import Cell, Outcome, Specimen
 from corpus.store import Corpus
 from fuzzer import search
 from fuzzer.events import Blundered, Found, Listener, Progress, Started
@@ -21,13 +21,15 @@ from fuzzer.toolchain import assemble, opsets_by_exporter, require_exporters, ta
 from fuzzer.triage import Triaged, triage
 from fuzzer.workers.pool import Pool
 from generators.program import Program
+from generators.recipe import Recipe
 from oracles.cases import BadInput, Case
 from oracles.runner import InternalError
-from oracles.verdicts import Judgement, Verdict
+from oracles.verdicts import TYPE_NOT_ALLOWED, Judgement, Verdict
 
 _TICK_SECONDS = 0.25
 _SAVE_SECONDS = 5.0
 _BARREN_STREAK = 500  # draws in a row without a new program, after which there is taken to be none
+_HINTS_PER_BATCH = 8
 _CASES_PER_TRIAGE = 60  # a rough guess
 
 
@@ -166,6 +168,9 @@ class Campaign:
             if len(program.calls) <= self._options.max_nodes and fingerprint not in self._seen:
                 self._seen.add(fingerprint)
                 fresh.append((pick, Case(program, lane.exporter, opset)))
+        while lane.hints and len(fresh) < lane.batch_size + _HINTS_PER_BATCH and self._options.cases is None:
+            hint = lane.hints.pop()
+            fresh.append((Pick(Recipe(self._options.max_nodes + 1, (), hint.ops), 0), Case(hint, lane.exporter, opset)))
         if fresh:
             then, guess = partial(self._on_judged, lane, fresh), lane.seconds_per_case * len(fresh)
             job = _Job(slot, lane, time.monotonic(), guess, then, reserved=len(fresh))
@@ -215,9 +220,22 @@ class Campaign:
         if finding := self._ledger.conclude(entry, result):
             self.progress.new_ids.append(finding)
             self._tell(Found(self._corpus.finding(finding), time.monotonic() - started))
+            self._pass_on(result.specimen)
         for other in () if entry.by_the_way else result.others:
             if not self._ledger.known.recognise(other):
                 (self._scheduler.lane_for(other) or lane).push(Waiting(other, by_the_way=True))
+
+    def _pass_on(self, specimen: Specimen | None) -> None:
+        """What one exporter overlooks, the other often does too."""
+        subject = specimen.case.subject if specimen else None
+        if specimen and isinstance(subject, Program) and not self._focus:
+            for lane in self._scheduler.lanes:
+                if (
+                    lane.is_fast
+                    and lane.exporter != specimen.case.exporter
+                    and specimen.failure.kind != TYPE_NOT_ALLOWED
+                ):
+                    lane.hints.append(subject)
 
     def _blunder(self, error: BaseException) -> None:
         self.progress.internal_errors += 1

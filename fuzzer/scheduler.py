@@ -46,6 +46,7 @@ class Lane:
     on_gpu: bool
     search_seconds: float = 0.0
     triage_seconds: float = 0.0
+    hints: list[Program] = field(default_factory=list)  # fresh findings of the other exporter, to try here
     _queue: list[tuple[tuple[int, ...], Waiting]] = field(default_factory=list)
     _arrivals: Iterator[int] = field(default_factory=itertools.count)
 

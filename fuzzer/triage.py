@@ -61,7 +61,9 @@ def triage(lab: Lab, suspect: Suspect, known: Known, toolchain: Toolchain, focus
         return Triaged(is_off_topic=True)
     if finding := known.recognise(state.best):
         return Triaged(known_as=finding)
-    before = state.best
+    before, separate = state.best, graph.with_separate_leaves(state.program)
+    if separate != state.program:
+        state.best = state.fails_alike(separate) or before
     _shrink(state)
     triggers = [_trigger(state.best, before)]
     # Several composite ops may rest on the one that is wrong. Where a function is named, it unites them already.

@@ -84,9 +84,15 @@ def _extreme(rng: Rng, dtype: str, size: int) -> np.ndarray:
 
 def _non_finite(rng: Rng, dtype: str, size: int) -> np.ndarray:
     if dtype not in FLOATS:
-        return _extreme(rng, dtype, size)
+        return _wide_integers(rng, dtype, size)
     pool = [[np.inf, -np.inf], [np.nan], [np.inf, -np.inf, np.nan, 0.0]][rng.integers(3)]
     return _sprinkle(rng, _ordinary(rng, dtype, size), np.array(pool))
+
+
+def _wide_integers(rng: Rng, dtype: str, size: int) -> np.ndarray:
+    """Of about a half or a third of the dtype's bits: their products and powers are huge, and still fit."""
+    bits = integer_range(dtype)[1].bit_length() // rng.choice([2, 3])
+    return rng.integers(2 ** (bits - 1), 2**bits, size) * (1 if dtype == "uint8" else rng.choice([-1, 1], size))
 
 
 def _sprinkle(rng: Rng, values: np.ndarray, pool: np.ndarray) -> np.ndarray:

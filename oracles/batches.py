@@ -75,7 +75,7 @@ class _Batch(torch.nn.Module):
         # A forward of its own, since torch.export matches dynamic shapes to named arguments.
         names = ", ".join(f"x{i}" for i in range(self._starts[-1]))
         errors = self.errors  # the exporter puts the module's attributes back as they were
-        self.forward = eval(f"lambda {names}: run([{names}])", {"run": partial(self._run, errors)})  # type: ignore[method-assign]
+        self.forward = eval(f"lambda {names}: run([{names}])", {"run": partial(self._run, errors)})
         return replace(
             self._requests[0], module=self, inputs=tuple(self.inputs()), dynamic_axes=axes, may_fix_axes=True
         )

@@ -110,11 +110,15 @@ def hidden_flaw(case: Case, failure: Failure) -> str:
 def _false_declaration(trial: Trial, run: Run, witness: Backend, values: Mapping[str, np.ndarray]) -> str:
     """Backends trust what a model declares."""
     graph = trial.model.graph
-    for value in (*graph.value_info, *graph.output) if is_right(trial, run, witness) else ():
+    sizes: dict[str, int] = {}
+    for value in (*graph.input, *graph.value_info, *graph.output) if is_right(trial, run, witness) else ():
         array, dtype, shape = values.get(value.name), graphs.dtype_of(value), graphs.shape_of(value)
         if array is not None and (dtype not in (None, array.dtype.name) or not fits(shape, array.shape)):
             actual = f"{array.dtype.name}{list(array.shape)}"
             return f"The model declares {value.name!r} as {dtype}{list(shape or ())}, and it is {actual}."
+        for dim, size in zip(value.type.tensor_type.shape.dim, () if array is None else array.shape, strict=False):
+            if dim.dim_param and sizes.setdefault(dim.dim_param, size) != size:
+                return f"The model gives the one name {dim.dim_param!r} to sizes of {sizes[dim.dim_param]} and {size}."
     return ""
 
 

@@ -140,7 +140,7 @@ class _Nudged(AtenMode):
             operands = tuple(_round_to(operand, dtype) for operand in operands)
         # An op with roundings inside it is as good as the exact op on slightly different operands.
         rounds_once = name in _RELATIVE and kwargs.get("alpha", 1) == 1 and not kwargs.get("rounding_mode")
-        if not pointwise or not (rounds_once or name in _MODULO or _is_unary(name, kwargs, tensors)):
+        if not pointwise or not (rounds_once or _has_huge_quotient(name, args) or _is_unary(name, kwargs, tensors)):
             operands = pytree.tree_map(lambda leaf: self._nudge_operand(leaf, dtype), operands)
         result = _call(func, _cloned(operands) if func._schema.is_mutable else operands, kwargs)
         return pytree.tree_map_only(_is_float, lambda out: self._round(name, pointwise, tensors, args, out), result)
@@ -194,6 +194,14 @@ class _Nudged(AtenMode):
 
 def _with_other_signs(tensor: torch.Tensor) -> torch.Tensor:
     return torch.where((tensor == 0) | tensor.isnan(), -tensor, tensor)
+
+
+def _has_huge_quotient(name: str, args: Any) -> bool:
+    """Rounding may carry a small quotient over a whole number. It does not excuse losing a huge one's remainder."""
+    if name not in _MODULO:
+        return False
+    dividend, divisor = (torch.as_tensor(arg).double() for arg in args[:2])
+    return _largest(dividend / divisor) > 2**16
 
 
 def _is_unary(name: str, kwargs: Any, tensors: list[Any]) -> bool:

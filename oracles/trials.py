@@ -66,9 +66,8 @@ class Trial(ABC):
         return False
 
 
-_recent: OrderedDict[Case, Trial] = (
-    OrderedDict()
-)  # a batch is opened before it is judged, and blame asks many questions
+# A batch is opened before it is judged, and blame asks many questions.
+_recent: OrderedDict[Case, Trial] = OrderedDict()
 
 
 def open_trial(case: Case, quick: bool = False) -> Trial:

@@ -57,9 +57,29 @@ def bypass_a_call(state: Shrinker) -> Iterator[Program]:
 
 
 def write_out_of_place(state: Shrinker) -> Iterator[Program]:
-    for call in state.program.calls:
-        if call.op.endswith("_") and (plain := state.spellings.get(call.op[:-1])):
-            yield with_call(state.program, call, replace(call, op=call.op[:-1], spelling=plain[0]))
+    program = state.program
+    for call in program.calls:
+        if call.op.endswith("_") and isinstance(call.args[0], Ref) and (plain := state.spellings.get(call.op[:-1])):
+            position, target = program.calls.index(call), call.args[0].name
+            # Whatever read the target afterwards reads the result instead.
+            later = Program((), program.calls[position + 1 :], program.outputs)
+            later = _rewired(later, call, {target: Ref(call.results[0])} if call.results else {})
+            calls = (*program.calls[:position], replace(call, op=call.op[:-1], spelling=plain[0]), *later.calls)
+            yield Program(program.leaves, calls, later.outputs)
+
+
+def with_separate_leaves(program: Program) -> Program:
+    """Each use of a leaf gets one of its own, so that each can shrink by itself."""
+    leaves, given = [], {leaf.name: leaf for leaf in program.leaves}
+
+    def own(atom: Arg) -> Arg:
+        if not isinstance(atom, Ref) or atom.name not in given:
+            return atom
+        leaves.append(replace(given[atom.name], name=f"leaf{len(leaves)}"))
+        return Ref(leaves[-1].name)
+
+    calls = tuple(call.map_atoms(own) for call in program.calls)
+    return Program((*leaves, *program.leaves), calls, program.outputs).tidy()
 
 
 def prefixes(program: Program) -> Iterator[Program]:

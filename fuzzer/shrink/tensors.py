@@ -149,7 +149,7 @@ def simplify_values(state: Shrinker) -> Iterator[Program]:
     for leaf in program.leaves:
         for is_odd in _ODD_VALUES:
             yield _changed(program, partial(_plain_where, is_odd), [leaf])
-        for change in (*map(_at_most, (2, 100)), np.round, np.abs, np.ones_like, np.zeros_like):
+        for change in _TAMINGS:
             yield _changed(program, partial(_in_float64, change), [leaf])
         for index in range(leaf.value.size) if leaf.value.size <= _FEW_ELEMENTS else ():
             yield _changed(program, partial(_plain_where, partial(_is_at, index)), [leaf])
@@ -173,6 +173,16 @@ _ODD_VALUES: tuple[Change, ...] = (
     lambda wide: ~np.isfinite(wide),
     lambda wide: (np.abs(wide) > 10) | ((np.abs(wide) < 0.01) & (wide != 0)),
     lambda wide: np.abs(wide) <= 10,
+)
+
+
+_TAMINGS: tuple[Change, ...] = (
+    lambda wide: np.nan_to_num(wide, nan=-2).clip(-2, 2),
+    lambda wide: np.nan_to_num(wide, nan=-100).clip(-100, 100),
+    np.round,
+    np.abs,
+    np.ones_like,
+    np.zeros_like,
 )
 
 
@@ -226,10 +236,6 @@ def _plain(array: np.ndarray) -> np.ndarray:
 
 def _plain_where(is_odd: Change, array: np.ndarray) -> np.ndarray:
     return np.where(is_odd(array.astype(np.float64)), _plain(array), array)
-
-
-def _at_most(size: int) -> Change:
-    return lambda wide: np.nan_to_num(wide, nan=-size).clip(-size, size)
 
 
 def _is_at(index: int, array: np.ndarray) -> np.ndarray:

@@ -219,3 +219,16 @@ def linear(draw: Draw) -> Args:
     return Args(
         x, draw.weight(x, (features, x.shape[-1])), bias=draw.optional(lambda: draw.weight(x, (features,)), 0.6)
     )
+
+
+@undefined(
+    "whether alpha=0 hides inf and NaN depends on the BLAS library", "addmm", "addmv", "addbmm", "baddbmm", "addr"
+)
+def scales_non_finite_by_zero(call: Arguments) -> bool:
+    factors = [value for name, value in call.items() if name != "self" and torch.is_tensor(value)]
+    return call["alpha"] == 0 and not all(factor.isfinite().all() for factor in factors)
+
+
+@undefined("attention's kernels differ on inf and NaN", "_scaled_dot_product_flash_attention_for_cpu")
+def attends_to_non_finite(call: Arguments) -> bool:
+    return not all(call[name].isfinite().all() for name in ("query", "key", "value"))

@@ -1,9 +1,10 @@
 """Loss functions."""
 
 import numpy as np
+import torch
 
 from generators import values
-from generators.catalogue import OMIT, Args, op
+from generators.catalogue import OMIT, Args, op, precondition
 from generators.draw import Draw, Value
 
 
@@ -111,3 +112,8 @@ def triplet_margin_loss(draw: Draw) -> Args:
     x = draw.floats([2, 2, 1, 3])
     options = {"margin": draw.optional([0.5]), "p": draw.optional([1.0, 3.0]), "swap": draw.flag()}
     return Args(x, draw.like(x, x.shape), draw.like(x, x.shape), **options, reduction=_reduction(draw))
+
+
+@precondition("kl_div")
+def is_a_distribution(_: torch.Tensor, target: torch.Tensor) -> bool:
+    return bool((target >= 0).all())

@@ -211,14 +211,14 @@ def as_strided(draw: Draw) -> Args:
     return Args(x, shape, draw.integers(len(shape), 0, 3), storage_offset=draw.optional([1, 0, 2]))
 
 
-@undefined("as_strided sees the layout in memory, which an ONNX tensor does not have", "as_strided")
+@undefined("as_strided sees memory outside its operand, which an ONNX tensor does not have", "as_strided")
 def strides_of_a_view(call: Arguments) -> bool:
     x = call["self"]
     if list(call["size"]) == list(x.shape) and all(
         size == 1 or new == old for size, new, old in zip(x.shape, call["stride"], x.stride(), strict=True)
     ):  # PyTorch's own way to set a memory format
         return call["storage_offset"] not in (None, x.storage_offset())
-    return not x.is_contiguous() or x.untyped_storage().nbytes() != x.nbytes
+    return bool(x.untyped_storage().nbytes() != x.nbytes)
 
 
 @op("torch.diagonal torch.diagonal_copy")

@@ -13,5 +13,12 @@ BACKENDS: dict[str, Backend] = {
     for backend in (OnnxRuntime(), OnnxRuntimeCuda(), Reference(), *tensorrt.BACKENDS, TorchMlir(), Tvm(), OpenVino())
 }
 
+
+def register_backend(backend: Backend) -> None:
+    if backend.name in BACKENDS:
+        raise ValueError(f"there is already a backend named {backend.name!r}")
+    BACKENDS[backend.name] = backend
+
+
 # Always installed. Another backend is blamed only where one of these gives the expected result.
 WITNESSES = (BACKENDS["onnxruntime"], BACKENDS["reference"])

@@ -54,6 +54,8 @@ def translate(network: Network, model: onnx.ModelProto, feeds: Feeds) -> Result:
 
 class TensorRT(Backend):
     by_default = True
+    reruns_are_cheap = True
+    _last_built: object = None
     narrows = MappingProxyType({"float64": "float32"})
 
     def __init__(self, name: str, module: str, oldest: int, cost: float) -> None:
@@ -96,9 +98,13 @@ class TensorRT(Backend):
     def run(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> Result:
         on_gpu = self.probe().depth is Depth.GPU
         with _stage(Depth.PARSE, model):
-            parsed = Parsed(self.trt, model.SerializeToString(), feeds)
-        with _stage(Depth.BUILD, model):
-            plan = parsed.build()
+            parsed = Parsed(self.trt, data := model.SerializeToString(), feeds)
+        # Of the inputs, a build depends on the shapes, and on the contents of those that may be shapes themselves.
+        forms = [(one.shape, one.tobytes() if one.dtype.kind in "ib" else b"") for one in feeds.values()]
+        if on_gpu or self._last_built != (data, forms):
+            with _stage(Depth.BUILD, model):
+                plan = parsed.build()
+            self._last_built = data, forms
         if not on_gpu:
             return translate(read_network(parsed), model, feeds)
         with _stage(Depth.GPU, model):

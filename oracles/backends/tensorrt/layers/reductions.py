@@ -98,6 +98,8 @@ def matrix_multiply(layer: Layer, a: np.ndarray, b: np.ndarray) -> Any:
 
 
 def einsum(layer: Layer, *operands: np.ndarray) -> Any:
+    inputs, arrow, output = layer["equation"].partition("->")
+    unspecified(bool(arrow) and "..." in inputs and "..." not in output, "an EINSUM that sums over an ellipsis")
     check_partial_results(layer, np.einsum(layer["equation"], *map(magnitude, operands)))
     unspecified(not all(np.isfinite(x).all() for x in operands), "the order in which EINSUM meets an infinity")
     return np.einsum(layer["equation"], *map(unbounded, operands))
