@@ -103,6 +103,8 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
         return (kind, "" if failure.backend else culprit(specimen))
     if failure.kind in (TYPE_TOO_NEW, LOST_WRITE):
         return (kind,)
+    if blame.project == ONNX and failure.node:  # the converter has one adapter for many kinds of node
+        return (kind.replace(failure.node, ""),)
     if blame.site and blame.project in (failure.backend, UNDETERMINED):
         return (
             kind,

@@ -120,7 +120,7 @@ class Campaign:
                 then = partial(self._on_drawn, slot, lane, opset, picks)
                 job = _Job(slot, lane, time.monotonic(), 0.0, then, reserved=len(picks))
                 self._barren_streak += len(picks)
-                return self._submit(job, search.draw_all, picks)
+                return self._submit(job, search.draw_all, picks, lane.variants)
             entry = lane.pop()
             if not self._ledger.recognise(entry):
                 return self._start_triage(slot, lane, entry)
@@ -157,13 +157,14 @@ class Campaign:
             job.then(future.result())
         del self._running[future]
 
-    def _on_drawn(self, slot: int, lane: Lane, opset: int, picks: list[Pick], programs: list[Program | None]) -> None:
+    def _on_drawn(self, slot: int, lane: Lane, opset: int, picks: list[Pick], drawn: list[list[Program]]) -> None:
         fresh = []
-        for pick, program in zip(picks, programs, strict=True):
-            if program is None:
+        for pick, variants in zip(picks, drawn, strict=True):
+            if not variants:
                 if pick.recipe.nodes == 1:
                     self._learn(lane, opset, pick.op, pick.recipe.first_dtype, Outcome.BARREN)
                 continue
+            program = lane.novelty.choose(variants)
             fingerprint = int(program.digest[:15], 16)
             if len(program.calls) <= self._options.max_nodes and fingerprint not in self._seen:
                 self._seen.add(fingerprint)
@@ -228,14 +229,11 @@ class Campaign:
     def _pass_on(self, specimen: Specimen | None) -> None:
         """What one exporter overlooks, the other often does too."""
         subject = specimen.case.subject if specimen else None
-        if specimen and isinstance(subject, Program) and not self._focus:
-            for lane in self._scheduler.lanes:
-                if (
-                    lane.is_fast
-                    and lane.exporter != specimen.case.exporter
-                    and specimen.failure.kind != TYPE_NOT_ALLOWED
-                ):
-                    lane.hints.append(subject)
+        if not specimen or not isinstance(subject, Program) or self._focus or specimen.failure.kind == TYPE_NOT_ALLOWED:
+            return
+        for lane in self._scheduler.lanes:
+            if lane.is_fast and not lane.converts and lane.exporter != specimen.case.exporter:
+                lane.hints.append(subject)
 
     def _blunder(self, error: BaseException) -> None:
         self.progress.internal_errors += 1

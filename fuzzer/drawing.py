@@ -8,7 +8,11 @@ from generators.recipe import Recipe
 from oracles.runner import EAGER, enter
 
 
-def draw(recipe: Recipe, seed: int) -> Program | None:
+def draw(recipe: Recipe, seed: int, count: int) -> list[Program]:
+    """Stops at the first draw that PyTorch rejects."""
     # The public strategy drives the same grower with Hypothesis, which favours small choices and repeats itself.
     enter(EAGER)
-    return grow(random.Random(seed).randrange, recipe)
+    below, programs = random.Random(seed).randrange, list[Program]()
+    while len(programs) < count and (program := grow(below, recipe)):
+        programs.append(program)
+    return programs

@@ -10,7 +10,7 @@ from generators.recipe import Recipe
 # Narrow integers mostly fail as the wide ones do.
 _DTYPE_WEIGHTS = {"float32": 12.0, "int64": 3.0, "int32": 3.0, "float64": 3.0, "float16": 2.0, "bool": 1.5}
 _SURVEY_ROUNDS = 2
-_SINGLE_OP_SHARE = 0.5  # after the survey
+_SINGLE_OP_SHARE = 0.8  # after the survey; a lone pattern counts as a single op
 _COMPANIONS = 12
 _SAFE_RISK = 0.2
 _RECKLESS_SHARE = 0.05  # of programs that ignore what is known: a second bug may sit behind the first

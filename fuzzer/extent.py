@@ -27,7 +27,10 @@ def measure_extent(lab: Lab, specimen: Specimen, inventory: Inventory) -> Extent
         return judgement.like(failure) is not None
 
     own = {exporter.name: exporter.opsets for exporter in inventory.exporters}
-    opsets = {opset: bool(fails(replace(case, opset=opset))) for opset in sorted({case.opset, *own[case.exporter]})}
+    tried = {case.opset, *own[case.exporter]}
+    if case.opset not in own[case.exporter]:
+        tried.update(*(exporter.converts_to for exporter in inventory.exporters if exporter.name == case.exporter))
+    opsets = {opset: bool(fails(replace(case, opset=opset))) for opset in sorted(tried)}
     dtypes = {
         dtype: fails(replace(case, subject=retyped(program, case.dtypes[0], dtype))) for dtype in DTYPES if case.dtypes
     }

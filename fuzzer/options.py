@@ -9,7 +9,7 @@ from oracles.cases import BadInput
 from oracles.verdicts import Inventory
 
 MAX_NODES = 64
-_PATTERN_TURNS = 3  # for each turn of an op: a pattern has more forms
+_PATTERN_TURNS = 4  # for each turn of an op: a pattern has more forms
 
 
 @dataclass(frozen=True)

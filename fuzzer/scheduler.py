@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from corpus.findings import Cell, Outcome
 from fuzzer.explorer import Explorer, Space
+from fuzzer.novelty import Novelty
 from fuzzer.suspects import Suspect
 from fuzzer.toolchain import GPU_WORKERS, Toolchain, named, uses_gpu
 from generators.program import Program
@@ -17,10 +18,13 @@ _FAST_MILLISECONDS = 10.0
 # Shares of the time, beside the 1 that another exporter gets with the fast backends.
 _DEFAULT_EXPORTER_SHARE = 2.5  # it is the slower one, and the one that is maintained
 _SLOW_BACKEND_SHARE = 0.5
+_CONVERSION_SHARE = 0.15
 _TRIAGE_SHARE = 0.75
 _TRIAGE_SHARE_OF_THE_MINOR = 0.45
 _TRIAGE_SHARE_OF_STRAYS = 0.15
 _BATCH_SECONDS = 0.3
+_COSTLY_SECONDS = 0.02
+_VARIANTS = 3
 _SEVERITY = {symptom: rank for rank, symptom in enumerate(Symptom)}
 
 
@@ -33,11 +37,15 @@ class Waiting:
 
 @dataclass(eq=False)
 class Lane:
-    """An exporter with the fast backends, or with one slow one, which then sets the pace for itself alone."""
+    """An exporter with the fast backends, or with one slow one, which then sets the pace for itself alone.
+
+    Converted models have a lane of their own too: they cannot be exported in batches, and many are refused.
+    """
 
     exporter: str
     backends: tuple[str, ...]
     opsets: Sequence[int]
+    targeted: Sequence[int]  # the exporter's own opsets
     explorer: Explorer
     seconds_per_case: float  # a rough guess
     export_batch: int
@@ -46,6 +54,7 @@ class Lane:
     on_gpu: bool
     search_seconds: float = 0.0
     triage_seconds: float = 0.0
+    novelty: Novelty = field(default_factory=Novelty)
     hints: list[Program] = field(default_factory=list)  # fresh findings of the other exporter, to try here
     _queue: list[tuple[tuple[int, ...], Waiting]] = field(default_factory=list)
     _arrivals: Iterator[int] = field(default_factory=itertools.count)
@@ -53,6 +62,15 @@ class Lane:
     @property
     def batch_size(self) -> int:
         return max(2, self.export_batch, round(_BATCH_SECONDS / self.seconds_per_case))
+
+    @property
+    def variants(self) -> int:
+        """Where judging costs far more than drawing, it pays to draw several programs and keep the newest."""
+        return _VARIANTS if self.seconds_per_case > _COSTLY_SECONDS else 1
+
+    @property
+    def converts(self) -> bool:
+        return self.opsets[0] not in self.targeted
 
     @property
     def exports_together(self) -> bool:
@@ -70,6 +88,8 @@ class Lane:
         risks = self.explorer.risks
         for (cell, outcome), count in tallies.items():
             if (cell.exporter, cell.backends) != (self.exporter, "+".join(self.backends)):
+                continue
+            if (cell.opset not in self.targeted) != self.converts:
                 continue
             if outcome == Outcome.BARREN:
                 risks.learn_barren(cell.op, cell.dtype, count)
@@ -109,11 +129,12 @@ class Scheduler:
     def __init__(self, toolchain: Toolchain, opsets: Mapping[str, Sequence[int]], space: Space, seed: int) -> None:
         fast = [backend for backend in toolchain.backends if backend.cost <= _FAST_MILLISECONDS]
         groups: list[list[Component]] = [fast] * bool(fast) + [[one] for one in toolchain.backends if one not in fast]
-        self.lanes = [
-            _lane(exporter, group, opsets[exporter.name], space, seed)
-            for group in groups
-            for exporter in named(toolchain.inventory.exporters, opsets, "exporter")
-        ]
+        self.lanes: list[Lane] = []
+        for group, exporter in itertools.product(groups, named(toolchain.inventory.exporters, opsets, "exporter")):
+            targeted = [opset for opset in opsets[exporter.name] if opset in exporter.opsets]
+            converted = [opset for opset in opsets[exporter.name] if opset not in targeted]
+            for some in filter(None, (targeted, converted if group is groups[0] or not targeted else ())):
+                self.lanes.append(_lane(exporter, group, some, space, seed))
 
     def next_lane(self, slot: int, searching: bool) -> Lane | None:
         """The one that is furthest behind its share, of those with work for this worker."""
@@ -125,10 +146,12 @@ class Scheduler:
         return min(open_lanes, key=lambda lane: (lane.search_seconds + lane.triage_seconds) / lane.share, default=None)
 
     def lane_for(self, suspect: Suspect) -> Lane | None:
-        for lane in self.lanes:
-            if lane.exporter == suspect.case.exporter and set(suspect.backends) <= set(lane.backends):
-                return lane
-        return None
+        able = [
+            lane
+            for lane in self.lanes
+            if lane.exporter == suspect.case.exporter and set(suspect.backends) <= set(lane.backends)
+        ]
+        return max(able, key=lambda lane: suspect.case.opset in lane.opsets, default=None)
 
 
 def _is_minor(suspect: Suspect) -> bool:
@@ -145,14 +168,17 @@ def _lane(exporter: Component, backends: list[Component], opsets: Sequence[int],
         share = _DEFAULT_EXPORTER_SHARE if exporter.by_default else 1.0
     else:  # it sees more models for its time from the cheaper exporter
         share = _SLOW_BACKEND_SHARE / (1 + exporter.cost / backends[0].cost) ** 0.5
+    converts = opsets[0] not in exporter.opsets
+    name = f"{seed} {exporter.name} {backends[0].name} {converts}"
     return Lane(
         exporter=exporter.name,
         backends=tuple(backend.name for backend in backends),
         opsets=opsets,
-        explorer=Explorer(space, opsets, random.Random(f"{seed} {exporter.name} {backends[0].name}"), cheap_reruns),
+        targeted=exporter.opsets,
+        explorer=Explorer(space, opsets, random.Random(name), cheap_reruns),
         seconds_per_case=(exporter.cost + sum(backend.cost for backend in backends)) / 1000,
-        export_batch=exporter.batch_size,
-        share=share,
+        export_batch=1 if converts else exporter.batch_size,
+        share=_CONVERSION_SHARE if converts else share,
         is_fast=is_fast,
         on_gpu=any(map(uses_gpu, backends)),
     )

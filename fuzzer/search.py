@@ -10,8 +10,9 @@ from oracles.runner import Died, InternalError
 from oracles.verdicts import DEATHS, Judgement
 
 
-def draw_all(lab: Lab, picks: Sequence[Pick]) -> list[Program | None]:
-    return [_draw(lab, pick) for pick in picks]
+def draw_all(lab: Lab, picks: Sequence[Pick], variants: int) -> list[list[Program]]:
+    """Up to so many programs for each pick."""
+    return [_draw(lab, pick, variants) for pick in picks]
 
 
 def judge_all(
@@ -32,9 +33,9 @@ def judge_all(
     return results
 
 
-def _draw(lab: Lab, pick: Pick) -> Program | None:
+def _draw(lab: Lab, pick: Pick, variants: int) -> list[Program]:
     try:
-        program: Program | None = lab.call("fuzzer.drawing:draw", pick.recipe, pick.seed)
+        programs: list[Program] = lab.call("fuzzer.drawing:draw", pick.recipe, pick.seed, variants)
     except Died:  # eager PyTorch is not under test
-        return None
-    return program
+        return []
+    return programs

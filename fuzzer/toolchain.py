@@ -87,7 +87,7 @@ def opsets_by_exporter(inventory: Inventory, names: Sequence[str], opsets: Seque
             raise BadInput(f"there is no opset {opset}: choose from {OLDEST_OPSET} to {inventory.newest_opset}")
     exporters = named(inventory.exporters, names, "exporter") or inventory.exporters
     if not opsets:
-        return {exporter.name: list(exporter.opsets) for exporter in exporters}
+        return {exporter.name: [*exporter.converts_to, *exporter.opsets] for exporter in exporters}
     chosen: dict[str, list[int]] = {}
     for opset in dict.fromkeys(opsets):
         distances = {exporter.name: min(abs(opset - own) for own in exporter.opsets) for exporter in exporters}

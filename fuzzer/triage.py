@@ -54,8 +54,13 @@ def triage(lab: Lab, suspect: Suspect, known: Known, toolchain: Toolchain, focus
     witnesses, inventory = toolchain.witnesses, toolchain.inventory
     if not isinstance(suspect.case.subject, Program):
         return Triaged(examine(lab, suspect, witnesses))
-    batch_size = next(one.batch_size for one in inventory.exporters if one.name == suspect.case.exporter)
-    state = Shrinker(lab, suspect, inventory.spellings, min(batch_size - 1, _LOOKAHEAD))
+    exporter = next(one for one in inventory.exporters if one.name == suspect.case.exporter)
+    if suspect.case.opset not in exporter.opsets:  # shrinking is faster, and blame plainer, without the conversion
+        nearest = min(exporter.opsets, key=lambda opset: abs(opset - suspect.case.opset))
+        plain = replace(suspect.case, opset=nearest)
+        if same := lab.judge(plain, suspect.backends, quick=True).like(suspect.failure):
+            suspect = replace(suspect, case=plain, failure=same)
+    state = Shrinker(lab, suspect, inventory.spellings, min(exporter.batch_size - 1, _LOOKAHEAD))
     state.run(_FIRST_PASSES)
     if focus and not set(map(family, focus)).intersection(state.best.traits):
         return Triaged(is_off_topic=True)

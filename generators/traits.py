@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from generators.dtypes import FLOATS, integer_range
+from generators.dtypes import FLOATS, dtype_class, integer_range
 from generators.eager import Rejected, run_call, to_torch
 from generators.program import Call, Program, Tensor, family
 from generators.values import is_float, to_array
@@ -18,10 +18,6 @@ def traits_by_op(program: Program, values: Mapping[str, Tensor]) -> dict[str, fr
     for call in program.calls:
         found[family(call.op)] = frozenset({*found.get(family(call.op), ()), *_call_traits(call, values), *dynamic})
     return found
-
-
-def dtype_class(dtype: str) -> str:
-    return "half precision" if dtype in ("float16", "bfloat16") else dtype if dtype in FLOATS else "integers"
 
 
 def array_traits(array: np.ndarray) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -27,13 +27,13 @@ def export_together(exporter: Exporter, requests: dict[int, tuple[Request, int]]
         with exporter.shortcuts(), exporter.going_on_after_errors() as errors:
             whole = exporter.export(batch.request())
     except ExportFailed as error:
-        culprit = _culprit(error)
-        halves = (keys[: len(keys) // 2], keys[len(keys) // 2 :])
-        for some in halves if culprit is None else (keys[:culprit] + keys[culprit + 1 :],):
-            yield from export_together(exporter, {key: requests[key] for key in some})
+        # A part that raised may have left the tracer in disorder.
+        culprits = set(batch.errors) or {_culprit(error)} - {None}
+        yield from _without(culprits, exporter, requests)
         return
     outputs = [value.name for value in whole.model.graph.output][1:]
     if len(outputs) != sum(requests[key][1] for i, key in enumerate(keys) if i not in batch.errors):
+        yield from _without((), exporter, requests)
         return
     splitter = _Splitter(whole.model)
     for i, key in enumerate(keys):
@@ -49,6 +49,15 @@ def export_together(exporter: Exporter, requests: dict[int, tuple[Request, int]]
             yield key, _failed(errors[first.attribute[0].i])
         elif _keeps_axes_dynamic(model, parts[i]):
             yield key, Export(model, names, partial(_admits, whole, batch, i))
+
+
+def _without(
+    culprits: Collection[int | None], exporter: Exporter, requests: dict[int, tuple[Request, int]]
+) -> Iterator[tuple[int, Outcome]]:
+    """Tries again without the parts at these positions, or in halves if there are none."""
+    keys = [key for i, key in enumerate(requests) if i not in culprits]
+    for some in (keys,) if len(keys) < len(requests) else (keys[: len(keys) // 2], keys[len(keys) // 2 :]):
+        yield from export_together(exporter, {key: requests[key] for key in some})
 
 
 class _Batch(torch.nn.Module):

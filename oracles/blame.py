@@ -101,9 +101,14 @@ class _Inquiry:
         case, failure = self.case, self.failure
         if isinstance(case.subject, OnnxModel):
             return self._blame(EXPORTER, "The file itself breaks the specification.")
-        native, has_optimizer = self.lab.call("oracles.experiments:ways_around", case)
+        native, has_optimizer, converts = self.lab.call("oracles.experiments:ways_around", case)
         if native != case.opset and self._goes_away(replace(case, opset=native)):
-            return self._blame(ONNX, f"The export at opset {native} is right until onnx.version_converter converts it.")
+            if converts and self._goes_away(replace(case, optimize=False)):  # it optimizes after it has converted
+                return self._export_optimizer()
+            converter = "onnx.version_converter" + ", which the exporter calls," * converts
+            return self._blame(ONNX, f"The export at opset {native} is right until {converter} converts it.")
+        if converts:  # the opset is beside the point, and the experiments below need a model that was not converted
+            case = self.case = replace(case, opset=native)
         if has_optimizer:
             if self._goes_away(replace(case, optimize=False)):
                 return self._export_optimizer()

@@ -45,10 +45,10 @@ def core_of(program: Program, index: int) -> str:
     return only_aten_op(program, index)
 
 
-def ways_around(case: Case) -> tuple[int, bool]:
-    """The nearest opset that the exporter targets itself, and whether it has an optimizer to turn off."""
+def ways_around(case: Case) -> tuple[int, bool, bool]:
+    """The nearest opset that the exporter targets, whether it has an optimizer, and whether it converts by itself."""
     exporter = EXPORTERS[case.exporter]
-    return nearest_opset(exporter, case.opset), exporter.has_optimizer
+    return nearest_opset(exporter, case.opset), exporter.has_optimizer, case.opset in exporter.converts_to
 
 
 def opinion(case: Case, failure: Failure, name: str) -> Opinion:

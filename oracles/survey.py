@@ -42,11 +42,11 @@ def inventory() -> Inventory:
             "pip install torch onnxscript",
             one.cost,
             one.by_default,
-            None,
-            "",
-            tuple(one.opsets),
-            one.default_opset,
-            one.batch_size,
+            installation=None,
+            opsets=tuple(one.opsets),
+            converts_to=tuple(one.converts_to),
+            default_opset=one.default_opset,
+            batch_size=one.batch_size,
         )
         for one in EXPORTERS.values()
     )
@@ -80,12 +80,9 @@ def prove_exporter(component: Component) -> Component:
         program = Program((Leaf("x0", from_array(_X)),), (call,), ("v0",))
         failures = judge(Case(program, component.name, component.opsets[-1]), (), quick=True).failures
         if not failures:
-            return replace(
-                component,
-                installation=Installation(
-                    str(torch.__version__), torch.__path__[0], Depth.CPU, EXPORTERS[component.name].missing_shortcuts()
-                ),
-            )
+            warning = EXPORTERS[component.name].missing_shortcuts()
+            found = Installation(str(torch.__version__), torch.__path__[0], Depth.CPU, warning)
+            return replace(component, installation=found)
         problem = failures[0].message
     return replace(component, problem=f"it gets known-good programs wrong: {problem}")
 

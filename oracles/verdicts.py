@@ -86,6 +86,7 @@ class Component:
     installation: Installation | None
     problem: str = ""  # why it cannot be used
     opsets: tuple[int, ...] = ()  # an exporter's own
+    converts_to: tuple[int, ...] = ()
     default_opset: int = 0
     batch_size: int = 1
     reruns_are_cheap: bool = False  # a backend's

@@ -70,7 +70,8 @@ def write_out_of_place(state: Shrinker) -> Iterator[Program]:
 
 def with_separate_leaves(program: Program) -> Program:
     """Each use of a leaf gets one of its own, so that each can shrink by itself."""
-    leaves, given = [], {leaf.name: leaf for leaf in program.leaves}
+    leaves: list[Leaf] = []
+    given = {leaf.name: leaf for leaf in program.leaves}
 
     def own(atom: Arg) -> Arg:
         if not isinstance(atom, Ref) or atom.name not in given:

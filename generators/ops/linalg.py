@@ -226,9 +226,9 @@ def linear(draw: Draw) -> Args:
 )
 def scales_non_finite_by_zero(call: Arguments) -> bool:
     factors = [value for name, value in call.items() if name != "self" and torch.is_tensor(value)]
-    return call["alpha"] == 0 and not all(factor.isfinite().all() for factor in factors)
+    return call["alpha"] == 0 and not is_finite(*factors)
 
 
 @undefined("attention's kernels differ on inf and NaN", "_scaled_dot_product_flash_attention_for_cpu")
 def attends_to_non_finite(call: Arguments) -> bool:
-    return not all(call[name].isfinite().all() for name in ("query", "key", "value"))
+    return not is_finite(call["query"], call["key"], call["value"])

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops.op_scatter_elements import ScatterElements
 
 from oracles import messages
 from oracles.backends.base import Backend, Failed, Feeds, Output, Refused, Result
@@ -20,6 +21,12 @@ def run(model, feeds):
 """
 
 
+class Scatter(ScatterElements):
+    """The same op under its name before opset 11, which `onnx.reference` lacks."""
+
+    op_domain = ""
+
+
 class Reference(Backend):
     name = "reference"
     install = "pip install onnx"
@@ -31,7 +38,8 @@ class Reference(Backend):
     def run(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> Result:
         try:
             with np.errstate(all="ignore"):
-                arrays = ReferenceEvaluator(model).run(None, {name: array.copy() for name, array in feeds.items()})
+                evaluator = ReferenceEvaluator(model, new_ops=[Scatter])
+                arrays = evaluator.run(None, {name: array.copy() for name, array in feeds.items()})
         except Exception as error:
             summary = messages.summarize(messages.root_cause(error))
             refused = isinstance(error, NotImplementedError) or "No implementation" in summary

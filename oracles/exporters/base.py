@@ -65,6 +65,7 @@ class Exporter(ABC):
     cost: float  # rough milliseconds per small program
     batch_size = 1  # how many programs are best exported as one
     opsets: range
+    converts_to = range(0)  # the further opsets to which it converts a model by itself
     default_opset: int
     by_default = False  # whether torch.onnx.export takes this way unless told otherwise
     has_optimizer = False

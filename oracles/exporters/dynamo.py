@@ -28,6 +28,7 @@ from oracles.exporters.base import (
     source_of,
     under_test,
 )
+from oracles.graphs import opset_of
 
 _FIRST_OPSET = 18
 _REGISTRY = "torch.onnx._internal.exporter._registration.ONNXRegistry"
@@ -44,6 +45,7 @@ class Dynamo(Exporter):
     cost = 40.0
     batch_size = 32
     opsets = range(_FIRST_OPSET, _constants.ONNX_MAX_OPSET + 1)
+    converts_to = range(11, _FIRST_OPSET)
     default_opset = _constants.ONNX_DEFAULT_OPSET
     by_default = True
     has_optimizer = True
@@ -65,7 +67,6 @@ class Dynamo(Exporter):
 
     def export(self, request: Request) -> Export:
         program = self._export(request)
-
         captured = cache(program.exported_program.module)
 
         def admits(inputs: Inputs, expected: Sequence[np.ndarray]) -> bool:
@@ -79,6 +80,8 @@ class Dynamo(Exporter):
 
         with under_test():
             model = program.model_proto
+            if (opset := opset_of(model)) > request.opset:  # torch only logs a warning
+                raise NotImplementedError(f"the exporter cannot convert the model, and leaves it at opset {opset}")
         return Export(model, self.input_names(request), admits, partial(_translations, program, request.opset))
 
     def script(self, request: Request) -> str:

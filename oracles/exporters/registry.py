@@ -16,9 +16,13 @@ def nearest_opset(exporter: Exporter, opset: int) -> int:
     return min(max(opset, exporter.opsets[0]), exporter.opsets[-1])
 
 
+def _opset_to_ask_for(exporter: Exporter, opset: int) -> int:
+    return opset if opset in exporter.converts_to else nearest_opset(exporter, opset)
+
+
 def export(exporter: Exporter, request: Request) -> Export:
-    """Export at the nearest opset that the exporter targets, and convert from there."""
-    native = nearest_opset(exporter, request.opset)
+    """At an opset that the exporter does not offer, this converts from the nearest that it targets."""
+    native = _opset_to_ask_for(exporter, request.opset)
     result = exporter.export(replace(request, opset=native))
     if native == request.opset:
         return result
@@ -27,7 +31,7 @@ def export(exporter: Exporter, request: Request) -> Export:
 
 
 def script(exporter: Exporter, request: Request) -> str:
-    native = nearest_opset(exporter, request.opset)
+    native = _opset_to_ask_for(exporter, request.opset)
     source = exporter.script(replace(request, opset=native))
     if native == request.opset:
         return source

@@ -33,7 +33,10 @@ PAIRS: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
     "written twice": (lambda: t([0, 0]).put(t([1, -1]), t([2, 3])), lambda: t([0, 0]).put(t([1, 0]), t([2, 3]))),
     "also reads": (lambda: _shifted_add(torch.ones(2, 3)), lambda: (x := torch.ones(2)).add_(x)),
     "share memory": (lambda: torch.ones(3).unfold(0, 2, 1).add_(1), lambda: torch.ones(4).unfold(0, 2, 2).add_(1)),
-    "layout": (lambda: torch.ones(4)[1:].as_strided((2,), (1,)), lambda: torch.ones(4).as_strided((2,), (2,))),
+    "sees memory": (
+        lambda: torch.ones(4)[1:].as_strided((2,), (1,)),
+        lambda: torch.ones(4).as_strided((2,), (2,)),
+    ),
     "out of order": (lambda: torch.bucketize(t([1]), t([2, 0])), lambda: torch.bucketize(t([1]), t([0, 2]))),
     "singular": (lambda: torch.ones(2, 2).det(), lambda: torch.eye(2).det()),
     "length of a range": (lambda: torch.arange(0, 0.9, 0.3), lambda: torch.arange(0, 1, 0.25)),

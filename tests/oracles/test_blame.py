@@ -61,3 +61,14 @@ def test_preconditions(node, shapes, is_broken):
     model = onnx.parser.parse_model(f'<opset_import: ["": 17]> g () => (y) {{ y = {node} }}')
     values = dict(zip("abc", map(np.zeros, shapes), strict=False))
     assert bool(broken_precondition(model, values)) == is_broken
+
+
+@only_with(torch="2.13", onnx="1.24")
+def test_dynamos_own_conversion_is_judged_at_the_opset_that_comes_out(lab):
+    def judged(op, *args):
+        case = Case(program([[[1, 2], [3, 4]]], call(op, X, *args)), "dynamo", 13)
+        return case, lab.judge(case, ORT).failures
+
+    assert judged("torch.sin")[1] == ()
+    (refusal,) = judged("F.layer_norm", (2,))[1]
+    assert (refusal.verdict, "leaves it at opset 18" in refusal.message) == ("gap", True)
