@@ -15,8 +15,10 @@ from oracles.verdicts import (
     DECLARED,
     EXPORT_OPTIMIZER,
     EXPORTER,
+    FLOAT32_PRECISION,
     INFERRED,
     LOST_WRITE,
+    NODE_TOO_NEW,
     ONNX,
     TYPE_NOT_ALLOWED,
     TYPE_TOO_NEW,
@@ -105,6 +107,14 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
         return (kind,)
     if blame.project == ONNX and failure.node:  # the converter has one adapter for many kinds of node
         return (kind.replace(failure.node, ""),)
+    if kind == NODE_TOO_NEW:
+        return (kind, failure.node)
+    if blame.project == EXPORT_OPTIMIZER and kind == FLOAT32_PRECISION:  # a wrong rewrite may be wrong by little
+        kind = ""
+    if blame.project == EXPORT_OPTIMIZER and not blame.site and _is_from_the_checker(failure):
+        return (kind,)  # it writes that node, whichever op was there before
+    if _is_from_the_checker(failure) and "a 0-d tensor" in strong_traits(specimen):
+        return (kind, "a 0-d tensor")  # PyTorch lets it have an axis and ONNX does not, in op after op
     if blame.site and blame.project in (failure.backend, UNDETERMINED):
         return (
             kind,

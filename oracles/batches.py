@@ -38,7 +38,7 @@ def export_together(exporter: Exporter, requests: dict[int, tuple[Request, int]]
     splitter = _Splitter(whole.model)
     for i, key in enumerate(keys):
         if i in batch.errors:
-            yield key, _failed(batch.errors[i])
+            yield key, _failed(batch.errors[i], is_refusal=bool(parts[i].dynamic_axes))
             continue
         names = whole.input_names[batch.span(i)]
         model, outputs = splitter.part(names, outputs[: requests[key][1]]), outputs[requests[key][1] :]
@@ -144,9 +144,9 @@ def _admits(whole: Export, batch: _Batch, part: int, inputs: Inputs, _: object) 
     return whole.admits(tuple(everything), ())
 
 
-def _failed(cause: Exception) -> ExportFailed:
+def _failed(cause: Exception, is_refusal: bool = False) -> ExportFailed:
     error = ExportFailed()
-    error.__cause__ = cause
+    error.__cause__, error.is_refusal = cause, is_refusal
     return error
 
 

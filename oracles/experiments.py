@@ -1,5 +1,6 @@
 """The experiments that blame rests on. Each runs in a worker, and may take it down."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -160,9 +161,11 @@ def translators(case: Case, failure: Failure) -> tuple[str, tuple[Source, ...]]:
         return "", ()
     enter(EXPORT)
     made: list[Translation] = known() if known else exporter.translations(trial.request)
+    sources = _sources(made)
+    if failure.node == "Cast" and _has_implicit_casts(trial.model, made):
+        return IMPLICIT_CASTS, sources
     if culprit := next((one for one in reversed(made) if one.node == failure.node), None):
         return culprit.emitter.function, tuple(dict.fromkeys([culprit.emitter, culprit.translator]))
-    sources = tuple(dict.fromkeys(one.translator for one in reversed(made) if one.node != "Constant"))
     if failure.symptom == Symptom.DTYPE and failure.mismatch and _comes_from_a_cast(trial.model, failure.mismatch):
         casts = [one.translator for one in made if one.node == "Cast" and one.to in ("", failure.mismatch.actual)]
         if not casts:
@@ -172,6 +175,25 @@ def translators(case: Case, failure: Failure) -> tuple[str, tuple[Source, ...]]:
     if failure.kind == DECLARED and failure.symptom == Symptom.SHAPE and failure.mismatch:
         return _only_declared(trial, failure.mismatch), sources
     return "", sources
+
+
+def _sources(made: Sequence[Translation]) -> tuple[Source, ...]:
+    """The translating functions, last first. A lone one gives way to a private one that makes most of its nodes."""
+    computing = [one for one in reversed(made) if one.node != "Constant"]
+    sources = tuple(dict.fromkeys(one.translator for one in computing))
+    for emitter, count in Counter(one.emitter for one in computing).most_common(1):
+        if len(sources) == 1 and emitter.function.startswith("_") and 2 * count > len(computing):
+            return (emitter,)
+    return sources
+
+
+def _has_implicit_casts(model: onnx.ModelProto, made: Sequence[Translation]) -> bool:
+    """Whether the model casts to a dtype that no translating function asked for."""
+    asked = {one.to for one in made if one.node == "Cast"}
+    codes = {
+        item.i for node in model.graph.node for item in node.attribute if (node.op_type, item.name) == ("Cast", "to")
+    }
+    return "" not in asked and any(onnx.helper.tensor_dtype_to_np_dtype(code).name not in asked for code in codes)
 
 
 def _comes_from_a_cast(model: onnx.ModelProto, mismatch: Mismatch) -> bool:
@@ -240,7 +262,8 @@ class _NodeTrial(Trial):
 
     def input_traits(self) -> tuple[str, ...]:
         first = next(filter(None, self.model.graph.node[0].input))
-        return tuple(sorted(array_traits(self._values[first])))
+        yields_nothing = any(self._values[output.name].size == 0 for output in self.model.graph.output)
+        return tuple(sorted({*array_traits(self._values[first]), *["an empty tensor"] * yields_nothing}))
 
 
 @lru_cache(maxsize=1)

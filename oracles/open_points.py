@@ -35,8 +35,11 @@ def open_point(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> tupl
 
 def open_attributes(model: onnx.ModelProto) -> str:
     for node in model.graph.node:
-        if node.op_type == "Clip" and _bounds_cross([None], {one.name: one.f for one in node.attribute} | {_OPSET: 6}):
+        attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
+        if node.op_type == "Clip" and _bounds_cross([None], attributes | {_OPSET: 6}):
             return _CROSSED_BOUNDS
+        if np.greater_equal(attributes.get("output_padding", 0), attributes.get("strides", 1)).any():
+            return "ONNX wants output_padding below the 'stride/dilation', and does not say whether one is enough"
     return ""
 
 
@@ -128,6 +131,17 @@ def _clips_infinity(inputs: list[Any], attributes: Attributes) -> object:
 @_leaves_open("ONNX does not define powers of infinity, on which pow and sqrt differ", "Pow")
 def _raises_infinity(inputs: list[Any], attributes: Attributes) -> object:
     return np.isneginf(_wide(inputs[0])).any()
+
+
+@_leaves_open("ONNX does not define roots of negative zero, on which pow and sqrt differ", "Pow")
+def _takes_a_root_of_negative_zero(inputs: list[Any], attributes: Attributes) -> object:
+    base, exponent = map(_wide, inputs)
+    return ((base == 0) & np.signbit(base) & (exponent % 1 != 0)).any()
+
+
+@_leaves_open("ONNX defines the op by a formula that divides infinity by itself here", "Softmax LogSoftmax")
+def _normalizes_infinity(inputs: list[Any], attributes: Attributes) -> object:
+    return np.isposinf(_wide(inputs[0])).any()
 
 
 @_leaves_open("ONNX does not say how an interpolated integer is rounded", "Resize Upsample")

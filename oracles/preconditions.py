@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import onnx
 
+from oracles.graphs import opset_of
+
 Rule = Callable[[list[np.ndarray], Mapping[str, Any]], str]
 
 # Their axis counts in the output, or may lie one past the last.
 _OTHER_AXES = frozenset(["Flatten", "OneHot", "ConcatFromSequence", "QuantizeLinear", "DequantizeLinear"])
+_BROADCAST_SINCE_8 = frozenset(["Max", "Min", "Sum", "Mean"])
 
 
 def broken_precondition(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> str:
@@ -20,6 +23,8 @@ def broken_precondition(model: onnx.ModelProto, values: Mapping[str, np.ndarray]
         inputs = [values[name] for name in node.input if name]
         attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
         rules = [rule for node_types, rule in _RULES if node.op_type in node_types.split()]
+        if node.op_type in _BROADCAST_SINCE_8 and opset_of(model) < 8:
+            rules.append(_equal_shapes)
         for rule in rules if node.op_type in _OTHER_AXES else [_axes_exist, *rules]:
             if problem := rule(inputs, attributes):
                 return f"{node.op_type} is given {problem}, which the spec rules out."
@@ -58,6 +63,11 @@ def _sizes_add_up(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> st
 def _equal_ranks(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> str:
     ranks = {array.ndim for array in inputs}
     return "" if len(ranks) == 1 and 0 not in ranks else f"inputs of ranks {[array.ndim for array in inputs]}"
+
+
+def _equal_shapes(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> str:
+    shapes = [list(array.shape) for array in inputs]
+    return "" if shapes.count(shapes[0]) == len(shapes) else f"inputs of shapes {shapes}"
 
 
 def _scalars_from(first: int) -> Rule:

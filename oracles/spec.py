@@ -6,13 +6,22 @@ from collections.abc import Iterator, Mapping, Sequence
 import onnx
 
 from oracles import graphs, messages
-from oracles.verdicts import TYPE_NOT_ALLOWED, TYPE_TOO_NEW, TYPES_DIFFER, UNTRANSLATED, Failure, Symptom, Verdict
+from oracles.verdicts import (
+    NODE_TOO_NEW,
+    TYPE_NOT_ALLOWED,
+    TYPE_TOO_NEW,
+    TYPES_DIFFER,
+    UNTRANSLATED,
+    Failure,
+    Symptom,
+    Verdict,
+)
 
 _TORCH_DOMAINS = re.compile(r"(org\.pytorch\.)?(aten|prims?)$|pkg\.(torch|onnxscript)")
 
 
 def check_nodes(inferred: onnx.ModelProto) -> Failure | None:
-    """The first node that was left untranslated or breaks its schema's type constraints."""
+    """The first node that was left untranslated, is newer than the opset, or breaks its schema's type constraints."""
     opsets = {entry.domain: entry.version for entry in inferred.opset_import}
     return next(_check_graph(inferred.graph, opsets, {}), None)
 
@@ -41,6 +50,8 @@ def _check_graph(graph: onnx.GraphProto, opsets: Mapping[str, int], outer: Mappi
             yield _invalid(UNTRANSLATED, f"{node.domain}::{node.op_type} is left untranslated", node.op_type)
         elif onnx.defs.has(node.op_type, opsets.get(node.domain, 0), node.domain):
             yield from _check_types(node, opsets[node.domain], types)
+        elif not node.domain and onnx.defs.has(node.op_type):
+            yield _invalid(NODE_TOO_NEW, f"{node.op_type} does not exist yet at opset {opsets.get('')}", node.op_type)
         for subgraph in graphs.subgraphs(node):
             yield from _check_graph(subgraph, opsets, types)
 

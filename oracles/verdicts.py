@@ -7,7 +7,7 @@ from enum import StrEnum
 # Kinds of failure that more than one package knows. Other kinds are the wording of an error.
 TYPE_NOT_ALLOWED, TYPES_DIFFER, TYPE_TOO_NEW = "type not allowed", "types differ", "type newer than the opset"
 UNTRANSLATED, FLOAT32_PRECISION, OUTPUT_COUNT = "untranslated", "float32 precision", "output count"
-DECLARED, INFERRED, LOST_WRITE = "declared", "inferred", "lost write"
+DECLARED, INFERRED, LOST_WRITE, NODE_TOO_NEW = "declared", "inferred", "lost write", "node newer than the opset"
 
 # Who can be blamed, besides the backends and their optimizers.
 EXPORTER, EXPORT_OPTIMIZER, ONNX, UNDETERMINED = "exporter", "onnxscript-optimizer", "onnx", "undetermined"

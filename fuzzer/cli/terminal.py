@@ -64,7 +64,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
 def finding_line(finding: Finding) -> tuple[Part, ...]:
     where = finding.exporter if finding.blame == "exporter" and finding.exporter else finding.blame
     remarks = [str(finding.status)] * (finding.status != "open") + ["flaky"] * (finding.rate < 1)
-    remarks += ["not run on a GPU"] * (finding.depth in ("parse", "build", "translation"))
+    remarks += ["not run on a GPU"] * (finding.depth == "translation")
     kind = finding.symptom if finding.verdict == "bug" else finding.verdict
     remark = f"  ({', '.join(remarks)})" if remarks else ""
     return (finding.id, "cyan"), "  ", (f"{kind:15}", "yellow"), f" {where:13} {finding.title}", (remark, "dim")

@@ -123,6 +123,14 @@ def div(draw: Draw) -> Args:
     return Args(*binary(draw).args, rounding_mode=draw.optional(["trunc", "floor"], 0.55))
 
 
+@undefined("an integer is divided by zero", "remainder", "fmod", "floor_divide", "div")
+def divides_integers_by_zero(call: Arguments) -> bool:
+    """PyTorch refuses this itself, unless the result is empty."""
+    divisor, rounds = torch.as_tensor(call["other"]), call.get("rounding_mode", "floor")
+    is_empty = torch.as_tensor(call["self"]).numel() == 0
+    return bool(is_empty and rounds and is_integer(divisor) and (divisor == 0).any())
+
+
 @op("torch.pow **")
 def pow_(draw: Draw) -> Args:
     x = draw.tensor()

@@ -31,7 +31,7 @@ _PASSES = """
 """.split()  # noqa: SIM905
 
 _TRIAL = '<ir_version: 8, opset_import: ["": 17]> trial (float[2] x) => (float[2] y) { y = Neg(x) }'
-_SOURCE_LOCATION = re.compile(r"\S+\.(cc|cpp|h):\d+ (.*?\) ?(const)? ?(\[with .*?\] )?(?=[\w!(])|[\w:<>]+ )")
+_SOURCE_LOCATION = re.compile(r"\S+\.(cc|cpp|h):\d+ ([^(]*\S\(.*?\) ?(const)? ?(\[with .*?\] )?(?=[\w!(])|[\w:<>]+ )")
 
 
 def run_session(session, feeds):  # type: ignore[no-untyped-def]

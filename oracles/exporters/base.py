@@ -59,6 +59,8 @@ class Translation:
 class ExportFailed(Exception):
     """The exporter raised. What it raised is the cause."""
 
+    is_refusal = False  # whatever its wording
+
 
 class Exporter(ABC):
     name: str
@@ -116,11 +118,12 @@ class Exporter(ABC):
         given = list(request.options.get("input_names") or ())
         return given + [f"x{i}" for i in range(len(given), count)]
 
-    def diagnose(self, error: BaseException) -> Failure:
+    def diagnose(self, error: ExportFailed) -> Failure:
         """Tell a clear refusal from a bug, and find the translating function that raised."""
         cause = messages.root_cause(error)
         summary = messages.summarize(cause)
         refused = messages.is_refusal(summary) or any(base.__name__ in self.refusal_types for base in type(cause).mro())
+        refused |= error.is_refusal
         *_, (last, number) = traceback.walk_tb(cause.__traceback__)
         # A translator that raises on purpose refuses, in whatever words. A failed assertion is no such thing.
         on_purpose = linecache.getline(last.f_code.co_filename, number).lstrip().startswith("raise ")

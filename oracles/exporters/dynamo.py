@@ -66,7 +66,12 @@ class Dynamo(Exporter):
     )
 
     def export(self, request: Request) -> Export:
-        program = self._export(request)
+        try:
+            program = self._export(request)
+        except ExportFailed as error:
+            # torch.export has many wordings for a program that does not hold at every size.
+            error.is_refusal = bool(request.dynamic_axes) and type(error.__cause__).__name__ == "TorchExportError"
+            raise
         captured = cache(program.exported_program.module)
 
         def admits(inputs: Inputs, expected: Sequence[np.ndarray]) -> bool:

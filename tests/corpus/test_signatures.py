@@ -5,7 +5,17 @@ import pytest
 from corpus.findings import Extent
 from corpus.signatures import short_id, signature, trigger
 from corpus.titles import describe_extent, pattern, title
-from oracles.verdicts import DECLARED, TYPE_NOT_ALLOWED, TYPES_DIFFER, Blame, Mismatch, Symptom
+from oracles.verdicts import (
+    DECLARED,
+    EXPORT_OPTIMIZER,
+    FLOAT32_PRECISION,
+    NODE_TOO_NEW,
+    TYPE_NOT_ALLOWED,
+    TYPES_DIFFER,
+    Blame,
+    Mismatch,
+    Symptom,
+)
 from tests.support import specimen
 
 
@@ -27,6 +37,9 @@ def test_an_id_is_the_same_on_every_machine():
         (invalid("log1p", TYPE_NOT_ALLOWED, "Log", "log1p"), invalid("log1p", TYPES_DIFFER, "Add", "log1p")),
         (invalid("log", TYPE_NOT_ALLOWED, "Log", "log"), invalid("log10", TYPE_NOT_ALLOWED, "Log", "log")),
         (invalid("a", "needs N dimensions", "AveragePool", "pool"), invalid("b", "wrong size", "AveragePool", "pool")),
+        [invalid(op, "no such axis", "Reduce", op, traits=["a 0-d tensor"]) for op in ("amax", "sum")],
+        [invalid(op, NODE_TOO_NEW, "ConstantOfShape", op) for op in ("ones_like", "zeros_like")],
+        [specimen(kind=kind, blame=Blame(EXPORT_OPTIMIZER, site="a rule")) for kind in ("", FLOAT32_PRECISION)],
     ],
 )
 def test_one_cause_has_one_signature(one, other):

@@ -1,13 +1,17 @@
 """Blame, on real bugs and on cases that were once laid at the wrong door."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx.parser
 import pytest
 
 from generators.program import Leaf, Program, Ref
 from generators.values import from_array
+from oracles.backends.onnxruntime import tidy_message
 from oracles.blame import blame
 from oracles.cases import Case
+from oracles.experiments import IMPLICIT_CASTS
 from oracles.preconditions import broken_precondition
 from tests.support import V0, X, Y, call, only_with, program
 
@@ -72,3 +76,46 @@ def test_dynamos_own_conversion_is_judged_at_the_opset_that_comes_out(lab):
     assert judged("torch.sin")[1] == ()
     (refusal,) = judged("F.layer_norm", (2,))[1]
     assert (refusal.verdict, "leaves it at opset 18" in refusal.message) == ("gap", True)
+
+
+@only_with(torch="2.13")
+def test_broadcasting_before_its_opset_is_the_exporters_fault(lab):
+    assert blamed(lab, program([[1, 2], [3]], call("torch.maximum", X, Y)), 7).project == "exporter"
+
+
+@only_with(torch="2.13")
+def test_ops_that_one_private_function_translates_name_it(lab):
+    for op in ("torch.var", "torch.std"):
+        culprit = blamed(lab, program([np.array([1.0, 2.0])], call(op, X)), 16)
+        assert [source.function for source in culprit.translators] == ["_var_mean"]
+
+
+@only_with(torch="2.13")
+def test_a_cast_that_no_translation_asked_for_is_not_laid_on_one(lab):
+    subject = program([np.array([1, 2], "bfloat16")], call("torch.var", X))
+    assert blamed(lab, subject, 13).site == IMPLICIT_CASTS
+
+
+@pytest.mark.parametrize(
+    "subject",
+    [
+        program([[-0.0]], call("torch.pow", X, -0.5)),
+        program([np.array([np.inf, 2])], call("torch.log_softmax", X, 0)),
+        program([[[[1]]], [[[1]]]], call("F.conv_transpose1d", X, Y, dilation=2, output_padding=1)),
+        program([np.zeros(0, np.int64), np.array([0])], call("torch.remainder", X, Y)),
+    ],
+)
+def test_what_nobody_promises_is_no_bug(lab, subject):
+    assert not lab.judge(Case(subject, "torchscript", 17), ORT).bugs
+
+
+def test_a_program_that_holds_at_one_size_only_is_refused_with_dynamic_axes(lab):
+    base = program([[1, 2]], call("[]", X, (slice(1, None),), op="getitem"), call("torch.add", X, V0))
+    subject = Program((replace(base.leaves[0], dynamic_axes=(0,)),), base.calls, base.outputs)
+    assert [failure.verdict for failure in lab.judge(Case(subject, "dynamo", 18), ORT).failures] == ["gap"]
+
+
+def test_a_runtimes_message_loses_its_source_location_and_no_more():
+    plain = "Shapes differ. Check dim_value (above 0) and dim_param."
+    assert tidy_message(f"frame.cc:6 Allocate {plain}") == plain
+    assert tidy_message(f"/src/frame.cc:6 void ort::Allocate(int) const {plain}") == plain
