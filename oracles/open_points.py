@@ -53,12 +53,14 @@ def window_beyond_the_input(model: onnx.ModelProto) -> str:
 
 
 def narrow_attribute(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> tuple[str, str] | None:
-    """The first node that computes in float64 with an attribute, which ONNX can only hold in float32."""
+    """The first node that computes in float64 with an attribute that holds it to the precision of float32."""
     for node in model.graph.node:
         if node.domain or not any(name in values and values[name].dtype == np.float64 for name in node.input):
             continue
         declared = onnx.defs.get_schema(node.op_type, opset_of(model)).attributes
         attributes = {name: one.default_value for name, one in declared.items()} | {a.name: a for a in node.attribute}
+        if "stash_type" in attributes and attributes["stash_type"].i == onnx.TensorProto.FLOAT:
+            return node.op_type, "its stash_type lets the node compute in float32"
         # A number that float16 holds too is short, and was not rounded.
         if any(one.type == one.FLOAT and np.float16(one.f).item() != one.f for one in attributes.values()):
             return node.op_type, "ONNX holds an attribute in float32, also for a float64 tensor"

@@ -12,6 +12,7 @@ from oracles.backends.onnxruntime import tidy_message
 from oracles.blame import blame
 from oracles.cases import Case
 from oracles.experiments import IMPLICIT_CASTS
+from oracles.open_points import narrow_attribute
 from oracles.preconditions import broken_precondition
 from tests.support import V0, X, Y, call, only_with, program
 
@@ -119,3 +120,10 @@ def test_a_runtimes_message_loses_its_source_location_and_no_more():
     plain = "Shapes differ. Check dim_value (above 0) and dim_param."
     assert tidy_message(f"frame.cc:6 Allocate {plain}") == plain
     assert tidy_message(f"/src/frame.cc:6 void ort::Allocate(int) const {plain}") == plain
+
+
+@pytest.mark.parametrize(("stash_type", "is_open"), [(1, True), (11, False)])
+def test_a_float64_norm_may_compute_in_its_stash_type(stash_type, is_open):
+    node = f"LayerNormalization<epsilon = 0.5, stash_type = {stash_type}>(a, a)"
+    model = onnx.parser.parse_model(f'<opset_import: ["": 17]> g () => (y) {{ y = {node} }}')
+    assert bool(narrow_attribute(model, {"a": np.ones(2)})) == is_open
