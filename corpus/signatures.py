@@ -122,6 +122,8 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
             _WITH,
             *(sorted(set(blame.traits) - WEAK_TRAITS) if failure.symptom in SILENT else ()),
         )
+    if failure.symptom == Symptom.RUNTIME_ERROR and blame.project == failure.backend:
+        return (kind,)  # no node fails alone, as with dynamic axes, and the torch op means nothing to a backend
     if failure.symptom == Symptom.DTYPE and specimen.ops and specimen.ops[-1].endswith("_"):
         return ("in place",)  # out of place, the op has the right dtype
     if failure.symptom == Symptom.RUNTIME_ERROR and failure.node and "an empty tensor" in strong_traits(specimen):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import onnx
 
+from generators.eager import Rejected
 from generators.program import Program
 from generators.render import render
 from oracles.backends.registry import BACKENDS
@@ -52,9 +53,11 @@ _LIBRARIES |= {"onnx.version_converter": "onnx.version_converter", "F": "torch.n
 
 def exhibit(case: Case, failure: Failure, from_onnx: bool, plugins: Sequence[str], look_inside: bool) -> Exhibit:
     """`from_onnx` leaves PyTorch out of the script. Without `look_inside`, the backend never sees the model."""
-    trial = open_trial(case, quick=True)
     try:
+        trial = open_trial(case, quick=True)
         model = None if failure.stage == "export" else trial.model
+    except Rejected as reason:
+        raise BadInput(f"its program is no longer valid: {reason}") from reason
     except ExportFailed as error:
         raise BadInput("its model no longer exports: bring it up to date with `fuzz replay`") from error
     needs_run = bool(failure.backend or failure.mismatch)

@@ -4,6 +4,7 @@ import pytest
 
 from corpus.reports import Report
 from corpus.store import Corpus
+from oracles.cases import BadInput
 from oracles.verdicts import Blame, Exhibit, Source, Symptom
 from tests.support import specimen
 
@@ -44,3 +45,9 @@ def test_error_text_stays_text_and_shows_no_home(tmp_path):
     assert "<img src=x>" in fenced
     assert not any(markup in before + after for markup in (" <img", "[a]", "@someone"))
     assert f"{Path.home()}/" not in text
+
+
+def test_a_program_that_is_no_longer_valid_gets_a_reason_and_no_script(lab):
+    stored = specimen("bitwise_not")  # of float32
+    with pytest.raises(BadInput, match="no longer valid"):
+        lab.call("oracles.repro.script:exhibit", stored.case, stored.failure, False, (), True)

@@ -39,6 +39,7 @@ def test_an_id_is_the_same_on_every_machine():
         (invalid("a", "needs N dimensions", "AveragePool", "pool"), invalid("b", "wrong size", "AveragePool", "pool")),
         [invalid(op, "no such axis", "Reduce", op, traits=["a 0-d tensor"]) for op in ("amax", "sum")],
         [invalid(op, NODE_TOO_NEW, "ConstantOfShape", op) for op in ("ones_like", "zeros_like")],
+        [specimen(op, symptom=Symptom.RUNTIME_ERROR, kind="lost", blame=Blame("onnxruntime")) for op in ("add", "mm")],
         [specimen(kind=kind, blame=Blame(EXPORT_OPTIMIZER, site="a rule")) for kind in ("", FLOAT32_PRECISION)],
     ],
 )
