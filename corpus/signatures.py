@@ -101,6 +101,7 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
     failure, blame, subject = specimen.failure, specimen.blame, specimen.case.subject
     # Whether a wrong dtype or shape is declared, inferred or returned depends on what the exporter can see.
     kind = "" if failure.kind in (DECLARED, INFERRED) else failure.kind
+    is_empty = "an empty tensor" in strong_traits(specimen)
     if failure.verdict != Verdict.BUG:
         return (kind, "" if failure.backend else culprit(specimen))
     if failure.kind in (TYPE_TOO_NEW, LOST_WRITE):
@@ -124,9 +125,11 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
         )
     if failure.symptom == Symptom.RUNTIME_ERROR and blame.project == failure.backend:
         return (kind,)  # no node fails alone, as with dynamic axes, and the torch op means nothing to a backend
+    if failure.symptom == Symptom.SHAPE and blame.project == failure.backend and is_empty:
+        return ("an empty tensor",)  # no node fails alone, so it is how the backend holds them
     if failure.symptom == Symptom.DTYPE and specimen.ops and specimen.ops[-1].endswith("_"):
         return ("in place",)  # out of place, the op has the right dtype
-    if failure.symptom == Symptom.RUNTIME_ERROR and failure.node and "an empty tensor" in strong_traits(specimen):
+    if failure.symptom == Symptom.RUNTIME_ERROR and failure.node and is_empty:
         return (failure.node, "an empty tensor")  # the exporter overlooks one rule of that node, in op after op
     if blame.site and (_is_from_the_checker(failure) or (failure.node and failure.symptom == Symptom.RUNTIME_ERROR)):
         return (blame.site, *_shape_traits(specimen))

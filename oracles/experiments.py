@@ -103,7 +103,7 @@ def hidden_flaw(case: Case, failure: Failure) -> str:
     witness = WITNESSES[failure.backend == WITNESSES[0].name and not failure.optimized]
     enter(witness.name)
     values = graphs.node_values(trial.model, run.feeds, witness)
-    if failure.symptom == Symptom.RUNTIME_ERROR and not failure.optimized and witness is WITNESSES[1]:
+    if failure.symptom == Symptom.RUNTIME_ERROR and not failure.optimized:
         return broken_precondition(trial.model, values) or _false_declaration(trial, run, witness, values)
     return _false_declaration(trial, run, witness, values)
 

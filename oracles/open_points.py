@@ -156,6 +156,19 @@ def _gates_non_finite(inputs: list[Any], attributes: Attributes) -> object:
     return not all(np.isfinite(_wide(array)).all() for array in inputs if array is not None)
 
 
+@_leaves_open("ONNX's formula multiplies inf or NaN by a beta of zero, and its reference skips the term", "Gemm")
+def _ignores_non_finite(inputs: list[Any], attributes: Attributes) -> object:
+    addend = (*inputs, None)[2]
+    return attributes.get("beta") == 0 and addend is not None and not np.isfinite(_wide(addend)).all()
+
+
+@_leaves_open("before opset 11, ONNX does not say which pixel is the nearest", "Resize Upsample")
+def _nearest_without_a_rule(inputs: list[Any], attributes: Attributes) -> object:
+    if attributes[_OPSET] >= 11 or attributes.get("mode", b"nearest") != b"nearest":
+        return False
+    return (np.array(attributes.get("scales", inputs[-1])) % 1).any()
+
+
 @_leaves_open(_CROSSED_BOUNDS, "Clip")
 def _bounds_cross(inputs: list[Any], attributes: Attributes) -> object:
     low, high = (*inputs[1:], None, None)[:2]

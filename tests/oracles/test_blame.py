@@ -12,7 +12,7 @@ from oracles.backends.onnxruntime import tidy_message
 from oracles.blame import blame
 from oracles.cases import Case
 from oracles.experiments import IMPLICIT_CASTS
-from oracles.open_points import narrow_attribute
+from oracles.open_points import narrow_attribute, open_point
 from oracles.preconditions import broken_precondition
 from tests.support import V0, X, Y, call, only_with, program
 
@@ -127,3 +127,17 @@ def test_a_float64_norm_may_compute_in_its_stash_type(stash_type, is_open):
     node = f"LayerNormalization<epsilon = 0.5, stash_type = {stash_type}>(a, a)"
     model = onnx.parser.parse_model(f'<opset_import: ["": 17]> g () => (y) {{ y = {node} }}')
     assert bool(narrow_attribute(model, {"a": np.ones(2)})) == is_open
+
+
+@pytest.mark.parametrize(
+    ("opset", "node", "second", "is_open"),
+    [
+        (13, "Gemm<beta = 0.0>(a, a, b)", np.nan, True),
+        (13, "Gemm<beta = 1.0>(a, a, b)", np.nan, False),
+        (9, "Upsample(a, b)", 1.4, True),
+        (9, "Upsample(a, b)", 2.0, False),
+    ],
+)
+def test_open_points(opset, node, second, is_open):
+    model = onnx.parser.parse_model(f'<opset_import: ["": {opset}]> g () => (y) {{ y = {node} }}')
+    assert bool(open_point(model, {"a": np.ones((2, 2)), "b": np.array([1, second])})) == is_open
