@@ -64,7 +64,7 @@ def test_a_script_shows_its_bug_in_a_fresh_process(fuzz, tmp_path, body, status)
 def test_a_seed_repeats_a_campaign(fuzz):
     def campaign(seed, name):
         fuzz(f"run --opset 13 --backend onnxruntime --cases 60 --workers 1 --seed {seed} --corpus {name}")
-        findings = [(one["id"], one["title"], one["hits"]) for one in fuzz(f"list --all --json --corpus {name}").json]
+        findings = [(one["id"], one["ops"], one["hits"]) for one in fuzz(f"list --all --json --corpus {name}").json]
         return findings, sqlite3.connect(name).execute("select * from tallies").fetchall()
 
     assert campaign(5, "a.db") == campaign(5, "b.db") != campaign(6, "c.db")

@@ -100,7 +100,7 @@ def test_runs_with_weights_a_dynamic_axis_and_an_unused_input(name):
 @every_consumer
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float16", "bfloat16"])
 def test_dtypes_cross_intact(name, dtype):
-    x = np.array([[1, 200, 3], [4, 5, 6]]).astype(dtype)
+    x = np.array([[1, 200, 3], [4, 5, 6]]).astype(np.longlong if dtype == "int64" else dtype)  # as ONNX Runtime gives
     model = parse(f"({dtype}[2, 3] x) => ({dtype}[3, 2] y) {{ y = Transpose <perm = [1, 0]> (x) }}")
     (output,) = installed(name).run(model, {"x": x}).outputs
     assert output.dtype == dtype

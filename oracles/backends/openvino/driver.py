@@ -46,7 +46,7 @@ def read(model: bytes) -> Any:
 
 def to_tensor(array: np.ndarray) -> Any:
     if array.dtype != ml_dtypes.bfloat16:
-        return ov.Tensor(np.array(array, order="C"))
+        return ov.Tensor(np.array(array, order="C").view(array.dtype.name))  # it refuses `longlong`, the other int64
     tensor = ov.Tensor(ov.Type.bf16, array.shape)
     tensor.data.view(array.dtype)[...] = array
     return tensor

@@ -114,6 +114,12 @@ def return_instead_of_aborting(module: Any) -> None:
             body[-1].erase()
 
 
+@ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)
+def to_bfloat16(number: float) -> float:
+    """LLVM calls this on some processors, and the wheel lacks it. The result goes in a float's low bits."""
+    return float(np.array([number, 0], "bfloat16").view(np.float32)[0])
+
+
 def execute(module: Any, dtypes: list[str], inputs: list[np.ndarray]) -> list[np.ndarray]:
     """Raises NotImplementedError where the way on from linalg fails, which is not torch-mlir's to answer for."""
     if not all(dtypes):
@@ -131,6 +137,7 @@ def execute(module: Any, dtypes: list[str], inputs: list[np.ndarray]) -> list[np
     try:
         engine = ExecutionEngine(module, opt_level=0)
         engine.raw_register_runtime("puts", ctypes.cast(puts, ctypes.c_void_p))
+        engine.raw_register_runtime("__truncsfbf2", ctypes.cast(to_bfloat16, ctypes.c_void_p))
         engine.lookup("main")
     except RuntimeError as error:
         raise NotImplementedError(f"the compiled code does not load: {error}") from error
