@@ -6,6 +6,7 @@ cause: no opset, shape, spelling, value or path. So an id is the same on every m
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 
 from corpus.findings import Specimen, Traits, Trigger
@@ -114,8 +115,9 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
         kind = ""
     if blame.project == EXPORT_OPTIMIZER and not blame.site and _is_from_the_checker(failure):
         return (kind,)  # it writes that node, whichever op was there before
-    if _is_from_the_checker(failure) and "a 0-d tensor" in strong_traits(specimen):
-        return (kind, "a 0-d tensor")  # PyTorch lets it have an axis and ONNX does not, in op after op
+    if _is_from_the_checker(failure) and failure.node and "a 0-d tensor" in strong_traits(specimen):
+        # PyTorch lets it have an axis and ONNX does not, in op after op.
+        return (re.sub(r"(?<=^Reduce).*|(?<=^Arg).*", "", failure.node), "a 0-d tensor")
     if blame.site and blame.project in (failure.backend, UNDETERMINED):
         return (
             kind,
@@ -150,6 +152,8 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
     writes = subject.calls[-1].mutates
     if failure.symptom == Symptom.DTYPE:  # an op has one rule for its dtype, and an argument that overrides it
         return (op, *(trait for trait in strong_traits(specimen) if trait in ("dtype=", "autocast=")))
+    if kind == FLOAT32_PRECISION:  # one constant or cast, whichever argument leads to it
+        return (kind, op)
     if len(subject.calls) > 1 + writes:  # a write needs one op before it, since it may not go to an input
         return (kind, op, "after other ops")  # whose needs would pass for the culprit's
     return (kind, op, _WITH, *strong_traits(specimen))

@@ -21,6 +21,7 @@ _SLOW_BACKEND_SHARE = 0.5
 _CONVERSION_SHARE = 0.15
 _TRIAGE_SHARE = 0.75
 _TRIAGE_SHARE_OF_THE_MINOR = 0.45
+_TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY = 0.25
 _TRIAGE_SHARE_OF_STRAYS = 0.15
 _BATCH_SECONDS = 0.3
 _COSTLY_SECONDS = 0.02
@@ -64,9 +65,13 @@ class Lane:
         return max(2, self.export_batch, round(_BATCH_SECONDS / self.seconds_per_case))
 
     @property
+    def is_costly(self) -> bool:
+        return self.seconds_per_case > _COSTLY_SECONDS
+
+    @property
     def variants(self) -> int:
         """Where judging costs far more than drawing, it pays to draw several programs and keep the newest."""
-        return _VARIANTS if self.seconds_per_case > _COSTLY_SECONDS else 1
+        return _VARIANTS if self.is_costly else 1
 
     @property
     def converts(self) -> bool:
@@ -106,7 +111,8 @@ class Lane:
         if not self._queue:
             return False
         suspect = self._queue[0][1].suspect
-        share = _TRIAGE_SHARE_OF_THE_MINOR if _is_minor(suspect) else _TRIAGE_SHARE
+        of_the_minor = _TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY if self.is_costly else _TRIAGE_SHARE_OF_THE_MINOR
+        share = of_the_minor if _is_minor(suspect) else _TRIAGE_SHARE
         share = _TRIAGE_SHARE_OF_STRAYS if self._is_stray(suspect.failure) else share
         return not searching or self.triage_seconds <= share * (self.triage_seconds + self.search_seconds)
 

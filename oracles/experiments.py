@@ -10,8 +10,10 @@ import onnx
 
 from generators import eager
 from generators.decompose import decompose, only_aten_op
+from generators.dtypes import FLOATS
 from generators.program import Program, Tensor
 from generators.traits import array_traits
+from generators.values import is_float
 from oracles import export_cache, graphs, onnx_rounding
 from oracles.backends.base import Backend, Failed, Feeds, Output, Refused
 from oracles.backends.registry import BACKENDS, WITNESSES
@@ -26,6 +28,7 @@ from oracles.trials import ProgramTrial, Run, TorchTrial, Trial, new_trial, open
 from oracles.verdicts import DECLARED, OUTPUT_COUNT, Failure, Mismatch, Opinion, Source, Symptom, Verdict
 
 IMPLICIT_CASTS = "the casts that the exporter adds after translating"
+_NODE_TYPES_OF_AN_ALGORITHM = 4  # a function that makes fewer only does as its caller says
 
 
 def values_of(program: Program, run: int) -> dict[str, Tensor] | None:
@@ -172,6 +175,8 @@ def translators(case: Case, failure: Failure) -> tuple[str, tuple[Source, ...]]:
             return IMPLICIT_CASTS, sources
         if len(sources) > 1:  # the Cast is an op of its own, which many others may lead to
             return casts[-1].function, tuple(dict.fromkeys([casts[-1], *sources]))
+    if failure.symptom == Symptom.VALUE and (helper := _float_caster(trial, failure, made)):
+        return helper.function, (helper, *sources)
     if failure.kind == DECLARED and failure.symptom == Symptom.SHAPE and failure.mismatch:
         return _only_declared(trial, failure.mismatch), sources
     return "", sources
@@ -182,9 +187,18 @@ def _sources(made: Sequence[Translation]) -> tuple[Source, ...]:
     computing = [one for one in reversed(made) if one.node != "Constant"]
     sources = tuple(dict.fromkeys(one.translator for one in computing))
     for emitter, count in Counter(one.emitter for one in computing).most_common(1):
-        if len(sources) == 1 and emitter.function.startswith("_") and 2 * count > len(computing):
+        is_thin = len({one.node for one in computing if one.emitter == emitter}) < _NODE_TYPES_OF_AN_ALGORITHM
+        if len(sources) == 1 and emitter.function.startswith("_") and 2 * count > len(computing) and not is_thin:
             return (emitter,)
     return sources
+
+
+def _float_caster(trial: TorchTrial, failure: Failure, made: Sequence[Translation]) -> Source | None:
+    """A function, shared by several ops, that puts large integers through floats."""
+    has_large_integers = any("large integers" in traits for traits in trial.traits(failure.run).values())
+    if not has_large_integers or not failure.mismatch or is_float(trial.expected[0][failure.mismatch.output]):
+        return None
+    return next((one.emitter for one in made if one.to in FLOATS and one.emitter != one.translator), None)
 
 
 def _has_implicit_casts(model: onnx.ModelProto, made: Sequence[Translation]) -> bool:

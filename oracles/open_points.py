@@ -127,7 +127,7 @@ def _exponential_overflows(inputs: list[Any], attributes: Attributes) -> object:
 @_leaves_open("a missing bound is the largest finite number in ONNX's text, and infinity in its reference", "Clip")
 def _clips_infinity(inputs: list[Any], attributes: Attributes) -> object:
     bounds = len({"min", "max"} & set(attributes)) + sum(array is not None for array in inputs[1:])
-    return bounds < 2 and np.isinf(_wide(inputs[0])).any()
+    return bounds < 2 and any(np.isinf(_wide(array)).any() for array in inputs if array is not None)
 
 
 @_leaves_open("ONNX does not define powers of infinity, on which pow and sqrt differ", "Pow")
@@ -167,6 +167,11 @@ def _nearest_without_a_rule(inputs: list[Any], attributes: Attributes) -> object
     if attributes[_OPSET] >= 11 or attributes.get("mode", b"nearest") != b"nearest":
         return False
     return (np.array(attributes.get("scales", inputs[-1])) % 1).any()
+
+
+@_leaves_open("ONNX's text and its reference differ on whether zero is multiplied by the slope", "PRelu")
+def _slopes_zero_infinitely(inputs: list[Any], attributes: Attributes) -> object:
+    return (_wide(inputs[0]) == 0).any() and not np.isfinite(_wide(inputs[1])).all()
 
 
 @_leaves_open(_CROSSED_BOUNDS, "Clip")

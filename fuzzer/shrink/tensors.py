@@ -10,6 +10,7 @@ from fuzzer.shrink.order import plain_values
 from fuzzer.shrink.shrinker import Shrinker
 from generators.program import Arg, DType, Leaf, Program
 from generators.values import convert, from_array, to_array
+from oracles.verdicts import DEATHS
 
 Change = Callable[[np.ndarray], np.ndarray]
 
@@ -22,7 +23,9 @@ def make_static(state: Shrinker) -> Iterator[Program]:
     program = state.program
 
     failing = state.best.failure.run
-    yield from (static(program, failing), static(program, 0))
+    runs = 1 + max((len(leaf.more_values) for leaf in program.inputs), default=0)
+    unknown = range(runs) if state.best.failure.symptom in DEATHS else ()  # a death does not say which run it came in
+    yield from (static(program, run) for run in (failing, 0, *unknown))
     yield _each(program, lambda leaf: replace(leaf, more_values=()))
     if failing:
         yield _each(program, lambda leaf: replace(leaf, more_values=leaf.more_values[failing - 1 : failing]))

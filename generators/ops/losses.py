@@ -6,6 +6,7 @@ import torch
 from generators import values
 from generators.catalogue import OMIT, Args, op, precondition
 from generators.draw import Draw, Value
+from generators.undefined import Arguments, is_finite, undefined
 
 
 def _reduction(draw: Draw) -> str:
@@ -60,6 +61,11 @@ def binary_cross_entropy_with_logits(draw: Draw) -> Args:
     x = draw.floats()
     weights = {key: draw.optional(lambda: draw.weight(x, x.shape[-1:], "positive")) for key in ("weight", "pos_weight")}
     return Args(x, draw.like(x, x.shape, "fractions"), **weights, reduction=_reduction(draw))
+
+
+@undefined("a target is not a probability", "binary_cross_entropy_with_logits")
+def target_is_not_finite(call: Arguments) -> bool:
+    return not is_finite(call["target"])
 
 
 @op("F.nll_loss")

@@ -341,3 +341,8 @@ def channel_shuffle(draw: Draw) -> Args:
 @op("F.pixel_unshuffle")
 def pixel_unshuffle(draw: Draw) -> Args:
     return Args(draw.tensor([3, 4, 5], (*draw.shape([2, 2, 1, 3]), draw.choice([2, 4]), draw.choice([2, 4]))), 2)
+
+
+@undefined("an empty tensor is passed through, whatever the documented shape", "pixel_unshuffle")
+def unshuffles_nothing(call: Arguments) -> bool:
+    return bool(call["self"].numel() == 0)

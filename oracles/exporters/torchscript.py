@@ -31,6 +31,7 @@ from oracles.exporters.base import (
 from oracles.runner import EXPORT, MAKING, enter
 
 _ADD_NODE = "_add_op"
+_WITH_HELPERS = re.compile(r"symbolic_(opset\d+|helper)\.py$")
 
 
 class TorchScript(Exporter):
@@ -39,7 +40,7 @@ class TorchScript(Exporter):
     opsets = range(_constants.ONNX_MIN_OPSET, _constants.ONNX_TORCHSCRIPT_EXPORTER_MAX_OPSET + 1)
     default_opset = _constants.ONNX_DEFAULT_OPSET
     translator_files = re.compile(r"symbolic_opset\d+\.py$")
-    refusing_files = re.compile(r"symbolic_(opset\d+|helper)\.py$")
+    refusing_files = _WITH_HELPERS
     shared_functions = (_ADD_NODE,)
     input_types = (torch.Tensor, int, float)
     refusal_types = ("NotImplementedError", "UnsupportedOperatorError")
@@ -77,7 +78,7 @@ class TorchScript(Exporter):
                 return
             node = frame.f_locals["opname"].rpartition("::")[2]
             enter(EXPORT + (MAKING + node) * (event == "call"))  # its shape is inferred in C++, which may crash
-            if event == "call" and (stack := self._symbolic_stack(frame)):
+            if event == "call" and (stack := self._symbolic_stack(frame, with_helpers=node == "Cast")):
                 inner, outer = (source_of(code) for code in stack)
                 origin = frame.f_locals["graph_context"].original_node.sourceRange()
                 to = frame.f_locals["kwargs"].get("to_i")
@@ -92,13 +93,14 @@ class TorchScript(Exporter):
             sys.setprofile(None)
         return found
 
-    def _symbolic_stack(self, frame: FrameType | None) -> tuple[Any, ...]:
+    def _symbolic_stack(self, frame: FrameType | None, with_helpers: bool) -> tuple[Any, ...]:
         """The innermost and the outermost symbolic function at work: torch's own, or one registered from outside."""
         codes, helpers = [], []
         while frame and frame.f_code.co_name not in ("_run_symbolic_function", "_run_symbolic_method"):
             code, foreign = frame.f_code, not frame.f_globals.get("__name__", "").startswith("torch.")
             is_wrapper = code.co_name.startswith(("wrap", "<"))
-            if foreign or (self.translator_files.search(code.co_filename) and not is_wrapper):
+            files = _WITH_HELPERS if with_helpers else self.translator_files
+            if foreign or (files.search(code.co_filename) and not is_wrapper):
                 codes.append(code)
             elif code.co_filename.endswith("symbolic_helper.py") and not is_wrapper:
                 helpers.append(code)

@@ -38,6 +38,14 @@ PAIRS: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
         lambda: torch.ones(4).as_strided((2,), (2,)),
     ),
     "out of order": (lambda: torch.bucketize(t([1]), t([2, 0])), lambda: torch.bucketize(t([1]), t([0, 2]))),
+    "passed through": (
+        lambda: F.pixel_unshuffle(torch.ones(0, 2, 2), 2),
+        lambda: F.pixel_unshuffle(torch.ones(1, 2, 2), 2),
+    ),
+    "not a probability": (
+        lambda: F.binary_cross_entropy_with_logits(t([1.0]), t([np.inf])),
+        lambda: F.binary_cross_entropy_with_logits(t([np.inf]), t([1.0])),
+    ),
     "singular": (lambda: torch.ones(2, 2).det(), lambda: torch.eye(2).det()),
     "length of a range": (lambda: torch.arange(0, 0.9, 0.3), lambda: torch.arange(0, 1, 0.25)),
     "nothing but padding": (

@@ -134,10 +134,19 @@ def test_a_float64_norm_may_compute_in_its_stash_type(stash_type, is_open):
     [
         (13, "Gemm<beta = 0.0>(a, a, b)", np.nan, True),
         (13, "Gemm<beta = 1.0>(a, a, b)", np.nan, False),
+        (13, "Clip(a, b)", np.inf, True),
+        (13, "PRelu(a, b)", np.nan, True),
+        (13, "PRelu(a, b)", 0.5, False),
         (9, "Upsample(a, b)", 1.4, True),
         (9, "Upsample(a, b)", 2.0, False),
     ],
 )
 def test_open_points(opset, node, second, is_open):
     model = onnx.parser.parse_model(f'<opset_import: ["": {opset}]> g () => (y) {{ y = {node} }}')
-    assert bool(open_point(model, {"a": np.ones((2, 2)), "b": np.array([1, second])})) == is_open
+    assert bool(open_point(model, {"a": np.eye(2), "b": np.array([1, second])})) == is_open
+
+
+@only_with(torch="2.13")
+def test_ops_that_one_helper_puts_through_floats_name_it(lab):
+    for one in (call("torch.relu", X), call("torch.clamp", X, min=1)):
+        assert blamed(lab, program([np.array([2**24 + 1])], one), 10).site == "_op_with_optional_float_cast"
