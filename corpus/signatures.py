@@ -125,7 +125,7 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
             _WITH,
             *(sorted(set(blame.traits) - WEAK_TRAITS) if failure.symptom in SILENT else ()),
         )
-    if failure.symptom == Symptom.RUNTIME_ERROR and blame.project == failure.backend:
+    if failure.symptom == Symptom.RUNTIME_ERROR and blame.project in (failure.backend, UNDETERMINED):
         return (kind,)  # no node fails alone, as with dynamic axes, and the torch op means nothing to a backend
     if failure.symptom == Symptom.SHAPE and blame.project == failure.backend and is_empty:
         return ("an empty tensor",)  # no node fails alone, so it is how the backend holds them

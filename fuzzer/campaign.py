@@ -1,5 +1,6 @@
 """A campaign: keeps every worker searching or triaging until the time or the cases run out."""
 
+import math
 import time
 import traceback
 from collections.abc import Callable
@@ -163,15 +164,17 @@ class Campaign:
             if not variants:
                 if pick.recipe.nodes == 1:
                     self._learn(lane, opset, pick.op, pick.recipe.first_dtype, Outcome.BARREN)
+                    lane.explorer.put_back(pick.op)
                 continue
             program = lane.novelty.choose(variants)
             fingerprint = int(program.digest[:15], 16)
-            if len(program.calls) <= self._options.max_nodes and fingerprint not in self._seen:
+            is_too_long = len(program.calls) > (self._options.max_nodes or math.inf)
+            if not is_too_long and fingerprint not in self._seen:
                 self._seen.add(fingerprint)
                 fresh.append((pick, Case(program, lane.exporter, opset)))
         while lane.hints and len(fresh) < lane.batch_size + _HINTS_PER_BATCH and self._options.cases is None:
             hint = lane.hints.pop()
-            fresh.append((Pick(Recipe(self._options.max_nodes + 1, (), hint.ops), 0), Case(hint, lane.exporter, opset)))
+            fresh.append((Pick(Recipe(len(hint.ops) + 1, (), hint.ops), 0), Case(hint, lane.exporter, opset)))
         if fresh:
             then, guess = partial(self._on_judged, lane, fresh), lane.seconds_per_case * len(fresh)
             job = _Job(slot, lane, time.monotonic(), guess, then, reserved=len(fresh))

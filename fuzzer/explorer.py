@@ -49,10 +49,15 @@ class Explorer:
         (opset,) = self._rng.choices(self._opsets, [min(max(opset - 6, 1), 4) for opset in self._opsets])
         return opset, [self._pick(opset) for _ in range(count)]
 
+    def put_back(self, op: str) -> None:
+        """PyTorch does not have it at the dtype that was drawn. Until it has had a turn, it gets another at once."""
+        if not self.risks.has_run(op) and not all(self.risks.tries(op, dtype) for dtype in self._space.dtypes):
+            self._deck.append(op)
+
     def _pick(self, opset: int) -> Pick:
         space, rng = self._space, self._rng
         op, dtype = self._op_and_dtype(opset)
-        surveyed = sum(self.risks.tries(op, other) for other in space.dtypes) >= _SURVEY_ROUNDS
+        surveyed = self.risks.has_run(op) and sum(self.risks.tries(op, one) for one in space.dtypes) >= _SURVEY_ROUNDS
         alone = not surveyed or self.risks.risk(op, dtype, opset) > _SAFE_RISK or rng.random() < _SINGLE_OP_SHARE
         dtypes = (dtype, dtype, *space.dtypes)
         if alone or space.max_nodes == 1:

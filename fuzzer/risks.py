@@ -12,6 +12,10 @@ class Risks:
     def __init__(self) -> None:
         self._tried: dict[tuple[object, object], float] = defaultdict(float)
         self._failed: dict[tuple[object, object], float] = defaultdict(float)
+        self._run: set[str] = set()
+
+    def has_run(self, op: str) -> bool:
+        return op in self._run
 
     def risk(self, op: str, dtype: str, opset: int) -> float:
         by_dtype, by_opset, of_any_op = map(self._rate, _sides(op, dtype, opset))
@@ -22,6 +26,7 @@ class Risks:
         return self._tried.get((op, dtype), 0.0)
 
     def learn(self, op: str, dtype: str, opset: int, failed: float, tried: float = 1.0) -> None:
+        self._run.add(op)
         for side in _sides(op, dtype, opset):
             self._tried[side] += tried
             self._failed[side] += failed

@@ -6,6 +6,9 @@ import typer.main
 
 from fuzzer import api
 from fuzzer.cli.app import app
+from oracles.blame import blame
+from oracles.cases import Case, Script
+from tests.support import only_with
 
 ROOT = Path(__file__).parent.parent
 COMMANDS = typer.main.get_command(app).commands
@@ -30,3 +33,15 @@ def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+@only_with(torch="2.13", onnxruntime="1.32", onnxscript="0.7.2")
+def test_the_ten_bugs_are_there_as_described(lab, tmp_path):
+    entry = r"^`--exporter (\w+) --opset (\d+)`, blamed on `(.*?)`.*?```python\n(.*?)```"
+    bugs = re.findall(entry, (ROOT / "docs/bugs.md").read_text(), re.DOTALL | re.MULTILINE)
+    assert len(bugs) == 10
+    for number, (exporter, opset, project, source) in enumerate(bugs):
+        (script := tmp_path / f"bug{number}.py").write_text(source)
+        case = Case(Script(str(script)), exporter, int(opset))
+        (failure,) = lab.judge(case, ("onnxruntime",)).bugs
+        assert blame(lab, case, failure).project == project, source

@@ -166,7 +166,7 @@ def is_gap(message: str) -> bool:
 
 def tidy_message(message: str) -> str:
     """Without the status code, the node's name and the C++ signature, which differ from build to build."""
-    message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message)
+    message = re.sub(r"^.*\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message)
     message = re.sub(
         r"Non-zero status code returned while running (\w+) node\. Name:'.*?' Status Message:", r"\1:", message
     )

@@ -144,7 +144,7 @@ class Exporter(ABC):
             Symptom.EXPORT_ERROR,
             messages.normalize(summary),
             summary,
-            raised_in=source_of(*inside[-1]) if inside else None,
+            raised_in=source_of(*inside[-1]) if inside and inside[-1][0].co_name not in self.shared_functions else None,
             details=messages.format_traceback(cause),
         )
 

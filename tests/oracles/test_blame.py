@@ -120,6 +120,8 @@ def test_a_runtimes_message_loses_its_source_location_and_no_more():
     plain = "Shapes differ. Check dim_value (above 0) and dim_param."
     assert tidy_message(f"frame.cc:6 Allocate {plain}") == plain
     assert tidy_message(f"/src/frame.cc:6 void ort::Allocate(int) const {plain}") == plain
+    code = "[ONNXRuntimeError] : 1 : FAIL : "
+    assert tidy_message(f"{code}/src/kernel.cc:8 void ort::Output(int) {code}{plain}") == plain
 
 
 @pytest.mark.parametrize(("stash_type", "is_open"), [(1, True), (11, False)])
