@@ -27,7 +27,17 @@ def export(exporter: Exporter, request: Request) -> Export:
     if native == request.opset:
         return result
     with under_test():
-        return replace(result, model=onnx.version_converter.convert_version(result.model, request.opset))
+        return replace(result, model=_convert(result.model, request.opset))
+
+
+def _convert(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    """The converter refuses by failing an assertion, with the reason after it."""
+    try:
+        return onnx.version_converter.convert_version(model, opset)
+    except RuntimeError as error:
+        if reason := str(error).partition("` failed: ")[2]:
+            raise NotImplementedError(f"onnx.version_converter: {reason}") from None
+        raise
 
 
 def script(exporter: Exporter, request: Request) -> str:

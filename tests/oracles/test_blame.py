@@ -152,3 +152,12 @@ def test_open_points(opset, node, second, is_open):
 def test_ops_that_one_helper_puts_through_floats_name_it(lab):
     for one in (call("torch.relu", X), call("torch.clamp", X, min=1)):
         assert blamed(lab, program([np.array([2**24 + 1])], one), 10).site == "_op_with_optional_float_cast"
+
+
+@only_with(onnx="1.24")
+def test_what_the_converter_turns_down_is_a_gap(lab):
+    def judged(op):
+        return lab.judge(Case(program([[1, 2]], call(op, X)), "torchscript", 6), ORT).failures
+
+    assert judged("torch.tanh") == ()
+    assert [(one.verdict, "No Previous Version" in one.message) for one in judged("torch.asin")] == [("gap", True)]
