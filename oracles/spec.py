@@ -29,7 +29,7 @@ def check_nodes(inferred: onnx.ModelProto) -> Failure | None:
 def check_fully(model: onnx.ModelProto) -> Failure | None:
     try:
         onnx.checker.check_model(model, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         text = str(error)
         node = re.search(r"op_type:(\w+)|OpType: (\w+)", text)
         reason = re.sub(r"\[\w+Error\] |Inference error\(s\): |\(op_type:.*?\): ", "", messages.first_line(text, 2000))

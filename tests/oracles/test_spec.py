@@ -48,3 +48,7 @@ def test_one_wording_has_one_kind(one, other):
 )
 def test_refusals(message, is_refusal):
     assert messages.is_refusal(message) == is_refusal
+
+
+def test_a_dtype_that_does_not_exist_makes_a_model_invalid():
+    assert flaw("(float[2] x) => (float[2] y)", "y = Cast<to = 0>(x)", 17).symptom == "invalid_model"
