@@ -1,7 +1,7 @@
 """Distinct bugs found by the scheduler against uniform random choice, side by side on one worker each.
 
 The uniform campaign draws each program's length, ops, dtypes and opset evenly, and learns nothing. It keeps the same
-oracles, triage and shares of time.
+oracles and triage, and gives each exporter its basic share of the time whatever it yields.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from corpus.store import Corpus
 from fuzzer.campaign import Campaign
 from fuzzer.explorer import Explorer, Pick
 from fuzzer.options import Options
+from fuzzer.scheduler import Lane
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.system import end_descendants
 from fuzzer.workers.worker import WorkerSettings
@@ -34,7 +35,7 @@ def plan_uniformly(explorer, count):
 
 def bugs(seed, seconds, is_uniform):
     if is_uniform:
-        Explorer.plan = plan_uniformly
+        Explorer.plan, Lane.boost = plan_uniformly, 1.0
     options = Options(seed, backends=("onnxruntime",), seconds=seconds)
     with tempfile.TemporaryDirectory() as folder, Corpus(Path(folder, "new.db"), create=True) as corpus:
         with Pool(1, WorkerSettings(warm=((), ()))) as pool:

@@ -1,6 +1,5 @@
 """A campaign: keeps every worker searching or triaging until the time or the cases run out."""
 
-import math
 import time
 import traceback
 from collections.abc import Callable
@@ -166,10 +165,11 @@ class Campaign:
                     self._learn(lane, opset, pick.op, pick.recipe.first_dtype, Outcome.BARREN)
                     lane.explorer.put_back(pick.op)
                 continue
-            program = lane.novelty.choose(variants)
-            fingerprint = int(program.digest[:15], 16)
-            is_too_long = len(program.calls) > (self._options.max_nodes or math.inf)
-            if not is_too_long and fingerprint not in self._seen:
+            fitting = [program for program in variants if len(program.calls) <= self._options.max_nodes]
+            if not fitting:
+                continue
+            program = lane.novelty.choose(fitting)
+            if (fingerprint := int(program.digest[:15], 16)) not in self._seen:
                 self._seen.add(fingerprint)
                 fresh.append((pick, Case(program, lane.exporter, opset)))
         while lane.hints and len(fresh) < lane.batch_size + _HINTS_PER_BATCH and self._options.cases is None:
@@ -223,6 +223,7 @@ class Campaign:
     def _on_triaged(self, lane: Lane, entry: Waiting, started: float, result: Triaged) -> None:
         if finding := self._ledger.conclude(entry, result):
             self.progress.new_ids.append(finding)
+            lane.recent_bugs += 1
             self._tell(Found(self._corpus.finding(finding), time.monotonic() - started))
             self._pass_on(result.specimen)
         for other in () if entry.by_the_way else result.others:

@@ -9,6 +9,10 @@ from generators.recipe import Recipe
 
 # Narrow integers mostly fail as the wide ones do.
 _DTYPE_WEIGHTS = {"float32": 12.0, "int64": 3.0, "int32": 3.0, "float64": 3.0, "float16": 2.0, "bool": 1.5}
+_KINDS = {"int64": "wide", "int32": "wide", "int16": "narrow", "int8": "narrow", "uint8": "narrow"} | {
+    dtype: dtype for dtype in ("bool", "bfloat16", "float64")
+}
+_BONUS_OF_A_NEW_KIND = 4.0
 _SURVEY_ROUNDS = 2
 _SINGLE_OP_SHARE = 0.8  # after the survey; a lone pattern counts as a single op
 _COMPANIONS = 12
@@ -37,10 +41,12 @@ class Pick:
 
 
 class Explorer:
-    def __init__(self, space: Space, opsets: Sequence[int], rng: random.Random, runs_are_cheap: bool) -> None:
+    def __init__(
+        self, space: Space, opsets: Sequence[int], rng: random.Random, runs_are_cheap: bool, cases_are_cheap: bool
+    ) -> None:
         self.risks = Risks()
         self._space, self._opsets, self._rng = space, opsets, rng
-        self._runs_are_cheap = runs_are_cheap
+        self._runs_are_cheap, self._cases_are_cheap = runs_are_cheap, cases_are_cheap
         self._deck: list[str] = []
 
     def plan(self, count: int) -> tuple[int, list[Pick]]:
@@ -79,10 +85,17 @@ class Explorer:
             if self._rng.random() < max(_RECKLESS_SHARE, 2 * max(promise)):
                 break
         weights = [
-            _DTYPE_WEIGHTS.get(dtype, 1.0) * (hope + 0.01) / (1 + risks.tries(op, dtype)) ** 0.5
+            self._weight(op, dtype) * (hope + 0.01) / (1 + risks.tries(op, dtype)) ** 0.5
             for dtype, hope in zip(space.dtypes, promise, strict=True)
         ]
         return op, self._rng.choices(space.dtypes, weights)[0]
+
+    def _weight(self, op: str, dtype: str) -> float:
+        """Where it costs little, each kind of dtype is tried early: an op that has bugs mostly shows one at once."""
+        kind = _KINDS.get(dtype)
+        alike = (other for other in self._space.dtypes if _KINDS.get(other) == kind)
+        is_new = kind and self._cases_are_cheap and not any(self.risks.tries(op, other) for other in alike)
+        return _DTYPE_WEIGHTS.get(dtype, 1.0) * (_BONUS_OF_A_NEW_KIND if is_new else 1)
 
     def _companions(self, op: str, dtype: str, opset: int) -> tuple[str, ...]:
         """A few ops for each program, so that rare ones meet each other and not always the common ones."""

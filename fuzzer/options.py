@@ -9,7 +9,6 @@ from oracles.cases import BadInput
 from oracles.verdicts import Inventory
 
 MAX_NODES = 64
-_USUAL_NODES = 8
 _PATTERN_TURNS = 4  # for each turn of an op: a pattern has more forms
 
 
@@ -23,7 +22,7 @@ class Options:
     dtypes: tuple[str, ...] = ()
     seconds: float | None = None
     cases: int | None = None
-    max_nodes: int | None = None  # unless it is given, a pattern may be as long as it needs
+    max_nodes: int = 8
     plugins: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -35,6 +34,5 @@ class Options:
         ops = tuple(inventory.spellings)
         focus = pool.call("oracles.survey:catalogue_names", self.ops)
         dtypes = tuple(dict.fromkeys(self.dtypes)) or DTYPES
-        nodes = self.max_nodes or _USUAL_NODES
-        everything = ops + inventory.patterns * _PATTERN_TURNS * (nodes > 1)
-        return Space(ops, tuple(dict.fromkeys(focus)) or everything, dtypes, nodes)
+        everything = ops + inventory.patterns * _PATTERN_TURNS * (self.max_nodes > 1)
+        return Space(ops, tuple(dict.fromkeys(focus)) or everything, dtypes, self.max_nodes)

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,8 +20,11 @@ _FAST_MILLISECONDS = 10.0
 _DEFAULT_EXPORTER_SHARE = 2.5  # it is the slower one, and the one that is maintained
 _SLOW_BACKEND_SHARE = 0.5
 _CONVERSION_SHARE = 0.15
+# A lane's share doubles at this many new bugs a second, and grows with the square up to a limit.
+_GOOD_YIELD = 0.18
+_MOST_BOOST = 10.0
+_YIELD_SECONDS = 60.0  # of the lane's own time, over which its bugs fade
 _TRIAGE_SHARE = 0.75
-_TRIAGE_SHARE_OF_THE_MINOR = 0.45
 _TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY = 0.25
 _TRIAGE_SHARE_OF_STRAYS = 0.15
 _BATCH_SECONDS = 0.3
@@ -55,6 +59,7 @@ class Lane:
     on_gpu: bool
     search_seconds: float = 0.0
     triage_seconds: float = 0.0
+    recent_bugs: float = 0.0
     novelty: Novelty = field(default_factory=Novelty)
     hints: list[Program] = field(default_factory=list)  # fresh findings of the other exporter, to try here
     _queue: list[tuple[tuple[int, ...], Waiting]] = field(default_factory=list)
@@ -72,6 +77,16 @@ class Lane:
     def variants(self) -> int:
         """Where judging costs far more than drawing, it pays to draw several programs and keep the newest."""
         return _VARIANTS if self.is_costly else 1
+
+    @property
+    def seconds(self) -> float:
+        return self.search_seconds + self.triage_seconds
+
+    @property
+    def boost(self) -> float:
+        """A rich lane is worked first. As it dries up, the others get back the time that it took."""
+        bugs_per_second = self.recent_bugs / (1 - _YIELD_SECONDS * math.expm1(-self.seconds / _YIELD_SECONDS))
+        return min(1 + (bugs_per_second / _GOOD_YIELD) ** 2, _MOST_BOOST)
 
     @property
     def converts(self) -> bool:
@@ -102,6 +117,7 @@ class Lane:
                 risks.learn(cell.op, cell.dtype, cell.opset, count * (outcome != Outcome.PASSED), count)
 
     def charge(self, seconds: float, for_triage: bool) -> None:
+        self.recent_bugs *= math.exp(-seconds / _YIELD_SECONDS)
         if for_triage:
             self.triage_seconds += seconds
         else:
@@ -111,10 +127,9 @@ class Lane:
         if not self._queue:
             return False
         suspect = self._queue[0][1].suspect
-        of_the_minor = _TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY if self.is_costly else _TRIAGE_SHARE_OF_THE_MINOR
-        share = of_the_minor if _is_minor(suspect) else _TRIAGE_SHARE
+        share = _TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY if self.is_costly and _is_minor(suspect) else _TRIAGE_SHARE
         share = _TRIAGE_SHARE_OF_STRAYS if self._is_stray(suspect.failure) else share
-        return not searching or self.triage_seconds <= share * (self.triage_seconds + self.search_seconds)
+        return not searching or self.triage_seconds <= share * self.seconds
 
     def push(self, entry: Waiting) -> None:
         """The gravest first; and of those the shortest, which are the cheapest and explain the long ones."""
@@ -149,7 +164,7 @@ class Scheduler:
             for lane in self.lanes
             if (slot < GPU_WORKERS or not lane.on_gpu) and (searching or lane.is_due_for_triage(searching))
         ]
-        return min(open_lanes, key=lambda lane: (lane.search_seconds + lane.triage_seconds) / lane.share, default=None)
+        return min(open_lanes, key=lambda lane: lane.seconds / (lane.share * lane.boost), default=None)
 
     def lane_for(self, suspect: Suspect) -> Lane | None:
         able = [
@@ -175,14 +190,15 @@ def _lane(exporter: Component, backends: list[Component], opsets: Sequence[int],
     else:  # it sees more models for its time from the cheaper exporter
         share = _SLOW_BACKEND_SHARE / (1 + exporter.cost / backends[0].cost) ** 0.5
     converts = opsets[0] not in exporter.opsets
+    seconds_per_case = (exporter.cost + sum(backend.cost for backend in backends)) / 1000
     name = f"{seed} {exporter.name} {backends[0].name} {converts}"
     return Lane(
         exporter=exporter.name,
         backends=tuple(backend.name for backend in backends),
         opsets=opsets,
         targeted=exporter.opsets,
-        explorer=Explorer(space, opsets, random.Random(name), cheap_reruns),
-        seconds_per_case=(exporter.cost + sum(backend.cost for backend in backends)) / 1000,
+        explorer=Explorer(space, opsets, random.Random(name), cheap_reruns, seconds_per_case <= _COSTLY_SECONDS),
+        seconds_per_case=seconds_per_case,
         export_batch=1 if converts else exporter.batch_size,
         share=_CONVERSION_SHARE if converts else share,
         is_fast=is_fast,

@@ -53,15 +53,7 @@ def run(
         str | None, typer.Option("--time", metavar="TIME", help="Like 90s, 10m or 2h.  [default: 60s, without --cases]")
     ] = None,
     cases: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop searching after N programs.")] = None,
-    max_nodes: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            max=MAX_NODES,
-            metavar="N",
-            help="Ops in a program, at most. 8, or what a pattern needs, unless given.",
-        ),
-    ] = None,
+    max_nodes: Annotated[int, typer.Option(min=1, max=MAX_NODES, metavar="N", help="Ops in a program, at most.")] = 8,
     seed: Annotated[
         int | None, typer.Option(min=0, max=2**63 - 1, metavar="N", help="With --cases and --workers 1, repeats a run.")
     ] = None,
