@@ -89,6 +89,12 @@ class Lane:
         return min(1 + (bugs_per_second / _GOOD_YIELD) ** 2, _MOST_BOOST)
 
     @property
+    def lead(self) -> float:
+        """How far it is ahead of its share. A first finding that is quickly had does not wait for that."""
+        is_first = self.backlog and not self.triage_seconds and not self.is_costly
+        return -1.0 if is_first else self.seconds / (self.share * self.boost)
+
+    @property
     def converts(self) -> bool:
         return self.opsets[0] not in self.targeted
 
@@ -164,7 +170,7 @@ class Scheduler:
             for lane in self.lanes
             if (slot < GPU_WORKERS or not lane.on_gpu) and (searching or lane.is_due_for_triage(searching))
         ]
-        return min(open_lanes, key=lambda lane: lane.seconds / (lane.share * lane.boost), default=None)
+        return min(open_lanes, key=lambda lane: lane.lead, default=None)
 
     def lane_for(self, suspect: Suspect) -> Lane | None:
         able = [
