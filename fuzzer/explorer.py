@@ -17,6 +17,7 @@ _SURVEY_ROUNDS = 2
 _SINGLE_OP_SHARE = 0.8  # after the survey; a lone pattern counts as a single op
 _COMPANIONS = 12
 _SAFE_RISK = 0.2
+_EAGERNESS = 1.4  # so that an op of which nothing is known always gets its turn
 _RECKLESS_SHARE = 0.05  # of programs that ignore what is known: a second bug may sit behind the first
 
 
@@ -82,7 +83,7 @@ class Explorer:
             self._deck = self._deck or self._rng.sample(space.focus, len(space.focus))
             op = self._deck.pop()
             promise = [(1 - risks.risk(op, dtype, opset)) ** 2 for dtype in space.dtypes]
-            if self._rng.random() < max(_RECKLESS_SHARE, 2 * max(promise)):
+            if self._rng.random() < max(_RECKLESS_SHARE, _EAGERNESS * max(promise)):
                 break
         weights = [
             self._weight(op, dtype) * (hope + 0.01) / (1 + risks.tries(op, dtype)) ** 0.5

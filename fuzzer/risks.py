@@ -7,7 +7,7 @@ _PRIOR = 0.15
 
 
 class Risks:
-    """The whole table would stay almost empty, so this keeps its three sides: most causes need only two of them."""
+    """The whole table would stay almost empty, so this keeps its sides: most causes need two of the three at most."""
 
     def __init__(self) -> None:
         self._tried: dict[tuple[object, object], float] = defaultdict(float)
@@ -18,9 +18,9 @@ class Risks:
         return op in self._run
 
     def risk(self, op: str, dtype: str, opset: int) -> float:
-        by_dtype, by_opset, of_any_op = map(self._rate, _sides(op, dtype, opset))
-        # A failure at one dtype says little about the opset, so those two count only when they are nearly certain.
-        return max(by_dtype, by_opset**2, of_any_op**3)
+        by_dtype, by_opset, of_any_op, anywhere = map(self._rate, _sides(op, dtype, opset))
+        # A failure at one dtype says little about the opset, so the others count only when they are nearly certain.
+        return max(by_dtype, by_opset**2, of_any_op**3, anywhere**2)
 
     def tries(self, op: str, dtype: str) -> float:
         return self._tried.get((op, dtype), 0.0)
@@ -47,4 +47,4 @@ class Risks:
 
 
 def _sides(op: str, dtype: str, opset: int) -> tuple[tuple[object, object], ...]:
-    return (op, dtype), (op, opset), (dtype, opset)
+    return (op, dtype), (op, opset), (dtype, opset), (op, None)
