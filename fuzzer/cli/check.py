@@ -65,7 +65,7 @@ def check(
     plugins, write = all_plugins(plugin), terminal.say if as_json else terminal.show
     has_scripts = any(file.endswith(".py") for file in files)
     warm = ((exporter,) if exporter else (), (opset,) if opset else ()) if has_scripts else None
-    settings = WorkerSettings(flags.duration(case_time, "--case-time"), case_memory, plugins, warm)
+    settings = WorkerSettings(flags.duration(case_time, "--case-time"), case_memory, plugins, warm, recycles=False)
     failing = {Verdict.BUG, Verdict(fail_on)}
     rows: list[dict[str, Any]] = []
     status = Exit.DONE

@@ -30,6 +30,7 @@ class WorkerSettings:
     megabytes: int = 4096  # that a worker may hold beyond what it started with
     plugins: tuple[str, ...] = ()
     warm: system.Warm | None = None
+    recycles: bool = True  # a worker that holds a user's model has grown for a reason, and is slow to replace
 
 
 class Worker:
@@ -51,7 +52,8 @@ class Worker:
         if self._stop.is_set():
             raise Stopped
         self._calls += 1
-        if self._process and self._calls % _LEAK_CHECK_CALLS == 0 and self._growth() > _LEAK_BYTES:
+        is_due = self._settings.recycles and self._calls % _LEAK_CHECK_CALLS == 0
+        if self._process and is_due and self._growth() > _LEAK_BYTES:
             self.retire()
         if self._process is None:
             self._start()
