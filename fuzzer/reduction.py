@@ -38,14 +38,15 @@ def reduce(lab: Lab, whole: Specimen, toolchain: Toolchain) -> list[Specimen]:
 def _torch_pieces(lab: Lab, whole: Specimen, toolchain: Toolchain, length: int) -> Iterator[Specimen]:
     case, run, known, faults = whole.case, whole.failure.run, Known(), 0
     backends = (whole.failure.backend or toolchain.names[0],)
-    forms: set[str] = set()
+    settled: set[str] = set()  # forms; a single call that passed may yet fail on other values
     for end in range(lab.call("oracles.pieces:count_calls", case, run)):
         program, line = lab.call("oracles.pieces:torch_piece", case, run, end, length)
-        if length > 1 and (program.form in forms or len(program.calls) == 1):
+        if program.form in settled or (length > 1 and len(program.calls) == 1):
             continue
-        forms.add(program.form)
         piece = replace(case, subject=program)
         judgement = lab.judge(piece, backends, quick=True)
+        if length > 1 or judgement.bugs:
+            settled.add(program.form)
         for suspect in (Suspect(piece, bug, judgement.traits) for bug in judgement.bugs):
             result = None if known.recognise(suspect) else triage(lab, suspect, known, toolchain)
             for trigger in result.triggers if result else ():
