@@ -45,9 +45,10 @@ def _torch_pieces(lab: Lab, whole: Specimen, toolchain: Toolchain, length: int) 
             continue
         piece = replace(case, subject=program)
         judgement = lab.judge(piece, backends, quick=True)
-        if length > 1 or judgement.bugs:
+        bugs = [bug for bug in judgement.bugs if not _comes_from_cutting(bug, whole.failure)]
+        if length > 1 or bugs:
             settled.add(program.form)
-        for suspect in (Suspect(piece, bug, judgement.traits) for bug in judgement.bugs):
+        for suspect in (Suspect(piece, bug, judgement.traits) for bug in bugs):
             result = None if known.recognise(suspect) else triage(lab, suspect, known, toolchain)
             for trigger in result.triggers if result else ():
                 known.add(trigger, line)
@@ -55,6 +56,11 @@ def _torch_pieces(lab: Lab, whole: Specimen, toolchain: Toolchain, length: int) 
                 yield replace(result.specimen, failure=replace(result.specimen.failure, user_line=line))
                 if (faults := faults + 1) == MAX_FAULTS:
                     return
+
+
+def _comes_from_cutting(bug: Failure, whole: Failure) -> bool:
+    """A model that ran has exported and passed the checker, so these are faults of the piece alone."""
+    return whole.stage == "run" and bug.symptom in (Symptom.EXPORT_ERROR, Symptom.INVALID_MODEL)
 
 
 def _onnx_pieces(lab: Lab, whole: Specimen, toolchain: Toolchain) -> Iterator[Specimen]:

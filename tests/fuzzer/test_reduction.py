@@ -43,3 +43,13 @@ def test_a_graph_is_cut_down_without_stopping_the_fusion_at_fault(fuzz):
     assert (row["ops"], row["blame"]) == (["Div", "Mul"], "onnxruntime-optimizer")
     fuzz("report --corpus c.db --out out")
     assert run_script(f"out/{row['id']}/repro.py").returncode == 1
+
+
+@only_with(torch="2.13", onnxscript="0.7.2")
+def test_a_fault_that_only_a_piece_has_is_not_the_models(fuzz):
+    Path("model.py").write_text(
+        "import torch\n"
+        "model = lambda x: torch.nn.functional.avg_pool2d(x.contiguous(), 2, divisor_override=1)\n"
+        "inputs = (torch.ones(1, 1, 2, 2),)\n"
+    )
+    assert [row["symptom"] for row in fuzz("check model.py --exporter dynamo --json").json] == ["value"]
