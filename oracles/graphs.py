@@ -1,6 +1,7 @@
 """Looking into ONNX graphs."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -8,6 +9,10 @@ import onnx.inliner
 from onnx import helper, numpy_helper
 
 from oracles.backends.base import Backend, Failed, Feeds, Refused
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
 
 
 def opset_of(model: onnx.ModelProto) -> int:

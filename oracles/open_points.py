@@ -9,7 +9,7 @@ import onnx
 
 from generators.dtypes import INTEGERS, integer_range
 from generators.values import is_float
-from oracles.graphs import opset_of
+from oracles.graphs import attributes_of, opset_of
 
 Attributes = Mapping[str, Any]
 Rule = Callable[[list[np.ndarray | None], Attributes], object]
@@ -24,7 +24,7 @@ def open_point(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> tupl
     for node in model.graph.node:
         if node.op_type not in _rules or any(name and name not in values for name in node.input):
             continue
-        attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
+        attributes = attributes_of(node)
         attributes[_OPSET] = opset_of(model)
         for reason, rule in _rules[node.op_type]:
             with np.errstate(all="ignore"):
@@ -35,7 +35,7 @@ def open_point(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> tupl
 
 def open_attributes(model: onnx.ModelProto) -> str:
     for node in model.graph.node:
-        attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
+        attributes = attributes_of(node)
         if node.op_type == "Clip" and _bounds_cross([None], attributes | {_OPSET: 6}):
             return _CROSSED_BOUNDS
         if np.greater_equal(attributes.get("output_padding", 0), attributes.get("strides", 1)).any():

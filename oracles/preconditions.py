@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from oracles.graphs import opset_of
+from oracles.graphs import attributes_of, opset_of
 
 Rule = Callable[[list[np.ndarray], Mapping[str, Any]], str]
 
@@ -21,7 +21,7 @@ def broken_precondition(model: onnx.ModelProto, values: Mapping[str, np.ndarray]
         if node.domain or not node.input or any(name not in values for name in node.input if name):
             continue
         inputs = [values[name] for name in node.input if name]
-        attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
+        attributes = attributes_of(node)
         rules = [rule for node_types, rule in _RULES if node.op_type in node_types.split()]
         if node.op_type in _BROADCAST_SINCE_8 and opset_of(model) < 8:
             rules.append(_equal_shapes)
