@@ -30,11 +30,11 @@ BATCH = 50  # programs to a child process. One that crashes loses the coverage o
 
 
 def export_one(exporter_name: str, name: str, seed: str) -> None:
-    from generators import eager
     from generators.catalogue import catalogue
-    from generators.dtypes import DTYPES
-    from generators.grow import grow
-    from generators.recipe import Recipe
+    from generators.eager import execution
+    from generators.grow.builder import grow
+    from generators.grow.recipe import Recipe
+    from generators.program.dtypes import DTYPES
     from oracles.exporters.base import ExportFailed, Request
     from oracles.exporters.registry import EXPORTERS
 
@@ -42,7 +42,7 @@ def export_one(exporter_name: str, name: str, seed: str) -> None:
     recipe = Recipe(rng.choice([1, 1, 2, 3]), tuple(catalogue()), (name,), ("float32",) * 4 + DTYPES)
     if program := grow(rng.randrange, recipe):
         axes = {i: leaf.dynamic_axes for i, leaf in enumerate(program.inputs) if leaf.dynamic_axes}
-        module, inputs = eager.build_module(program), eager.input_sets(program)[0]
+        module, inputs = execution.build_module(program), execution.input_sets(program)[0]
         with suppress(ExportFailed), exporter.shortcuts():
             exporter.export(Request(module, inputs, rng.choice(exporter.opsets), False, axes))
 

@@ -9,8 +9,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from corpus.page import page
-from corpus.store import Corpus
+from corpus.output.page import page
+from corpus.store.corpus import Corpus
 
 SIZES = (2_000, 20_000)
 BROWSER = "--headless --no-sandbox --disable-gpu --no-first-run --disable-background-networking --dump-dom"

@@ -11,15 +11,15 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from corpus.store import Corpus
-from fuzzer.campaign import Campaign
-from fuzzer.explorer import Explorer, Pick
-from fuzzer.options import Options
-from fuzzer.scheduler import Lane
+from corpus.store.corpus import Corpus
+from fuzzer.search.campaign import Campaign
+from fuzzer.search.fresh_programs import Explorer, Pick
+from fuzzer.search.options import Options
+from fuzzer.search.scheduler import Lane
 from fuzzer.workers.pool import Pool
+from fuzzer.workers.process import WorkerSettings
 from fuzzer.workers.system import end_descendants
-from fuzzer.workers.worker import WorkerSettings
-from generators.recipe import Recipe
+from generators.grow.recipe import Recipe
 
 
 def plan_uniformly(explorer, count):

@@ -15,15 +15,15 @@ from collections import Counter
 from pathlib import Path
 from unittest import mock
 
-from corpus.store import Corpus
-from fuzzer import search
-from fuzzer.campaign import Campaign
-from fuzzer.events import Found, Started
-from fuzzer.options import Options
-from fuzzer.scheduler import Lane
+from corpus.store.corpus import Corpus
+from fuzzer.search import tasks
+from fuzzer.search.campaign import Campaign
+from fuzzer.search.events import Found, Started
+from fuzzer.search.options import Options
+from fuzzer.search.scheduler import Lane
 from fuzzer.workers.pool import Pool
-from fuzzer.workers.worker import Worker, WorkerSettings
-from oracles.runner import Died
+from fuzzer.workers.process import Worker, WorkerSettings
+from oracles.remote import Died
 
 SETTINGS = WorkerSettings(seconds=300, warm=((), ()))
 BARE_CASES = {"torchscript": 1500, "dynamo": 40}
@@ -34,7 +34,7 @@ class Run:
 
     def __init__(self, pool, source, exporter, seconds, triages=False):
         self.cases, self.found, self.stages = [], [], Counter()
-        judge_all, call = search.judge_all, Worker.call
+        judge_all, call = tasks.judge_all, Worker.call
 
         def keep(lab, cases, *args):
             self.cases += cases

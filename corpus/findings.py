@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from oracles.cases import Case, Script
-from oracles.verdicts import Blame, Failure, Symptom, Verdict
+from oracles.results.failures import Blame, Failure, Symptom, Verdict
 
 Traits = Mapping[str, frozenset[str]]  # by op family
 Versions = Mapping[str, str]

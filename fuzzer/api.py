@@ -1,12 +1,12 @@
 """The public Python API, for plugins and for tests. Every other module is private and may change."""
 
-from fuzzer.testing import assert_exports
+from fuzzer.assertions import assert_exports
 from generators.catalogue import Args, op
-from generators.draw import Draw
-from generators.strategies import programs
+from generators.grow.draw import Draw
+from generators.grow.strategies import programs
 from oracles.backends.base import Backend, Failed, Output, Refused, Result, Unavailable
 from oracles.backends.registry import register_backend
-from oracles.verdicts import Depth, Installation
+from oracles.results.failures import Depth, Installation
 
 __all__ = [
     "Args",

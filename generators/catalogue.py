@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from generators.program import InvalidProgram, Program
+from generators.program.model import InvalidProgram, Program
 
 if TYPE_CHECKING:
-    from generators.draw import Draw
+    from generators.grow.draw import Draw
 
 OMIT: Any = object()  # as a keyword's value: leave the keyword out
 
@@ -106,13 +106,13 @@ def _spellings(word: str) -> list[str]:
 
 @cache
 def catalogue() -> dict[str, Op]:
-    _import_all("generators.ops")
+    _import_all("generators.torch_ops.ops")
     return dict(sorted(_ops.items()))  # whichever family was imported first, a seed gives the same programs
 
 
 @cache
 def patterns() -> dict[str, Pattern]:
-    _import_all("generators.patterns")
+    _import_all("generators.torch_ops.patterns")
     return dict(sorted(_patterns.items()))
 
 

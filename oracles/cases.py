@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from generators.program import Program, Tensor
+from generators.program.model import Program, Tensor
 
 OLDEST_OPSET = 6
 PLUGIN_MODULE = "fuzz_plugin"  # the `__name__` under which a plugin runs

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pytest
 
 from fuzzer.cli.app import invoke
-from fuzzer.toolchain import Toolchain
-from fuzzer.workers.worker import Worker, WorkerSettings
-from oracles.lab import Lab
+from fuzzer.workers.process import Worker, WorkerSettings
+from fuzzer.workers.toolchain import Toolchain
+from oracles.pipeline.client import Lab
 
 
 @pytest.fixture(scope="session")
@@ -15,13 +15,13 @@ def lab():
     # The first worker of a process decides what the parent of all later ones has loaded.
     with Worker(WorkerSettings(warm=((), ()))) as worker:
         lab = Lab(worker)
-        lab.call("oracles.survey:inventory")
+        lab.call("oracles.pipeline.installed:inventory")
         yield lab
 
 
 @pytest.fixture(scope="session")
 def toolchain(lab):
-    return Toolchain(lab.call("oracles.survey:inventory"), ())
+    return Toolchain(lab.call("oracles.pipeline.installed:inventory"), ())
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from corpus.findings import Specimen
-from generators.program import Call, Leaf, Program, Ref
-from generators.values import from_array
+from generators.program.model import Call, Leaf, Program, Ref
+from generators.program.values import from_array
 from oracles.cases import Case
-from oracles.verdicts import Blame, Failure, Mismatch, Symptom, Verdict
+from oracles.results.failures import Blame, Failure, Mismatch, Symptom, Verdict
 
 X, Y, V0, V1 = Ref("x0"), Ref("x1"), Ref("v0"), Ref("v1")
 

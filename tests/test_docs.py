@@ -6,7 +6,7 @@ import typer.main
 
 from fuzzer import api
 from fuzzer.cli.app import app
-from oracles.blame import blame
+from oracles.blame.decide import blame
 from oracles.cases import Case, Script
 from tests.support import only_with
 

@@ -11,9 +11,9 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from corpus.store import Corpus
+from corpus.store.corpus import Corpus
 from fuzzer.workers.pool import Pool
-from fuzzer.workers.worker import WorkerSettings
+from fuzzer.workers.process import WorkerSettings
 
 PLUGIN = str(Path(__file__).with_name("faults.py"))
 

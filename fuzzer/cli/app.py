@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from fuzzer.cli import browse, check, doctor, merge, ops, replay, report, run, settings, terminal, triage
+from fuzzer.cli import browse, check, doctor, merge, ops, replay, report, run, set_status, settings, terminal
 from fuzzer.cli.terminal import Exit
 from fuzzer.workers.system import end_descendants
 from oracles.cases import BadInput
@@ -24,8 +24,8 @@ for command in (
     doctor.doctor,
     ops.ops,
     merge.merge,
-    triage.triage,
-    triage.file,
+    set_status.triage,
+    set_status.file,
 ):
     app.command(command.__name__.removesuffix("_"))(command)
 

@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from corpus import titles
 from corpus.findings import Extent, Finding, Specimen, Status
+from corpus.output import titles
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit, count, show
-from fuzzer.plugins import all_plugins
-from fuzzer.revisit import Trusted
+from fuzzer.recheck.requirements import Trusted
+from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.pool import Pool
-from fuzzer.workers.worker import WorkerSettings
-from generators.dtypes import DTYPES
-from generators.program import InvalidProgram, Program, family
+from fuzzer.workers.process import WorkerSettings
+from generators.program.dtypes import DTYPES
+from generators.program.model import InvalidProgram, Program, family
 from oracles.cases import BadInput
-from oracles.verdicts import Symptom, Verdict
+from oracles.results.failures import Symptom, Verdict
 
 if TYPE_CHECKING:
-    from corpus.store import Corpus
+    from corpus.store.corpus import Corpus
 
 _FOLD_FROM = 3  # findings with one pattern
 _OPS_SHOWN = 6
@@ -50,7 +50,7 @@ def list_(
 
     Example: fuzz list --symptom value --blame onnxruntime
     """
-    from corpus.store import Corpus
+    from corpus.store.corpus import Corpus
 
     if dtype and dtype not in DTYPES:
         raise BadInput(f"there is no dtype {dtype!r}: choose from {', '.join(DTYPES)}")
@@ -115,7 +115,7 @@ def show_(
 
     Example: fuzz show 3fa2
     """
-    from corpus.store import Corpus
+    from corpus.store.corpus import Corpus
 
     with Corpus(corpus_path) as corpus:
         finding = corpus.finding(finding_id)
@@ -150,7 +150,7 @@ def show_(
 
 
 def _source(finding: Finding, specimen: Specimen) -> str:
-    from generators.render import render
+    from generators.program.render import render
 
     try:
         return render(specimen.case.subject) if isinstance(specimen.case.subject, Program) else ""
@@ -159,7 +159,7 @@ def _source(finding: Finding, specimen: Specimen) -> str:
 
 
 def _find_extent(corpus: "Corpus", finding: Finding, trusted: Trusted) -> Extent | None:
-    from fuzzer.reporting import find_extent
+    from fuzzer.recheck.report_building import find_extent
 
     with Pool(1, WorkerSettings(plugins=trusted.plugins)) as pool, terminal.progress("Trying other opsets and dtypes…"):
         try:

@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from corpus import titles
 from corpus.findings import Hit, Specimen
-from corpus.junit import Entry, junit
+from corpus.output import titles
+from corpus.output.junit import Entry, junit
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit
-from fuzzer.plugins import all_plugins
-from fuzzer.toolchain import assemble, take_inventory
+from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.pool import Pool
+from fuzzer.workers.process import WorkerSettings
 from fuzzer.workers.system import core_count
-from fuzzer.workers.worker import WorkerSettings
+from fuzzer.workers.toolchain import assemble, take_inventory
 from oracles.cases import BadInput
-from oracles.verdicts import Verdict
+from oracles.results.failures import Verdict
 
 if TYPE_CHECKING:
-    from corpus.store import Corpus, Origin
-    from fuzzer.check import Checked
+    from corpus.store.corpus import Corpus, Origin
+    from fuzzer.models.check import Checked
 
 _STYLES = {Verdict.PASS: "green", Verdict.BUG: "red", Verdict.GAP: "yellow", Verdict.UNSPECIFIED: "yellow"}
 
@@ -59,8 +59,8 @@ def check(
 
     Example: fuzz check model.py --exporter torchscript --opset 17
     """
-    from corpus.store import Corpus
-    from fuzzer.check import Checker, exporter_and_opset
+    from corpus.store.corpus import Corpus
+    from fuzzer.models.check import Checker, exporter_and_opset
 
     plugins, write = all_plugins(plugin), terminal.say if as_json else terminal.show
     has_scripts = any(file.endswith(".py") for file in files)

@@ -4,11 +4,11 @@ from typing import Any
 
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit, show
-from fuzzer.plugins import all_plugins
-from fuzzer.toolchain import prove, take_inventory
+from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.pool import Pool
-from fuzzer.workers.worker import WorkerSettings
-from oracles.verdicts import Component
+from fuzzer.workers.process import WorkerSettings
+from fuzzer.workers.toolchain import prove, take_inventory
+from oracles.results.failures import Component
 
 _FIRST_IMPORT_SECONDS = 180.0
 

@@ -10,8 +10,8 @@ import typer
 
 from corpus.findings import Finding
 from fuzzer.workers.pool import Pool
+from fuzzer.workers.process import WorkerSettings
 from fuzzer.workers.system import Warm, core_count
-from fuzzer.workers.worker import WorkerSettings
 from oracles.cases import BadInput
 
 DEFAULT_CORPUS = Path("fuzz-corpus.db")

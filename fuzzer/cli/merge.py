@@ -17,7 +17,7 @@ def merge(
 
     Example: fuzz merge shard1.db shard2.db --corpus all.db
     """
-    from corpus.store import Corpus
+    from corpus.store.corpus import Corpus
 
     for source in sources:  # all are looked at before anything is written
         Corpus(source).close()

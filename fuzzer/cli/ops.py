@@ -7,11 +7,11 @@ import typer
 
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit, show
-from fuzzer.plugins import all_plugins
-from fuzzer.toolchain import take_inventory
+from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.pool import Pool
+from fuzzer.workers.process import WorkerSettings
 from fuzzer.workers.system import core_count
-from fuzzer.workers.worker import WorkerSettings
+from fuzzer.workers.toolchain import take_inventory
 
 _SAMPLING_SECONDS = 600.0
 
@@ -31,7 +31,7 @@ def ops(
     with Pool(min(core_count(), 2), settings) as pool, terminal.progress("Loading PyTorch…"):
         inventory = take_inventory(pool)
         names = [exporter.name for exporter in inventory.exporters] if missing else []
-        tasks = dict(pool.map(lambda lab, name: lab.call("oracles.exporters.registered:reach_as_data", name), names))
+        tasks = dict(pool.map(lambda lab, name: lab.call("oracles.exporters.op_coverage:reach_as_data", name), names))
         reaches = [tasks[name].result() for name in names]
     rows = reaches if missing else [{"name": name, "spellings": ways} for name, ways in inventory.spellings.items()]
     if as_json:

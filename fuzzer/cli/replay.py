@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from corpus.findings import Finding, Status
-from corpus.junit import Entry, junit
+from corpus.output.junit import Entry, junit
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit
-from fuzzer.plugins import all_plugins
-from fuzzer.revisit import Trusted
-from fuzzer.workers.worker import WorkerSettings
-from oracles.verdicts import Verdict
+from fuzzer.recheck.requirements import Trusted
+from fuzzer.workers.plugins import all_plugins
+from fuzzer.workers.process import WorkerSettings
+from oracles.results.failures import Verdict
 
 if TYPE_CHECKING:
-    from fuzzer.elsewhere import Elsewhere
-    from fuzzer.replay import Replayed, Result
+    from fuzzer.recheck.other_python import Elsewhere
+    from fuzzer.recheck.replay import Replayed, Result
 
 _COLUMN = 20
 
@@ -43,9 +43,9 @@ def replay(
 
     Example: fuzz replay --python ../nightly/bin/python
     """
-    from corpus.store import Corpus
-    from fuzzer import replay as replaying
-    from fuzzer.elsewhere import Elsewhere, compare
+    from corpus.store.corpus import Corpus
+    from fuzzer.recheck import replay as replaying
+    from fuzzer.recheck.other_python import Elsewhere, compare
 
     trusted, seconds = Trusted(all_plugins(plugin), flags.paths(script)), flags.duration(case_time, "--case-time")
     status = Exit.DONE

@@ -10,15 +10,15 @@ import typer
 from corpus.findings import Finding, Status
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit
-from fuzzer.plugins import all_plugins
-from fuzzer.revisit import Trusted
-from fuzzer.workers.worker import WorkerSettings
+from fuzzer.recheck.requirements import Trusted
+from fuzzer.workers.plugins import all_plugins
+from fuzzer.workers.process import WorkerSettings
 from oracles.cases import BadInput
-from oracles.verdicts import Verdict
+from oracles.results.failures import Verdict
 
 if TYPE_CHECKING:
-    from corpus.reports import Report
-    from corpus.store import Corpus
+    from corpus.output.reports import Report
+    from corpus.store.corpus import Corpus
 
 _SCRIPTS_ON_THE_PAGE = 1000  # each costs an export
 
@@ -39,9 +39,9 @@ def report(
 
     Example: fuzz report 3fa2 --out reports
     """
-    from corpus.page import page
-    from corpus.regression_tests import regression_tests
-    from corpus.store import Corpus
+    from corpus.output.page import page
+    from corpus.output.pytest_file import regression_tests
+    from corpus.store.corpus import Corpus
 
     with Corpus(corpus_path) as corpus:
         maker = _Maker(corpus, Trusted(all_plugins(plugin), flags.paths(script)), workers)
@@ -69,7 +69,7 @@ class _Maker:
 
     def reports(self, findings: Sequence[Finding], with_extent: bool, strict: bool = True) -> Iterator["Report"]:
         """Unless `strict`, one that cannot run here is left out without a complaint."""
-        from fuzzer.reporting import reports
+        from fuzzer.recheck.report_building import reports
 
         warm = ((), ()) if with_extent else flags.exporters_of(findings)
         settings = WorkerSettings(plugins=self._trusted.plugins, warm=warm)

@@ -11,23 +11,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from corpus.findings import Finding
-from corpus.junit import Entry, junit
+from corpus.output.junit import Entry, junit
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.settings import known_ids
 from fuzzer.cli.terminal import Exit, count, say
-from fuzzer.events import Blundered, Event, Found, Progress, Started
-from fuzzer.options import MAX_NODES, Options
-from fuzzer.plugins import all_plugins
-from fuzzer.revisit import Trusted
+from fuzzer.recheck.requirements import Trusted
+from fuzzer.search.events import Blundered, Event, Found, Progress, Started
+from fuzzer.search.options import MAX_NODES, Options
+from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.pool import Pool
+from fuzzer.workers.process import WorkerSettings
 from fuzzer.workers.system import core_count
-from fuzzer.workers.worker import WorkerSettings
 from oracles.cases import BadInput
-from oracles.runner import InternalError
+from oracles.remote import InternalError
 
 if TYPE_CHECKING:
-    from corpus.store import Corpus
-    from fuzzer.elsewhere import Elsewhere
+    from corpus.store.corpus import Corpus
+    from fuzzer.recheck.other_python import Elsewhere
 
 _DEFAULT_TIME = "60s"
 _TRACEBACKS_SHOWN = 3
@@ -76,9 +76,9 @@ def run(
     Example: fuzz run --opset 10 --op clamp --time 2m
     """
     started = time.monotonic()
-    from corpus.store import Corpus
-    from fuzzer.campaign import Campaign
-    from fuzzer.elsewhere import Elsewhere
+    from corpus.store.corpus import Corpus
+    from fuzzer.recheck.other_python import Elsewhere
+    from fuzzer.search.campaign import Campaign
 
     options = Options(
         seed=random.randrange(2**31) if seed is None else seed,
@@ -133,7 +133,7 @@ def _not_in_baseline(
     corpus: "Corpus", findings: list[Finding], base: "Elsewhere", workers: int | None, settings: WorkerSettings
 ) -> list[Finding]:
     """A bug is excused only if it is seen to be there: not if its script could not run."""
-    from fuzzer.elsewhere import compare
+    from fuzzer.recheck.other_python import compare
 
     with flags.pool_for(findings, workers, settings) as pool, terminal.progress(f"Trying them with {base.python}…"):
         results = dict(compare(corpus, pool, findings, Trusted(settings.plugins), [base]))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from corpus.findings import Finding
 from oracles.cases import BadInput
-from oracles.runner import InternalError
+from oracles.remote import InternalError
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -18,12 +18,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fuzzer.plugins import is_file
+from fuzzer.workers.plugins import is_file
 from fuzzer.workers.pool import Pool
-from fuzzer.workers.worker import Worker, WorkerSettings
+from fuzzer.workers.process import Worker, WorkerSettings
 from oracles.cases import BadInput
-from oracles.lab import Lab
-from oracles.runner import InternalError
+from oracles.pipeline.client import Lab
+from oracles.remote import InternalError
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
-from fuzzer.workers.worker import Worker, WorkerSettings
-from oracles.lab import Lab
+from fuzzer.workers.process import Worker, WorkerSettings
+from oracles.pipeline.client import Lab
 
 T = TypeVar("T")
 Item = TypeVar("Item")

@@ -8,7 +8,7 @@ from types import MappingProxyType
 import numpy as np
 import onnx
 
-from oracles.verdicts import Depth, Installation
+from oracles.results.failures import Depth, Installation
 
 Feeds = Mapping[str, np.ndarray]
 

@@ -13,7 +13,7 @@ import onnxruntime as ort
 
 from oracles import messages
 from oracles.backends.base import Backend, Failed, Feeds, Output, Refused, Result, Unavailable
-from oracles.verdicts import Depth, Installation
+from oracles.results.failures import Depth, Installation
 
 # ONNX Runtime cannot list its passes, and ignores a name that it does not have. Fusions come before the passes that
 # may merely prepare the ground for them, and rules before the transformers that hold them.

@@ -7,7 +7,7 @@ from onnx.reference.ops.op_scatter_elements import ScatterElements
 
 from oracles import messages
 from oracles.backends.base import Backend, Failed, Feeds, Output, Refused, Result
-from oracles.verdicts import Depth, Installation
+from oracles.results.failures import Depth, Installation
 
 _SCRIPT = """\
 import onnx.reference

@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 
 from oracles import messages
 from oracles.cases import PLUGIN_MODULE
-from oracles.verdicts import Failure, Source, Symptom, Verdict
+from oracles.results.failures import Failure, Source, Symptom, Verdict
 
 Inputs = tuple[Any, ...]
 STAND_IN_DOMAIN = "fuzz"

@@ -28,7 +28,7 @@ from oracles.exporters.base import (
     source_of,
     under_test,
 )
-from oracles.graphs import opset_of
+from oracles.onnx_graphs.graphs import opset_of
 
 _FIRST_OPSET = 18
 _REGISTRY = "torch.onnx._internal.exporter._registration.ONNXRegistry"

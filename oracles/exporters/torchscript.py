@@ -16,7 +16,7 @@ import torch
 from torch.onnx import _constants
 from torch.utils import _pytree as pytree
 
-from generators.eager import torch_to_array
+from generators.eager.execution import torch_to_array
 from oracles.exporters.base import (
     Export,
     Exporter,
@@ -28,7 +28,7 @@ from oracles.exporters.base import (
     source_of,
     under_test,
 )
-from oracles.runner import EXPORT, MAKING, enter
+from oracles.remote import EXPORT, MAKING, enter
 
 _ADD_NODE = "_add_op"
 _WITH_HELPERS = re.compile(r"symbolic_(opset\d+|helper)\.py$")

@@ -10,8 +10,8 @@ import onnx.parser
 import onnx.printer
 from onnx import numpy_helper
 
-from generators.render import render_values
-from oracles import graphs
+from generators.program.render import render_values
+from oracles.onnx_graphs import graphs
 
 _READABLE_ELEMENTS = 1024
 _READABLE_BYTES = 16 << 10

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import onnx
 
-from generators.eager import Rejected
-from generators.program import Program
-from generators.render import render
+from generators.eager.execution import Rejected
+from generators.program.model import Program
+from generators.program.render import render
 from oracles.backends.registry import BACKENDS
 from oracles.cases import BadInput, Case, Script
 from oracles.exporters import registry
 from oracles.exporters.base import ExportFailed
-from oracles.repro import checks, literals
-from oracles.runner import enter
-from oracles.trials import Run, TorchTrial, Trial, open_trial
-from oracles.verdicts import OUTPUT_COUNT, Exhibit, Failure
+from oracles.pipeline.loading import Run, TorchTrial, Trial, open_trial
+from oracles.remote import enter
+from oracles.repro import endings, literals
+from oracles.results.failures import OUTPUT_COUNT, Exhibit, Failure
 
 _PRELUDE = """\
 # Exits 1 while the bug is there (or dies by its signal), 0 once it is fixed, 2 if it could not run.
@@ -72,7 +72,7 @@ def exhibit(case: Case, failure: Failure, from_onnx: bool, plugins: Sequence[str
         definitions, values = _from_torch(case, trial, failure, run)
     else:
         definitions, values, plugins = "", _from_onnx(trial, failure, run), ()
-    parts = [definitions, backend, values + checks.check(failure, backend)]
+    parts = [definitions, backend, values + endings.check(failure, backend)]
     script = _with_imports("\n\n\n".join(part.strip() for part in parts if part) + "\n", plugins)
     if model is None:
         return Exhibit(script, b"", "")

@@ -2,7 +2,7 @@ import sqlite3
 from pathlib import Path
 
 from corpus.findings import Hit, Status
-from corpus.store import Corpus
+from corpus.store.corpus import Corpus
 from tests.support import specimen
 
 

@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 import pytest
 
 from corpus.findings import Cell, Outcome
-from corpus.junit import Entry, junit
-from corpus.page import page
-from corpus.regression_tests import regression_tests
-from corpus.store import Corpus
-from oracles.verdicts import Symptom
+from corpus.output.junit import Entry, junit
+from corpus.output.page import page
+from corpus.output.pytest_file import regression_tests
+from corpus.store.corpus import Corpus
+from oracles.results.failures import Symptom
 from tests.support import specimen
 
 HOSTILE = '</script><img src=x onerror="document.title=1">\'\'\'"""\x00\x1b\\'

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from corpus.reports import Report
-from corpus.store import Corpus
+from corpus.output.reports import Report
+from corpus.store.corpus import Corpus
 from oracles.cases import BadInput
-from oracles.verdicts import Blame, Exhibit, Source, Symptom
+from oracles.results.failures import Blame, Exhibit, Source, Symptom
 from tests.support import specimen
 
 

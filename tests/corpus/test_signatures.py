@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from corpus.findings import Extent
-from corpus.signatures import short_id, signature, trigger
-from corpus.titles import describe_extent, pattern, title
-from oracles.verdicts import (
+from corpus.identity import short_id, signature, trigger
+from corpus.output.titles import describe_extent, pattern, title
+from oracles.results.failures import (
     DECLARED,
     EXPORT_OPTIMIZER,
     FLOAT32_PRECISION,

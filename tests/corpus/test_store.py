@@ -2,9 +2,9 @@ import sqlite3
 
 import pytest
 
-from corpus import schema
 from corpus.findings import Cell, Extent, Hit, Outcome, Status, Trigger
-from corpus.store import Corpus
+from corpus.store import schema
+from corpus.store.corpus import Corpus
 from oracles.cases import BadInput
 from tests.support import specimen
 

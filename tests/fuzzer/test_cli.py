@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from corpus.store import Corpus
-from oracles.verdicts import TYPE_NOT_ALLOWED, Blame, Symptom
+from corpus.store.corpus import Corpus
+from oracles.results.failures import TYPE_NOT_ALLOWED, Blame, Symptom
 from tests.support import specimen
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from corpus.store import Corpus
+from corpus.store.corpus import Corpus
 from tests.support import plant
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and reads process trees")

@@ -1,7 +1,7 @@
 import random
 
-from fuzzer.explorer import Explorer, Space
-from fuzzer.scheduler import Lane
+from fuzzer.search.fresh_programs import Explorer, Space
+from fuzzer.search.scheduler import Lane
 
 
 def explorer(ops=("sin",)):

@@ -3,14 +3,14 @@ import random
 import numpy as np
 import pytest
 
-from corpus.signatures import signature
-from fuzzer.shrink.order import is_simpler
-from fuzzer.suspects import Known, Suspect
-from fuzzer.triage import triage
-from generators.grow import grow
-from generators.recipe import Recipe
-from generators.render import render_call
-from generators.values import to_array
+from corpus.identity import signature
+from fuzzer.triage.known import Known, Suspect
+from fuzzer.triage.minimize import triage
+from generators.grow.builder import grow
+from generators.grow.recipe import Recipe
+from generators.program.render import render_call
+from generators.program.values import to_array
+from generators.shrink.order import is_simpler
 from oracles.cases import Case
 from tests.support import V0, V1, X, Y, call, only_with, plant, program
 

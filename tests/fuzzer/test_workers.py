@@ -3,7 +3,7 @@ import os
 import pytest
 
 from oracles.cases import BadInput
-from oracles.runner import MEMORY_LIMIT, TIME_LIMIT, Died, InternalError
+from oracles.remote import MEMORY_LIMIT, TIME_LIMIT, Died, InternalError
 
 
 def test_a_death_costs_one_call(lab_with):

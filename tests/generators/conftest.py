@@ -3,9 +3,9 @@ import random
 import pytest
 
 from generators.catalogue import catalogue, pattern_names
-from generators.grow import grow
-from generators.program import Program
-from generators.recipe import Recipe
+from generators.grow.builder import grow
+from generators.grow.recipe import Recipe
+from generators.program.model import Program
 
 
 @pytest.fixture(scope="session")

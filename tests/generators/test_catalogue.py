@@ -5,8 +5,8 @@ import pytest
 
 from generators import grow as growing
 from generators.catalogue import catalogue, find_op, pattern_names
-from generators.program import Program
-from generators.recipe import Recipe
+from generators.grow.recipe import Recipe
+from generators.program.model import Program
 
 _DRAWS = 40
 _ENOUGH = 4

@@ -2,13 +2,13 @@ import random
 
 from hypothesis import HealthCheck, given, settings
 
-from generators import eager
 from generators.catalogue import catalogue
-from generators.grow import grow
-from generators.program import Program
-from generators.recipe import Recipe
-from generators.render import render
-from generators.strategies import programs
+from generators.eager import execution
+from generators.grow.builder import grow
+from generators.grow.recipe import Recipe
+from generators.grow.strategies import programs
+from generators.program.model import Program
+from generators.program.render import render
 
 
 def _grown(recipe: Recipe, count: int) -> list[Program]:
@@ -22,8 +22,8 @@ def test_a_seed_gives_the_same_program() -> None:
 
 def test_programs_are_valid_on_all_their_inputs(sample: list[Program]) -> None:
     for program in sample:
-        for run in range(len(eager.input_sets(program))):
-            eager.trace(program, run)
+        for run in range(len(execution.input_sets(program))):
+            execution.trace(program, run)
 
 
 def test_most_ops_use_an_earlier_result(sample: list[Program]) -> None:
@@ -48,10 +48,10 @@ def test_a_fair_share_has_dynamic_axes_at_other_sizes(sample: list[Program]) -> 
 
 def test_sizes_are_used_and_never_returned() -> None:
     for program in _grown(Recipe(1, (), ("size",)), 30):
-        sizes = eager.sizes(program)
+        sizes = execution.sizes(program)
         assert sizes
         assert not sizes.intersection(program.outputs)
-        assert {(eager.trace(program)[name].dtype, eager.trace(program)[name].shape) for name in sizes} == {
+        assert {(execution.trace(program)[name].dtype, execution.trace(program)[name].shape) for name in sizes} == {
             ("int64", ())
         }
 
@@ -69,11 +69,11 @@ def test_autocast_is_rendered_as_a_region() -> None:
     for program in _grown(Recipe(1, (), ("pattern:autocast",), ("float32",)), 10):
         assert render(program).count("with torch.autocast(") == 1
         assert "autocast=" not in render(program)
-        assert {value.dtype for value in eager.trace(program).values()} & {"float16", "bfloat16"}
+        assert {value.dtype for value in execution.trace(program).values()} & {"float16", "bfloat16"}
 
 
 @settings(max_examples=25, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 @given(programs(max_nodes=4))
 def test_the_public_strategy_yields_valid_programs(program: Program) -> None:
     assert 1 <= len(program.calls) <= 4
-    eager.trace(program)
+    execution.trace(program)

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from generators import eager
-from generators.program import Call, InvalidProgram, Leaf, Program, Ref
-from generators.render import render
-from generators.serial import program_from_json, program_to_json
-from generators.values import from_array
+from generators.eager import execution
+from generators.program.codec import program_from_json, program_to_json
+from generators.program.model import Call, InvalidProgram, Leaf, Program, Ref
+from generators.program.render import render
+from generators.program.values import from_array
 
 _CALL = Call("neg", "torch.neg", (Ref("x0"),), results=("v0",))
 _PROGRAM = Program((Leaf("x0", from_array(np.ones(2, "float32"))),), (_CALL,), ("v0",))
@@ -32,11 +32,11 @@ def test_the_rendered_source_computes_what_the_program_does(sample: list[Program
         in_place = any(call.mutates for call in program.calls)  # a trace holds values as they were before a write
         for run, inputs in enumerate([script["inputs"], *script.get("more_inputs", [])]):
             if in_place:
-                expected = eager.as_tensors(eager.build_module(program)(*eager.input_sets(program)[run]))
+                expected = execution.as_tensors(execution.build_module(program)(*execution.input_sets(program)[run]))
             else:
-                values = eager.trace(program, run)
-                expected = tuple(eager.to_torch(values[name]) for name in program.outputs)
-            actual = eager.as_tensors(script["model"](*inputs))
+                values = execution.trace(program, run)
+                expected = tuple(execution.to_torch(values[name]) for name in program.outputs)
+            actual = execution.as_tensors(script["model"](*inputs))
             torch.testing.assert_close(actual, expected, equal_nan=True, msg=render(program))
 
 
@@ -55,7 +55,7 @@ def test_the_rendered_source_computes_what_the_program_does(sample: list[Program
 )
 def test_a_tampered_call_is_refused(change: dict[str, Any]) -> None:
     with pytest.raises(InvalidProgram):
-        eager.build_module(replace(_PROGRAM, calls=(replace(_CALL, **change),)))
+        execution.build_module(replace(_PROGRAM, calls=(replace(_CALL, **change),)))
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from generators import eager
-from generators.program import Call, Leaf, Program, Ref
-from generators.undefined import Watcher
-from generators.values import from_array
+from generators.eager import execution
+from generators.eager.undefined import Watcher
+from generators.program.model import Call, Leaf, Program, Ref
+from generators.program.values import from_array
 
 t = torch.tensor
 
@@ -69,26 +69,28 @@ def _program(op: str, spelling: str, args: tuple[Any, ...], *shapes: tuple[int, 
 
 
 def test_a_write_to_an_input_is_rejected() -> None:
-    with pytest.raises(eager.Rejected, match="writes to a leaf"):
-        eager.trace(_program("add_", ".add_", (Ref("x0"), 1), (2,)))
+    with pytest.raises(execution.Rejected, match="writes to a leaf"):
+        execution.trace(_program("add_", ".add_", (Ref("x0"), 1), (2,)))
 
 
 def test_a_size_as_an_output_is_rejected() -> None:
-    with pytest.raises(eager.Rejected, match="cannot be an output"):
-        eager.trace(_program("size", ".size", (Ref("x0"), 0), (2,)))
+    with pytest.raises(execution.Rejected, match="cannot be an output"):
+        execution.trace(_program("size", ".size", (Ref("x0"), 0), (2,)))
 
 
 def test_arguments_that_would_corrupt_memory_never_reach_pytorch() -> None:
     x, h, c, *weights = (Ref(f"x{i}") for i in range(5))
     args = (x, [h, c], weights, False, 1, 0.0, False, False, False)
-    eager.trace(_program("lstm", "torch.lstm", args, (2, 3, 1), (1, 3, 1), (1, 3, 1), (4, 1), (4, 1), results=3))
-    with pytest.raises(eager.Rejected, match="do not fit"):
-        eager.trace(_program("lstm", "torch.lstm", args, (2, 3, 1), (1, 3, 1), (1, 1, 1), (4, 1), (4, 1), results=3))
+    execution.trace(_program("lstm", "torch.lstm", args, (2, 3, 1), (1, 3, 1), (1, 3, 1), (4, 1), (4, 1), results=3))
+    with pytest.raises(execution.Rejected, match="do not fit"):
+        execution.trace(
+            _program("lstm", "torch.lstm", args, (2, 3, 1), (1, 3, 1), (1, 1, 1), (4, 1), (4, 1), results=3)
+        )
 
 
 @pytest.mark.parametrize(("axes", "length", "reason"), [((0,), 1, "another rank"), ((), 3, "not dynamic")])
 def test_a_further_run_must_fit_the_export(axes: tuple[int, ...], length: int, reason: str) -> None:
     program = _program("squeeze", "torch.squeeze", (Ref("x0"),), (2,))
     leaf = replace(program.leaves[0], dynamic_axes=axes, more_values=(from_array(np.ones(length, "float32")),))
-    with pytest.raises(eager.Rejected, match=reason):
-        eager.trace(replace(program, leaves=(leaf,)), 1)
+    with pytest.raises(execution.Rejected, match=reason):
+        execution.trace(replace(program, leaves=(leaf,)), 1)

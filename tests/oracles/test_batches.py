@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from generators.program import Leaf
-from generators.values import from_array
+from generators.program.model import Leaf
+from generators.program.values import from_array
 from oracles.cases import Case
 from tests.support import V0, X, call, program
 

@@ -6,14 +6,14 @@ import numpy as np
 import onnx.parser
 import pytest
 
-from generators.program import Leaf, Program, Ref
-from generators.values import from_array
+from generators.program.model import Leaf, Program, Ref
+from generators.program.values import from_array
 from oracles.backends.onnxruntime import tidy_message
-from oracles.blame import blame
+from oracles.blame.decide import blame
+from oracles.blame.experiments import IMPLICIT_CASTS
 from oracles.cases import Case
-from oracles.experiments import IMPLICIT_CASTS
-from oracles.open_points import narrow_attribute, open_point
-from oracles.preconditions import broken_precondition
+from oracles.checks.open_points import narrow_attribute, open_point
+from oracles.checks.preconditions import broken_precondition
 from tests.support import V0, X, Y, call, only_with, program
 
 ORT = ("onnxruntime",)

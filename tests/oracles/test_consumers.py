@@ -11,13 +11,13 @@ import onnx
 import onnx.parser
 import pytest
 
-from generators.values import from_array
+from generators.program.values import from_array
 from oracles import messages
 from oracles.backends.base import Backend, Failed, Refused, Unavailable
 from oracles.backends.registry import BACKENDS
 from oracles.cases import Case, OnnxModel
-from oracles.judge import judge
-from oracles.verdicts import Depth, Symptom, Verdict
+from oracles.pipeline.judging import judge
+from oracles.results.failures import Depth, Symptom, Verdict
 
 MODULES = {"torch-mlir": "torch_mlir", "tvm": "tvm", "openvino": "openvino"}
 # The releases in which the upstream bugs below were seen.

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from oracles.blame import blame
+from oracles.blame.decide import blame
 from oracles.cases import Case
 from tests.support import X, call, only_with, plant, program
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from generators.eager import torch_to_array
-from oracles import rounding
+from generators.eager.execution import torch_to_array
 from oracles.backends.base import Output
-from oracles.compare import compare
+from oracles.checks import torch_rounding
+from oracles.checks.compare import compare
 
 ROWS = torch.randn(4, 300, generator=torch.Generator().manual_seed(0)) * 30
 SMALL = torch.tensor([0.0, 1e-7, 1.0])
@@ -20,7 +20,9 @@ def verdict(right, other, x):
             result = right(x)
         return [torch_to_array(result)]
 
-    failure = compare([torch_to_array(right(x))], [Output.of(torch_to_array(other(x)))], lambda: rounding.spread(run))
+    failure = compare(
+        [torch_to_array(right(x))], [Output.of(torch_to_array(other(x)))], lambda: torch_rounding.spread(run)
+    )
     return failure.verdict if failure else "pass"
 
 

@@ -1,7 +1,9 @@
 import onnx.parser
 import pytest
 
-from oracles import graphs, messages, spec
+from oracles import messages
+from oracles.checks import spec
+from oracles.onnx_graphs import graphs
 
 
 def flaw(signature, body, opset):

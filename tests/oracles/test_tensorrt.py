@@ -10,14 +10,14 @@ import onnx
 import onnx.parser
 import pytest
 
-from generators.values import from_array
+from generators.program.values import from_array
 from oracles.backends.base import Failed, Refused
 from oracles.backends.registry import BACKENDS
 from oracles.backends.tensorrt import precision
 from oracles.backends.tensorrt.backend import translate
 from oracles.cases import Case, OnnxModel
-from oracles.judge import judge
-from oracles.verdicts import Depth, Symptom, Verdict
+from oracles.pipeline.judging import judge
+from oracles.results.failures import Depth, Symptom, Verdict
 
 trt = pytest.importorskip("tensorrt_rtx")
 RTX = BACKENDS["tensorrt-rtx"]

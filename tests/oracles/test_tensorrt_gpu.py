@@ -13,7 +13,7 @@ from oracles.backends.base import Refused, Unavailable
 from oracles.backends.registry import BACKENDS
 from oracles.backends.tensorrt import gpu
 from oracles.backends.tensorrt.library import Parsed, TensorRTError
-from oracles.verdicts import Depth
+from oracles.results.failures import Depth
 
 X = np.array([[1, -2, 0], [3, 4, -5]], np.float32)
 BFLOAT16 = X.astype(ml_dtypes.bfloat16)

@@ -6,7 +6,7 @@ from typing import Any
 
 from oracles import messages
 from oracles.backends.base import Failed, Refused
-from oracles.verdicts import Depth
+from oracles.results.failures import Depth
 
 _NO_RULE = re.compile(r"No conversion rule found for operations: (.*)")
 _OP = re.compile(

@@ -9,13 +9,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from generators.values import is_float
-from oracles import graphs
+from generators.program.values import is_float
 from oracles.backends.base import Failed, Feeds, Output, Refused, Result
 from oracles.backends.onnxruntime import OnnxRuntime
 from oracles.backends.reference import Reference
-from oracles.tolerance import ulps
-from oracles.verdicts import Depth
+from oracles.checks.tolerance import ulps
+from oracles.onnx_graphs import graphs
+from oracles.results.failures import Depth
 
 FLOAT64 = "OpenVINO computes float64 in float32"
 INT64 = "OpenVINO computes in int32, which cannot hold these values"

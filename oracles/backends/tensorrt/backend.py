@@ -18,7 +18,7 @@ from oracles.backends.tensorrt.gpu import has_gpu, run_engine
 from oracles.backends.tensorrt.library import Parsed, TensorRTError, error_log
 from oracles.backends.tensorrt.network import Network, describe, read_network
 from oracles.backends.tensorrt.script import parser_survives, write_script
-from oracles.verdicts import Depth, Installation
+from oracles.results.failures import Depth, Installation
 
 _TRIAL = '<ir_version: 8, opset_import: ["": 17]> trial (float[2] x) => (float[2] y) { y = Neg(x) }'
 

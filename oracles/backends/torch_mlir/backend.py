@@ -14,7 +14,7 @@ import onnx.parser
 from oracles import messages
 from oracles.backends.base import Backend, Feeds, Output, Result, Unavailable
 from oracles.backends.torch_mlir import errors
-from oracles.verdicts import Depth, Installation
+from oracles.results.failures import Depth, Installation
 
 _TRIAL = '<ir_version: 8, opset_import: ["": 17]> trial (float[2] x) => (float[2] y) { y = Neg(x) }'
 

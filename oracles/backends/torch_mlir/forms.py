@@ -7,10 +7,10 @@ import onnx
 import onnx.version_converter
 from onnx import helper, numpy_helper
 
-from oracles import graphs
 from oracles.backends.base import Feeds
 from oracles.backends.onnxruntime import OnnxRuntime
 from oracles.backends.reference import Reference
+from oracles.onnx_graphs import graphs
 
 _RECENT_OPSET = 21  # most ops took their present form by then
 

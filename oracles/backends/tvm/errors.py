@@ -9,7 +9,7 @@ import onnx
 
 from oracles import messages
 from oracles.backends.base import Failed, Refused
-from oracles.verdicts import Depth
+from oracles.results.failures import Depth
 
 # The front end's own words for a limit. ONNX never demands a constant, nor knows a ShapeExpr.
 _LIMIT = re.compile(

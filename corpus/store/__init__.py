@@ -1,0 +1,1 @@
+"""The SQLite file: its schema, the JSON in its rows, and merging."""

@@ -1,0 +1,93 @@
+"""Puts a user's own files through the oracles."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from corpus.findings import Specimen
+from corpus.identity import signature
+from fuzzer.search.corpus_writer import unexamined
+from fuzzer.triage.known import Suspect
+from fuzzer.triage.reduce_model import reduce
+from fuzzer.workers.pool import Pool
+from fuzzer.workers.toolchain import Toolchain, opsets_by_exporter
+from oracles.blame.decide import blame
+from oracles.cases import BadInput, Case, Script
+from oracles.pipeline.client import Lab
+from oracles.remote import Died
+from oracles.results.failures import Depth, Inventory, Verdict
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What came of one file. Without specimens or an error, it passed."""
+
+    file: str
+    specimens: tuple[Specimen, ...] = ()
+    depths: Mapping[str, Depth] = field(default_factory=dict)
+    error: BaseException | None = None
+
+
+@dataclass(frozen=True)
+class Checker:
+    toolchain: Toolchain
+    exporter: str
+    opset: int
+    inputs: str | None = None
+    reduces: bool = True
+
+    def check_all(self, pool: Pool, files: Sequence[str]) -> Iterator[Checked]:
+        """In the order given."""
+        done: dict[int, Checked] = {}
+        turn = 0
+        for (index, file), task in pool.map(
+            lambda lab, item: self._check(lab, item[1]), enumerate(files), self.toolchain.slots
+        ):
+            done[index] = Checked(file, error=task.exception()) if task.exception() else task.result()
+            while turn in done:
+                yield done.pop(turn)
+                turn += 1
+
+    def _check(self, lab: Lab, file: str) -> Checked:
+        try:
+            case = self._case(lab, Path(file))
+            judgement = lab.judge(case, self.toolchain.names)
+            specimens = [
+                Specimen(case, failure, blame(lab, case, failure, self.toolchain.witnesses))
+                if failure.verdict == Verdict.BUG
+                else unexamined(Suspect(case, failure, {}))
+                for failure in judgement.failures
+            ]
+            specimens = [part for specimen in specimens for part in self._cut_down(lab, specimen)]
+        finally:
+            if file.endswith(".py"):
+                lab.runner.retire()  # a script may have changed anything in its process
+        return Checked(file, tuple({signature(one): one for one in specimens}.values()), judgement.depths)
+
+    def _cut_down(self, lab: Lab, whole: Specimen) -> list[Specimen]:
+        """The whole model's failure stays beside its pieces, unless one of them says the same."""
+        pieces = reduce(lab, whole, self.toolchain) if self.reduces and whole.failure.verdict == Verdict.BUG else []
+        said = [(piece.failure.symptom, piece.blame.project) for piece in pieces]
+        return pieces if (whole.failure.symptom, whole.blame.project) in said else [whole, *pieces]
+
+    def _case(self, lab: Lab, path: Path) -> Case:
+        if not path.is_file():
+            raise BadInput("this is a folder: name the files in it" if path.is_dir() else "there is no such file")
+        if path.stat().st_size == 0:
+            raise BadInput("the file is empty")
+        if path.suffix == ".py":
+            return Case(Script(str(path.absolute())), self.exporter, self.opset)
+        if path.suffix.lower() != ".onnx":
+            raise BadInput("only .py and .onnx files can be checked")
+        try:
+            case: Case = lab.call("oracles.subjects.script:load_onnx", str(path.absolute()), self.inputs)
+        except Died as death:
+            raise BadInput(f"while the file is read, {death.cause}") from death
+        return case
+
+
+def exporter_and_opset(inventory: Inventory, name: str | None, opset: int | None) -> tuple[str, int]:
+    """Torch's own defaults, as far as the user's choices allow."""
+    able = opsets_by_exporter(inventory, [name] if name else [], [] if opset is None else [opset])
+    exporter = max((one for one in inventory.exporters if one.name in able), key=lambda one: one.by_default)
+    return exporter.name, opset or exporter.default_opset

@@ -1,0 +1,51 @@
+"""Importing this turns a process into a quiet, warm parent of workers. Never import it in the main process."""
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import signal
+import warnings
+
+from fuzzer.workers import system
+from fuzzer.workers.toolchain import named, opsets_by_exporter
+from oracles.cases import BadInput
+
+
+def _keep_quiet() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the main process's business
+    # The libraries write to the descriptors themselves, whatever their log level.
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+    warnings.simplefilter("ignore")
+    system.forbid_core_dumps()
+
+
+def _load_libraries() -> None:
+    gc.disable()
+    for module in ("fuzzer.cli", "fuzzer.search.drawing", "oracles.blame.experiments"):
+        importlib.import_module(module)
+    if wanted := json.loads(os.environ.get(system.WARM, "null")):
+        _warm_up_exporters(*wanted)
+    gc.freeze()  # or every collection walks, and so copies, the libraries' objects
+    gc.enable()
+
+
+def _warm_up_exporters(names: list[str], opsets: list[int]) -> None:
+    """A first export imports most of what an exporter needs."""
+    from oracles.pipeline import installed
+
+    inventory = installed.inventory()
+    with contextlib.suppress(BadInput):  # the main process reports it
+        for exporter in named(inventory.exporters, opsets_by_exporter(inventory, names, opsets), "exporter"):
+            installed.prove_exporter(exporter)
+
+
+_keep_quiet()
+load_error: Exception | None = None
+try:
+    _load_libraries()
+except Exception as error:  # each worker reports it; raised here, it would only end the parent without a word
+    load_error = error

@@ -1,0 +1,1 @@
+"""Running stored findings again: replay, extent, reports, and other environments."""

@@ -1,0 +1,55 @@
+"""Takes stored findings up again. A corpus names the files that a finding needs, but only the user can load them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
+
+from corpus.findings import Finding, Specimen
+from fuzzer.workers.pool import Pool
+from fuzzer.workers.toolchain import Toolchain, assemble, take_inventory
+from oracles.cases import BadInput, Script
+
+if TYPE_CHECKING:
+    from corpus.store.corpus import Corpus
+
+
+@dataclass(frozen=True)
+class Trusted:
+    """The Python files that the user has named on this command line."""
+
+    plugins: tuple[str, ...] = ()
+    scripts: tuple[str, ...] = ()
+
+    def missing_plugins(self, finding: Finding) -> str:
+        """What to tell the user, or nothing."""
+        missing = [name for name in finding.plugins if name not in {Path(path).name for path in self.plugins}]
+        return f"it was found with the plugin {', '.join(missing)}: name it with --plugin" if missing else ""
+
+
+def toolchain_for(pool: Pool, findings: Sequence[Finding]) -> Toolchain:
+    """With those of the findings' backends that work here."""
+    inventory = take_inventory(pool)
+    names = [one.name for one in inventory.backends if any(finding.backend == one.name for finding in findings)]
+    return assemble(pool, inventory, names, required=False) if names else Toolchain(inventory, ())
+
+
+def runnable(corpus: "Corpus", finding: Finding, toolchain: Toolchain, trusted: Trusted) -> Specimen:
+    """Raises `BadInput` with the reason why it cannot run here."""
+    specimen = corpus.specimen(finding.id)
+    case, backend, inventory = specimen.case, specimen.failure.backend, toolchain.inventory
+    if backend and backend not in toolchain.names:
+        known = next((one for one in toolchain.left_out if one.name == backend), None)
+        hint = f"{known.problem}. Install it with: {known.install}" if known else trusted.missing_plugins(finding)
+        raise BadInput(f"it needs the backend {backend}: {hint or 'there is none of that name'}")
+    if case.exporter not in ("", *(exporter.name for exporter in inventory.exporters)):
+        raise BadInput(f"there is no exporter {case.exporter!r}")
+    if unknown := [op for op in specimen.ops if case.exporter and op not in inventory.spellings]:
+        raise BadInput(trusted.missing_plugins(finding) or f"it calls {unknown[0]!r}, which is not in the catalogue")
+    if not isinstance(case.subject, Script):
+        return specimen
+    name = PurePath(case.subject.path).name
+    for path in trusted.scripts:
+        if Path(path).name == name:
+            return replace(specimen, case=replace(case, subject=Script(path)))
+    raise BadInput(f"it comes from the script {name}: name it with --script")

@@ -1,0 +1,1 @@
+"""Campaigns: which programs to try next, and how to share the time."""

@@ -1,0 +1,92 @@
+"""A campaign's dealings with the corpus. Findings are written at once; counts are gathered and written in bulk."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from corpus import identity
+from corpus.findings import Cell, Hit, Outcome, Specimen, Status
+from corpus.store.corpus import Corpus, Origin
+from fuzzer.search.events import Progress
+from fuzzer.search.scheduler import Waiting
+from fuzzer.triage.known import Known, Suspect
+from fuzzer.triage.minimize import Triaged
+from oracles.results.failures import EXPORTER, UNDETERMINED, Blame, Verdict
+
+
+class Ledger:
+    def __init__(self, corpus: Corpus, origin: Origin, progress: Progress) -> None:
+        self.known = Known(corpus.triggers())
+        self._corpus, self._origin, self._progress = corpus, origin, progress
+        self._hits: Counter[Hit] = Counter()
+        self._tallies: dict[str, Counter[tuple[Cell, Outcome]]] = defaultdict(Counter)
+        self._lesser: dict[str, Specimen] = {}
+
+    def pending(self) -> Iterator[Waiting]:
+        for finding in self._corpus.findings():
+            if finding.status == Status.PENDING and set(finding.plugins) <= set(self._origin.plugins):
+                specimen = self._corpus.specimen(finding.id)
+                yield Waiting(Suspect(specimen.case, specimen.failure, specimen.traits), finding.id)
+
+    def recognise(self, entry: Waiting) -> bool:
+        finding = self.known.recognise(entry.suspect)
+        if finding:
+            self._settle(entry, finding)
+        return finding is not None
+
+    def conclude(self, entry: Waiting, result: Triaged) -> str | None:
+        """Store what triage made of a failure. Returns the id of the finding, if it is news."""
+        if result.is_off_topic:  # if it was pending, it stays so for a wider campaign
+            return None
+        finding, is_news = result.known_as or "", False
+        with self._corpus.writing():
+            if result.specimen:
+                finding, is_news = self._corpus.add(result.specimen, self._origin)
+            self._corpus.add_triggers(finding, result.triggers if finding else ())
+            self._settle(entry, finding)
+        for trigger in result.triggers if finding else ():
+            self.known.add(trigger, finding)
+        self._progress.unconfirmed += not finding
+        return finding if is_news else None
+
+    def note_lesser(self, suspect: Suspect) -> None:
+        """Gaps and unspecified differences are kept as they come: they are not worth the time of a shrink."""
+        specimen = unexamined(suspect)
+        finding = identity.short_id(identity.signature(specimen))
+        self._lesser.setdefault(finding, specimen)
+        self._hit(finding, suspect)
+
+    def tally(self, environment: str, cell: Cell, outcome: Outcome) -> None:
+        self._tallies[environment][cell, outcome] += 1
+
+    def save(self, waiting: Iterable[Waiting] = ()) -> None:
+        corpus, origin = self._corpus, self._origin
+        with corpus.writing():
+            left = {corpus.add_pending(unexamined(one.suspect), origin) for one in waiting if not self.recognise(one)}
+            for specimen in self._lesser.values():
+                corpus.add(specimen, origin)
+            corpus.record_hits(origin, self._hits)
+            for environment, tallies in self._tallies.items():
+                corpus.record_tallies(environment, tallies)
+            corpus.record_progress(origin, self._progress.seconds, self._progress.cases)
+        self._progress.pending = len(left)
+        for gathered in (self._lesser, self._hits, self._tallies):
+            gathered.clear()
+
+    def _settle(self, entry: Waiting, finding: str) -> None:
+        if entry.pending:
+            self._corpus.settle_pending(entry.pending, finding)
+        if finding:
+            self._hit(finding, entry.suspect)
+            self._progress.seen_ids.add(finding)
+
+    def _hit(self, finding: str, suspect: Suspect) -> None:
+        # In a longer program, the inputs' dtypes need not be those of the op at fault.
+        dtype = suspect.case.dtypes[0] if len(suspect.traits) == 1 and suspect.case.dtypes else ""
+        self._hits[Hit(finding, suspect.case.opset, dtype)] += 1
+
+
+def unexamined(suspect: Suspect) -> Specimen:
+    """A refusal is plainly the refuser's. For anything else, blame takes experiments."""
+    failure = suspect.failure
+    project = (failure.backend or EXPORTER) if failure.verdict == Verdict.GAP else UNDETERMINED
+    return Specimen(suspect.case, failure, Blame(project), suspect.traits)

@@ -1,0 +1,18 @@
+"""Draws a campaign's programs. Runs in a worker, since drawing runs eager PyTorch."""
+
+import random
+
+from generators.grow.builder import grow
+from generators.grow.recipe import Recipe
+from generators.program.model import Program
+from oracles.remote import EAGER, enter
+
+
+def draw(recipe: Recipe, seed: int, count: int) -> list[Program]:
+    """Stops at the first draw that PyTorch rejects."""
+    # The public strategy drives the same grower with Hypothesis, which favours small choices and repeats itself.
+    enter(EAGER)
+    below, programs = random.Random(seed).randrange, list[Program]()
+    while len(programs) < count and (program := grow(below, recipe)):
+        programs.append(program)
+    return programs

@@ -1,0 +1,50 @@
+"""What a campaign tells its listener. It never prints."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from corpus.findings import Finding
+from fuzzer.workers.toolchain import Toolchain
+
+
+@dataclass
+class Progress:
+    """The campaign so far, and at the end its summary."""
+
+    seed: int
+    seconds: float = 0.0
+    cases: int = 0  # distinct programs judged
+    nodes: int = 0  # their ops
+    gaps: int = 0  # cases that were refused
+    known_failures: int = 0  # cases that ended in a known bug or a gap
+    unconfirmed: int = 0  # failures that did not show again through the plain API
+    pending: int = 0
+    internal_errors: int = 0
+    new_ids: list[str] = field(default_factory=list)
+    seen_ids: set[str] = field(default_factory=set)  # of every bug that showed, new or not
+    depths: dict[str, str] = field(default_factory=dict)  # by backend
+
+
+@dataclass(frozen=True)
+class Started:
+    toolchain: Toolchain
+    exporters: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Found:
+    """A new bug, already safe in the corpus."""
+
+    finding: Finding
+    triage_seconds: float
+
+
+@dataclass(frozen=True)
+class Blundered:
+    """An error in this project's own code."""
+
+    traceback: str
+
+
+Event = Progress | Started | Found | Blundered
+Listener = Callable[[Event], None]

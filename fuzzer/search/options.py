@@ -1,0 +1,38 @@
+"""What a campaign is asked to do."""
+
+from dataclasses import dataclass
+
+from fuzzer.search.fresh_programs import Space
+from fuzzer.workers.pool import Pool
+from generators.program.dtypes import DTYPES
+from oracles.cases import BadInput
+from oracles.results.failures import Inventory
+
+MAX_NODES = 64
+_PATTERN_TURNS = 4  # for each turn of an op: a pattern has more forms
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int
+    opsets: tuple[int, ...] = ()
+    exporters: tuple[str, ...] = ()
+    backends: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    seconds: float | None = None
+    cases: int | None = None
+    max_nodes: int = 8
+    plugins: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for dtype in self.dtypes:
+            if dtype not in DTYPES:
+                raise BadInput(f"there is no dtype {dtype!r}: choose from {', '.join(DTYPES)}")
+
+    def space(self, pool: Pool, inventory: Inventory) -> Space:
+        ops = tuple(inventory.spellings)
+        focus = pool.call("oracles.pipeline.installed:catalogue_names", self.ops)
+        dtypes = tuple(dict.fromkeys(self.dtypes)) or DTYPES
+        everything = ops + inventory.patterns * _PATTERN_TURNS * (self.max_nodes > 1)
+        return Space(ops, tuple(dict.fromkeys(focus)) or everything, dtypes, self.max_nodes)

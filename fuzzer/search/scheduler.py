@@ -1,0 +1,212 @@
+"""Shares a campaign's time between exporters and backends, and within each between search and triage."""
+
+import heapq
+import itertools
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from corpus.findings import Cell, Outcome
+from fuzzer.search.fresh_programs import Explorer, Space
+from fuzzer.search.novelty import Novelty
+from fuzzer.triage.known import Suspect
+from fuzzer.workers.toolchain import GPU_WORKERS, Toolchain, named, uses_gpu
+from generators.program.model import Program
+from oracles.results.failures import DEATHS, TYPE_NOT_ALLOWED, Component, Failure, Symptom
+
+_FAST_MILLISECONDS = 10.0
+# Shares of the time, beside the 1 that another exporter gets with the fast backends.
+_DEFAULT_EXPORTER_SHARE = 2.5  # it is the slower one, and the one that is maintained
+_SLOW_BACKEND_SHARE = 0.5
+_CONVERSION_SHARE = 0.15
+# A lane's share doubles at this many new bugs a second, and grows with the square up to a limit.
+_GOOD_YIELD = 0.18
+_MOST_BOOST = 10.0
+_YIELD_SECONDS = 60.0  # of the lane's own time, over which its bugs fade
+_TRIAGE_SHARE = 0.75
+_TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY = 0.25
+_TRIAGE_SHARE_OF_STRAYS = 0.15
+_BATCH_SECONDS = 0.3
+_COSTLY_SECONDS = 0.02
+_VARIANTS = 3
+_SEVERITY = {symptom: rank for rank, symptom in enumerate(Symptom)}
+
+
+@dataclass(frozen=True, eq=False)
+class Waiting:
+    suspect: Suspect
+    pending: str = ""  # its id, if an earlier campaign left it in the corpus
+    by_the_way: bool = False  # whether it was met while shrinking another
+
+
+@dataclass(eq=False)
+class Lane:
+    """An exporter with the fast backends, or with one slow one, which then sets the pace for itself alone.
+
+    Converted models have a lane of their own too: they cannot be exported in batches, and many are refused.
+    """
+
+    exporter: str
+    backends: tuple[str, ...]
+    opsets: Sequence[int]
+    targeted: Sequence[int]  # the exporter's own opsets
+    explorer: Explorer
+    seconds_per_case: float  # a rough guess
+    export_batch: int
+    share: float
+    is_fast: bool
+    on_gpu: bool
+    search_seconds: float = 0.0
+    triage_seconds: float = 0.0
+    recent_bugs: float = 0.0
+    novelty: Novelty = field(default_factory=Novelty)
+    hints: list[Program] = field(default_factory=list)  # fresh findings of the other exporter, to try here
+    _queue: list[tuple[tuple[int, ...], Waiting]] = field(default_factory=list)
+    _arrivals: Iterator[int] = field(default_factory=itertools.count)
+
+    @property
+    def batch_size(self) -> int:
+        return max(2, self.export_batch, round(_BATCH_SECONDS / self.seconds_per_case))
+
+    @property
+    def is_costly(self) -> bool:
+        return self.seconds_per_case > _COSTLY_SECONDS
+
+    @property
+    def variants(self) -> int:
+        """Where judging costs far more than drawing, it pays to draw several programs and keep the newest."""
+        return _VARIANTS if self.is_costly else 1
+
+    @property
+    def seconds(self) -> float:
+        return self.search_seconds + self.triage_seconds
+
+    @property
+    def boost(self) -> float:
+        """A rich lane is worked first. As it dries up, the others get back the time that it took."""
+        bugs_per_second = self.recent_bugs / (1 - _YIELD_SECONDS * math.expm1(-self.seconds / _YIELD_SECONDS))
+        return min(1 + (bugs_per_second / _GOOD_YIELD) ** 2, _MOST_BOOST)
+
+    @property
+    def lead(self) -> float:
+        """How far it is ahead of its share. A first finding that is quickly had does not wait for that."""
+        is_first = self.backlog and not self.triage_seconds and not self.is_costly
+        return -1.0 if is_first else self.seconds / (self.share * self.boost)
+
+    @property
+    def converts(self) -> bool:
+        return self.opsets[0] not in self.targeted
+
+    @property
+    def exports_together(self) -> bool:
+        return self.export_batch > 1
+
+    @property
+    def waiting(self) -> list[Waiting]:
+        return [entry for _, entry in self._queue]
+
+    @property
+    def backlog(self) -> int:
+        return len(self._queue)
+
+    def remember(self, tallies: Mapping[tuple[Cell, Outcome], int]) -> None:
+        risks = self.explorer.risks
+        for (cell, outcome), count in tallies.items():
+            if (cell.exporter, cell.backends) != (self.exporter, "+".join(self.backends)):
+                continue
+            if (cell.opset not in self.targeted) != self.converts:
+                continue
+            if outcome == Outcome.BARREN:
+                risks.learn_barren(cell.op, cell.dtype, count)
+            else:
+                risks.learn(cell.op, cell.dtype, cell.opset, count * (outcome != Outcome.PASSED), count)
+
+    def charge(self, seconds: float, for_triage: bool) -> None:
+        self.recent_bugs *= math.exp(-seconds / _YIELD_SECONDS)
+        if for_triage:
+            self.triage_seconds += seconds
+        else:
+            self.search_seconds += seconds
+
+    def is_due_for_triage(self, searching: bool) -> bool:
+        if not self._queue:
+            return False
+        suspect = self._queue[0][1].suspect
+        share = _TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY if self.is_costly and _is_minor(suspect) else _TRIAGE_SHARE
+        share = _TRIAGE_SHARE_OF_STRAYS if self._is_stray(suspect.failure) else share
+        return not searching or self.triage_seconds <= share * self.seconds
+
+    def push(self, entry: Waiting) -> None:
+        """The gravest first; and of those the shortest, which are the cheapest and explain the long ones."""
+        failure, subject = entry.suspect.failure, entry.suspect.case.subject
+        size = len(subject.calls) if isinstance(subject, Program) else 0
+        rank = self._is_stray(failure), _is_minor(entry.suspect), _SEVERITY[failure.symptom], size, next(self._arrivals)
+        heapq.heappush(self._queue, (rank, entry))
+
+    def _is_stray(self, failure: Failure) -> bool:
+        """A slow backend's lane is there for that backend. The rest lands in it only if there is no fast lane."""
+        return not self.is_fast and failure.backend not in self.backends
+
+    def pop(self) -> Waiting:
+        return heapq.heappop(self._queue)[1]
+
+
+class Scheduler:
+    def __init__(self, toolchain: Toolchain, opsets: Mapping[str, Sequence[int]], space: Space, seed: int) -> None:
+        fast = [backend for backend in toolchain.backends if backend.cost <= _FAST_MILLISECONDS]
+        groups: list[list[Component]] = [fast] * bool(fast) + [[one] for one in toolchain.backends if one not in fast]
+        self.lanes: list[Lane] = []
+        for group, exporter in itertools.product(groups, named(toolchain.inventory.exporters, opsets, "exporter")):
+            targeted = [opset for opset in opsets[exporter.name] if opset in exporter.opsets]
+            converted = [opset for opset in opsets[exporter.name] if opset not in targeted]
+            for some in filter(None, (targeted, converted if group is groups[0] or not targeted else ())):
+                self.lanes.append(_lane(exporter, group, some, space, seed))
+
+    def next_lane(self, slot: int, searching: bool) -> Lane | None:
+        """The one that is furthest behind its share, of those with work for this worker."""
+        open_lanes = [
+            lane
+            for lane in self.lanes
+            if (slot < GPU_WORKERS or not lane.on_gpu) and (searching or lane.is_due_for_triage(searching))
+        ]
+        return min(open_lanes, key=lambda lane: lane.lead, default=None)
+
+    def lane_for(self, suspect: Suspect) -> Lane | None:
+        able = [
+            lane
+            for lane in self.lanes
+            if lane.exporter == suspect.case.exporter and set(suspect.backends) <= set(lane.backends)
+        ]
+        return max(able, key=lambda lane: suspect.case.opset in lane.opsets, default=None)
+
+
+def _is_minor(suspect: Suspect) -> bool:
+    """There are hundreds of these, and they must not crowd out the search for what users meet every day."""
+    failure, traits = suspect.failure, frozenset().union(*suspect.traits.values())
+    is_at_an_edge = bool(traits & {"an empty tensor", "a 0-d tensor"}) and failure.symptom != Symptom.VALUE
+    return failure.symptom not in DEATHS and (failure.kind == TYPE_NOT_ALLOWED or is_at_an_edge)
+
+
+def _lane(exporter: Component, backends: list[Component], opsets: Sequence[int], space: Space, seed: int) -> Lane:
+    is_fast = backends[0].cost <= _FAST_MILLISECONDS
+    cheap_reruns = is_fast or backends[0].reruns_are_cheap
+    if is_fast:
+        share = _DEFAULT_EXPORTER_SHARE if exporter.by_default else 1.0
+    else:  # it sees more models for its time from the cheaper exporter
+        share = _SLOW_BACKEND_SHARE / (1 + exporter.cost / backends[0].cost) ** 0.5
+    converts = opsets[0] not in exporter.opsets
+    seconds_per_case = (exporter.cost + sum(backend.cost for backend in backends)) / 1000
+    name = f"{seed} {exporter.name} {backends[0].name} {converts}"
+    return Lane(
+        exporter=exporter.name,
+        backends=tuple(backend.name for backend in backends),
+        opsets=opsets,
+        targeted=exporter.opsets,
+        explorer=Explorer(space, opsets, random.Random(name), cheap_reruns, seconds_per_case <= _COSTLY_SECONDS),
+        seconds_per_case=seconds_per_case,
+        export_batch=1 if converts else exporter.batch_size,
+        share=_CONVERSION_SHARE if converts else share,
+        is_fast=is_fast,
+        on_gpu=any(map(uses_gpu, backends)),
+    )

@@ -1,0 +1,41 @@
+"""The two tasks of the search: draw the programs of a plan, and judge them."""
+
+from collections.abc import Sequence
+
+from fuzzer.search.fresh_programs import Pick
+from generators.program.model import Program
+from oracles.cases import Case
+from oracles.pipeline.client import Lab
+from oracles.remote import Died, InternalError
+from oracles.results.failures import DEATHS, Judgement
+
+
+def draw_all(lab: Lab, picks: Sequence[Pick], variants: int) -> list[list[Program]]:
+    """Up to so many programs for each pick."""
+    return [_draw(lab, pick, variants) for pick in picks]
+
+
+def judge_all(
+    lab: Lab, cases: Sequence[Case], backends: tuple[str, ...], together: bool
+) -> list[Judgement | InternalError]:
+    """An error of ours costs its own case, and not the others."""
+    results: list[Judgement | InternalError] = []
+    is_warm = False
+    for index, case in enumerate(cases):
+        try:
+            if together and not is_warm:
+                is_warm = True
+                lab.export_ahead(cases[index:])
+            results.append(judgement := lab.judge(case, backends, quick=True))
+            is_warm = not any(bug.symptom in DEATHS for bug in judgement.bugs)  # the exports die with their worker
+        except InternalError as error:
+            results.append(error)
+    return results
+
+
+def _draw(lab: Lab, pick: Pick, variants: int) -> list[Program]:
+    try:
+        programs: list[Program] = lab.call("fuzzer.search.drawing:draw", pick.recipe, pick.seed, variants)
+    except Died:  # eager PyTorch is not under test
+        return []
+    return programs

@@ -1,1 +1,0 @@
-"""Makes a failing program as simple as its failure allows."""

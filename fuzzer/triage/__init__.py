@@ -1,0 +1,1 @@
+"""From a failure to a finding: queue it, shrink it, confirm it."""

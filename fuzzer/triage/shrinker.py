@@ -1,0 +1,103 @@
+"""The state of one shrink: the simplest program so far that still fails in the same way."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from fuzzer.triage.known import Suspect
+from generators.program.model import Program, Tensor
+from generators.shrink.order import Spellings, is_simpler
+from oracles.pipeline.client import Lab
+from oracles.results.failures import Symptom
+
+Pass = Callable[["Shrinker"], Iterator[Program]]
+Place = tuple[int, int]  # a pass, and a position among its candidates
+
+_ATTEMPTS = 400
+_ATTEMPTS_AT_A_HANG = 8  # each that succeeds takes the whole time limit
+
+
+class Shrinker:
+    def __init__(self, lab: Lab, suspect: Suspect, spellings: Spellings, lookahead: int = 0) -> None:
+        """`lookahead` further candidates are exported along with each one that needs an export."""
+        self.best = suspect
+        self.spellings = spellings
+        self.others: dict[tuple[str, ...], Suspect] = {}  # different bugs that were met on the way
+        self._lab, self._lookahead = lab, lookahead
+        self._batches_left = _ATTEMPTS
+        self._exported: set[str] = set()
+        self._tried = {self.program.digest}
+        self._values: dict[tuple[str, int], dict[str, Tensor]] = {}
+        self._attempts_left = _ATTEMPTS_AT_A_HANG if suspect.failure.symptom == Symptom.TIMEOUT else _ATTEMPTS
+
+    @property
+    def program(self) -> Program:
+        assert isinstance(self.best.case.subject, Program)
+        return self.best.case.subject
+
+    def values(self, run: int = 0) -> dict[str, Tensor]:
+        key = self.program.digest, run
+        if key not in self._values:
+            self._values[key] = self._lab.values(self.program, run) or {}
+        return self._values[key]
+
+    def run(self, passes: Sequence[Pass], batches: int = _ATTEMPTS) -> None:
+        """Until a whole round of the passes brings nothing. After a success, a pass goes on from where it was.
+
+        Once so many `batches` are exported, only candidates that need no export of their own are tried.
+        """
+        self._batches_left = batches
+        place: Place | None = (0, 0)
+        while place and self._attempts_left > 0:
+            place = self._first_success(self._candidates(passes, place))
+
+    def export_ahead(self, programs: Sequence[Program]) -> None:
+        if self._lookahead and programs:
+            self._lab.export_ahead([replace(self.best.case, subject=program) for program in programs])
+            self._exported = {program.form for program in programs}
+
+    def fails_alike(self, candidate: Program) -> Suspect | None:
+        if self._attempts_left <= 0 or not _is_whole(candidate):
+            return None
+        case, failure = replace(self.best.case, subject=candidate), self.best.failure
+        judgement = self._lab.judge(case, self.best.backends, quick=True)
+        self._attempts_left -= not judgement.rejected
+        if same := judgement.like(failure):
+            return Suspect(case, same, judgement.traits)
+        for bug in judgement.bugs:
+            self.others.setdefault(bug.identity, Suspect(case, bug, judgement.traits))
+        return None
+
+    def _candidates(self, passes: Sequence[Pass], start: Place) -> Iterator[tuple[Place, Program]]:
+        """The untried programs that are simpler than the best, once around the passes."""
+        first, skipped = start
+        best, offered = self.program, set()
+        for turn in range(first, first + len(passes) + 1):
+            candidates = enumerate(passes[turn % len(passes)](self))
+            for position, untidy in islice(candidates, skipped if turn == first else 0, None):
+                candidate = untidy.tidy()
+                is_new = candidate.digest not in self._tried and candidate.digest not in offered
+                if is_new and _is_whole(candidate) and is_simpler(candidate, best, self.spellings):
+                    offered.add(candidate.digest)
+                    yield (turn % len(passes), position), candidate
+
+    def _first_success(self, candidates: Iterator[tuple[Place, Program]]) -> Place | None:
+        ahead: deque[tuple[Place, Program]] = deque()
+        while self._attempts_left > 0 and (step := ahead.popleft() if ahead else next(candidates, None)):
+            place, candidate = step
+            if self._lookahead and candidate.form not in (self.program.form, *self._exported):
+                if self._batches_left <= 0:
+                    continue
+                self._batches_left -= 1
+                ahead.extend(islice(candidates, max(self._lookahead - len(ahead), 0)))
+                self.export_ahead([candidate, *(program for _, program in ahead)])
+            self._tried.add(candidate.digest)
+            if found := self.fails_alike(candidate):
+                self.best = found
+                return place
+        return None
+
+
+def _is_whole(program: Program) -> bool:
+    return bool(program.calls and program.outputs)

@@ -1,0 +1,48 @@
+"""Finds the calls whose op does not matter, so that a cause common to many ops is one finding and not one for each."""
+
+from dataclasses import replace
+from itertools import combinations
+
+from fuzzer.triage.shrinker import Shrinker
+from generators.program.model import Call, Ref
+from generators.shrink.graph import with_call
+
+# Two of each, since one plain op could have a bug of its own.
+_UNARY, _BINARY = ("abs", "neg"), ("add", "mul")
+_COPY = "clone"  # already as plain as an op can be
+
+
+def substitute_plain_ops(state: Shrinker) -> tuple[str, ...]:
+    """Put a plain op in place of each call for which plain ops fail alike. Returns the ops that were put in."""
+    substitutes = []
+    for index in range(len(state.program.calls)):
+        program = state.program
+        call = program.calls[index]
+        if call.op == _COPY and len(program.calls) > 1:
+            substitutes.append(_COPY)
+            continue
+        options = [
+            [
+                with_call(program, call, Call(op, state.spellings[op][0], args, results=call.results)).tidy()
+                for op in ops
+            ]
+            for ops, args in _plain_calls(call)
+        ]
+        options = [pair for pair in options if len(pair[0].calls) == len(program.calls)]
+        state.export_ahead([one for pair in options for one in pair])
+        for first, second in options:
+            if (found := state.fails_alike(first)) and state.fails_alike(second):
+                state.best = found
+                substitutes.append(first.ops[index])
+                break
+    return tuple(substitutes)
+
+
+def _plain_calls(call: Call) -> list[tuple[tuple[str, str], tuple[object, ...]]]:
+    if len(call.results) != 1 or call.mutates or not call.reads():
+        return []
+    operands = [atom for atom in replace(call, kwargs=()).atoms() if isinstance(atom, Ref | float | bool)]
+    operands += [value for _, value in call.kwargs if isinstance(value, Ref | float | bool)]
+    operands.sort(key=lambda operand: not isinstance(operand, Ref))
+    pairs = [pair for pair in combinations(operands[:3], 2) if isinstance(pair[0], Ref)]
+    return [(_UNARY, (operands[0],)), *((_BINARY, pair) for pair in pairs)]

@@ -1,0 +1,97 @@
+"""Which exporters and backends a command works with, each proved on known-good models before it is trusted."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from fuzzer.workers.pool import Pool
+from oracles.cases import OLDEST_OPSET, BadInput
+from oracles.pipeline.client import Lab
+from oracles.remote import Died
+from oracles.results.failures import Component, Depth, Inventory
+
+GPU_WORKERS = 2  # each worker that touches the GPU keeps a CUDA context on it
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    inventory: Inventory
+    backends: tuple[Component, ...]  # the working ones
+    left_out: tuple[Component, ...] = ()  # would be used by default, if they worked
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(backend.name for backend in self.backends)
+
+    @property
+    def witnesses(self) -> tuple[str, ...]:
+        """The backends that any worker may ask for a second opinion."""
+        return tuple(backend.name for backend in self.backends if not uses_gpu(backend))
+
+    @property
+    def slots(self) -> int | None:
+        """How many workers may use all of the backends."""
+        return GPU_WORKERS if any(map(uses_gpu, self.backends)) else None
+
+    def versions(self, backends: Iterable[str] | None = None) -> dict[str, str]:
+        wanted = set(self.names if backends is None else backends)
+        used = {one.name: one.installation.version for one in self.backends if one.installation and one.name in wanted}
+        return {**self.inventory.versions, **used}
+
+
+def uses_gpu(backend: Component) -> bool:
+    return backend.installation is not None and backend.installation.depth is Depth.GPU
+
+
+def take_inventory(pool: Pool) -> Inventory:
+    inventory: Inventory = pool.call("oracles.pipeline.installed:inventory")
+    return inventory
+
+
+def assemble(pool: Pool, inventory: Inventory, names: Sequence[str], required: bool = True) -> Toolchain:
+    """With these backends, or with the default ones that work."""
+    chosen = named(inventory.backends, names, "backend") if names else [b for b in inventory.backends if b.by_default]
+    proved = [pool.run(prove, "backend", backend) for backend in chosen]
+    working, broken = [one for one in proved if one.installation], [one for one in proved if not one.installation]
+    if required and broken and (names or not working):
+        first = broken[0]
+        raise BadInput(f"the backend {first.name} is unavailable: {first.problem}. Install it with: {first.install}")
+    return Toolchain(inventory, tuple(working), tuple(broken))
+
+
+def require_exporters(pool: Pool, inventory: Inventory, names: Iterable[str]) -> None:
+    for exporter in named(inventory.exporters, names, "exporter"):
+        if problem := pool.run(prove, "exporter", exporter).problem:
+            raise BadInput(f"the exporter {exporter.name} is unavailable: {problem}. Try: {exporter.install}")
+
+
+def prove(lab: Lab, kind: str, component: Component) -> Component:
+    try:
+        proved: Component = lab.call(f"oracles.pipeline.installed:prove_{kind}", component)
+    except Died as death:
+        return replace(component, problem=f"on a known-good model, {death.cause}")
+    return proved
+
+
+def named(components: Sequence[Component], names: Iterable[str], kind: str) -> list[Component]:
+    by_name = {component.name: component for component in components}
+    for name in names:
+        if name not in by_name:
+            raise BadInput(f"there is no {kind} {name!r}: choose from {', '.join(by_name)}")
+    return [by_name[name] for name in dict.fromkeys(names)]
+
+
+def opsets_by_exporter(inventory: Inventory, names: Sequence[str], opsets: Sequence[int]) -> Mapping[str, list[int]]:
+    """Unless exporters are named, each opset goes to those that target it, or else to the nearest."""
+    for opset in opsets:
+        if not OLDEST_OPSET <= opset <= inventory.newest_opset:
+            raise BadInput(f"there is no opset {opset}: choose from {OLDEST_OPSET} to {inventory.newest_opset}")
+    exporters = named(inventory.exporters, names, "exporter") or inventory.exporters
+    if not opsets:
+        return {exporter.name: [*exporter.converts_to, *exporter.opsets] for exporter in exporters}
+    chosen: dict[str, list[int]] = {}
+    for opset in dict.fromkeys(opsets):
+        distances = {exporter.name: min(abs(opset - own) for own in exporter.opsets) for exporter in exporters}
+        for name, distance in distances.items():
+            if names or distance == min(distances.values()):
+                chosen.setdefault(name, []).append(opset)
+    return chosen

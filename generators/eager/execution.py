@@ -1,0 +1,221 @@
+"""Runs programs in eager PyTorch, which is the judge of what is valid."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+import numpy as np
+import torch
+
+from generators.catalogue import catalogue, plugin_functions, require_catalogued
+from generators.eager.undefined import AtenMode, Watcher
+from generators.program.dtypes import DTYPES
+from generators.program.model import Call, Program, Ref, Tensor, map_atoms
+from generators.program.render import render_autocast, render_class, render_expression
+from generators.program.values import from_array, to_array
+
+MAX_ELEMENTS = 20_000  # in any one result; bounds the work of a case
+_GROWTH = 64
+_ABOUT_DTYPES = re.compile(r"not implemented for|dtype|type", re.IGNORECASE)
+
+
+class Rejected(Exception):
+    """PyTorch does not accept the call, or does not promise its result."""
+
+
+def dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def array_to_torch(array: np.ndarray) -> torch.Tensor:
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16).copy()).view(torch.bfloat16)
+    # An empty array would bring its own strides, which the same tensor in a repro script does not have.
+    return torch.from_numpy(array.copy()).clone(memory_format=torch.contiguous_format)
+
+
+def torch_to_array(tensor: torch.Tensor) -> np.ndarray:
+    tensor = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+    return tensor.view(torch.int16).numpy().view("bfloat16") if tensor.dtype == torch.bfloat16 else tensor.numpy()
+
+
+def to_torch(tensor: Tensor) -> torch.Tensor:
+    return array_to_torch(to_array(tensor))
+
+
+def from_torch(tensor: torch.Tensor) -> Tensor:
+    return from_array(torch_to_array(tensor))
+
+
+def build_module(program: Program) -> torch.nn.Module:
+    require_catalogued(program)
+    namespace = _namespace()
+    exec(_compile(render_class(program), "<program>", "exec"), namespace)
+    del namespace["__name__"]  # or dynamo, to trace a branch of torch.cond, tries to import a module of that name
+    return namespace["Model"]().eval()
+
+
+def input_sets(program: Program) -> list[tuple[torch.Tensor, ...]]:
+    runs = zip(*((leaf.value, *leaf.more_values) for leaf in program.inputs), strict=True)
+    return [tuple(map(to_torch, run)) for run in runs] or [()]
+
+
+def run_call(call: Call, values: dict[str, Any], limit: int = MAX_ELEMENTS) -> Any:
+    """What one call returns: nothing, a size (a Python int), a tensor or a sequence of tensors."""
+    code = _compile(render_expression(call), "<call>", "exec" if call.spelling == "[]=" else "eval")
+    watcher = Watcher()
+    with _refusals(), eval(render_autocast(call.autocast), _namespace()) if call.autocast else nullcontext():
+        _require_precondition(call, values)
+        with watcher:
+            result = eval(code, _namespace(), values)
+        if not call.mutates:  # when watched, some ops take another path, which accepts more
+            result = eval(code, _namespace(), values)
+    _require_more_than_a_skipped_check(call, code, values)
+    if reason := watcher.verdict():
+        raise Rejected(reason)
+    if type(result) is int and abs(result) <= MAX_ELEMENTS:
+        return result
+    for tensor in as_tensors(result):
+        if (
+            not torch.is_tensor(tensor)
+            or dtype_name(tensor) not in DTYPES
+            or tensor.numel() > limit
+            or min(tensor.shape, default=0) < 0
+        ):
+            raise Rejected("the result is not a small tensor of a known dtype")
+    return result
+
+
+def run_watched(call: Call, values: dict[str, Any], mode: AtenMode) -> None:
+    """For a call that is known to be valid."""
+    with mode:
+        exec(_compile(render_expression(call), "<call>", "exec"), _namespace(), values)
+
+
+def as_tensors(result: Any) -> tuple[Any, ...]:
+    return () if result is None else tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def trace(program: Program, run: int = 0) -> dict[str, Tensor]:
+    """Every value by name, as it was when it was made. Raises `Rejected` unless the program is valid and defined.
+
+    A size appears as a 0-d int64 tensor.
+    """
+    seen, numbers = _run(program, run)
+    if numbers.intersection(program.outputs):
+        raise Rejected("a size is not a tensor, so it cannot be an output")
+    if run and any(leaf.value.shape != seen[leaf.name].shape for leaf in program.inputs):
+        _require_same_graph(program, seen)
+    return seen
+
+
+def outputs_without_views(program: Program, run: int) -> list[np.ndarray] | None:
+    """What would come out if no two values shared memory, so that a write reached only the value that it names."""
+    values = {
+        leaf.name: to_torch((leaf.value, *leaf.more_values)[run if leaf.more_values else 0]) for leaf in program.leaves
+    }
+    try:
+        for call in program.calls:
+            made = as_tensors(run_call(call, values))
+            copies = (one.clone() if torch.is_tensor(one) and not call.mutates else one for one in made)
+            values.update(zip(call.results, copies, strict=False))
+    except Rejected:
+        return None
+    return [torch_to_array(values[name]) for name in program.outputs]
+
+
+def sizes(program: Program) -> frozenset[str]:
+    """The results that are Python ints, such as `x.size(0)`, and so cannot be outputs."""
+    return _run(program, 0)[1]
+
+
+def _run(program: Program, run: int) -> tuple[dict[str, Tensor], frozenset[str]]:
+    require_catalogued(program)
+    seen = {leaf.name: leaf.more_values[run - 1] if run and leaf.more_values else leaf.value for leaf in program.leaves}
+    leaves = {name: to_torch(value) for name, value in seen.items()}
+    values = dict(leaves)
+    # A piece of a real model is as large as it is.
+    limit = max([MAX_ELEMENTS, *(_GROWTH * leaf.value.size for leaf in program.leaves)])
+    for call in program.calls:
+        if not values.keys() >= set(call.reads()):
+            raise Rejected("the call reads a value that is not there")
+        result = run_call(call, values, limit)
+        made = as_tensors(result)
+        if len(made) != len(call.results) or call.unpacks != isinstance(result, tuple | list):
+            raise Rejected("the call returns another number of results")
+        values.update(zip(call.results, made, strict=True))
+        seen.update((name, from_torch(torch.as_tensor(values[name]))) for name in call.results)
+    if any(tensor._version for tensor in leaves.values()):
+        raise Rejected("the program writes to a leaf, which an ONNX model cannot do")
+    return seen, frozenset(name for name, value in values.items() if type(value) is int)
+
+
+def _require_same_graph(program: Program, seen: dict[str, Tensor]) -> None:
+    """An export holds for other sizes of its dynamic axes, but not for other ranks, which `squeeze` can bring."""
+    for name, first in _run(program, 0)[0].items():
+        if (first.dtype, len(first.shape)) != (seen[name].dtype, len(seen[name].shape)):
+            raise Rejected("a value has another rank or dtype than it had at export")
+    for leaf in program.inputs:
+        pairs = enumerate(zip(leaf.value.shape, seen[leaf.name].shape, strict=True))
+        if any(before != after and axis not in leaf.dynamic_axes for axis, (before, after) in pairs):
+            raise Rejected("an axis that is not dynamic changes its size")
+
+
+def _require_more_than_a_skipped_check(call: Call, code: CodeType, values: dict[str, Any]) -> None:
+    """Many ops return early on an empty tensor, before they look at its dtype. That promises nothing."""
+    operands = {name: values[name] for name in call.reads() if torch.is_tensor(values[name])}
+    if all(tensor.numel() for tensor in operands.values()):
+        return
+    filled = values | {name: one.new_zeros([size or 1 for size in one.shape]) for name, one in operands.items()}
+    try:
+        with _refusals(), Watcher():
+            _require_precondition(call, filled)
+            eval(code, _namespace(), filled)
+    except Rejected as error:
+        if _ABOUT_DTYPES.search(str(error)):
+            raise
+
+
+def _require_precondition(call: Call, values: dict[str, Any]) -> None:
+    holds = catalogue()[call.op].precondition
+    if holds and not holds(*map_atoms(call.args, lambda atom: values[atom.name] if isinstance(atom, Ref) else atom)):
+        raise Rejected("the arguments do not fit each other")
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, TypeError, ValueError, IndexError, AssertionError, ArithmeticError, AttributeError) as error:
+        raise Rejected(str(error)) from error
+
+
+@lru_cache(maxsize=4096)
+def _compile(source: str, name: str, mode: str) -> CodeType:
+    return compile(source.replace("torch.cond(", "_cond("), name, mode)
+
+
+def _cond(predicate: Any, true_fn: Any, false_fn: Any, operands: tuple[Any, ...]) -> Any:
+    """`torch.cond` itself for an exporter. Otherwise its definition, which needs no second of compiling."""
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return torch.cond(predicate, true_fn, false_fn, operands)
+    yes, no = true_fn(*operands), false_fn(*operands)
+    if (yes.dtype, yes.shape) != (no.dtype, no.shape):
+        raise ValueError("the branches of torch.cond must agree in dtype and shape")
+    if len({id(tensor.untyped_storage()) for tensor in operands}) < len(operands):
+        raise ValueError("the operands of torch.cond must not share memory")
+    return yes if predicate else no
+
+
+def resolve(spelling: str) -> Any:
+    """The function that a catalogued spelling such as `F.pad` names."""
+    return eval(spelling, _namespace())
+
+
+def _namespace() -> dict[str, Any]:
+    constants = {"__name__": "program", "inf": math.inf, "nan": math.nan}
+    return {**plugin_functions, **constants, "torch": torch, "F": torch.nn.functional, "_cond": _cond}

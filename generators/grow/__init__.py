@@ -1,0 +1,1 @@
+"""Random programs, grown one accepted call at a time."""

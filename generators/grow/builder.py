@@ -1,0 +1,194 @@
+"""Grows a connected program, one accepted call at a time."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import torch
+
+from generators.catalogue import OMIT, Args, catalogue, patterns
+from generators.eager.execution import Rejected, as_tensors, run_call, to_torch, trace
+from generators.grow.draw import Draw, Value, require
+from generators.grow.more_inputs import with_dynamic_axes, with_fresh_values, with_hard_values
+from generators.grow.recipe import Recipe
+from generators.grow.size_arithmetic import use_size
+from generators.program.model import AUTOCAST, Call, Leaf, LeafKind, Program, Ref, Tensor
+from generators.program.render import OPERATORS
+
+# The one source of every decision: given n, a number from 0 to n - 1.
+Below = Callable[[int], int]
+
+_FIRST_CALL_TRIES = 25
+_LATER_CALL_TRIES = 3
+
+
+def grow(below: Below, recipe: Recipe) -> Program | None:
+    """A valid program, or None if PyTorch accepted none of the attempts.
+
+    It has at most `recipe.nodes` calls, unless its first op or pattern alone needs more.
+    """
+    free = max(recipe.nodes - len(recipe.required), 0)
+    # Required ops may come late, to see other ops' results. If they then do not fit, they go first.
+    for lead in dict.fromkeys([below(free + 1) if recipe.required else 0, 0]):
+        builder = Builder(below, recipe)
+        builder.fill(lead)
+        if all(builder.attempt(name, recipe.nodes) for name in recipe.required):
+            builder.fill(recipe.nodes)
+            return builder.finish()
+    return None
+
+
+class Builder:
+    def __init__(self, below: Below, recipe: Recipe) -> None:
+        self.below = below
+        self.autocast = OMIT
+        self.recipe = recipe
+        self._leaves: list[Leaf] = []
+        self._calls: list[Call] = []
+        self._values: dict[str, Value] = {}
+        self._value_classes: dict[str, str] = {}
+        self._focus: Value | None = None
+        self._draw = Draw(self)
+        self._dynamic = self._draw.chance(recipe.dynamic)
+
+    def fill(self, nodes: int) -> None:
+        for _ in range(3 * nodes if self.recipe.ops else 0):
+            if len(self._calls) < nodes:
+                reads_size = self.may_read_sizes() and "size" in self.recipe.ops and self._draw.chance(0.1)
+                self.attempt("size" if reads_size else self._draw.choice(self.recipe.ops), nodes)
+
+    def attempt(self, name: str, nodes: int) -> bool:
+        for _ in range(_LATER_CALL_TRIES if self._calls else _FIRST_CALL_TRIES):
+            before = list(self._leaves), list(self._calls), dict(self._values)
+            with suppress(Rejected):
+                self._add_pattern(name) if name in patterns() else self._add_op(name)
+                # A lone op may bring helpers beyond the limit: an in-place op cannot do without its clone.
+                if len(self._calls) <= nodes or not before[1]:
+                    return True
+            self._leaves, self._calls, self._values = before
+        return False
+
+    def _add_op(self, name: str) -> None:
+        earlier = self.earlier(lambda value: True)
+        made = self.add_call(name, self.declare(name))
+        if made and made[0].number is not None:
+            use_size(self._draw, self._values[self._calls[-1].reads()[0]], made[0])
+        elif earlier and not self._calls[-1].reads():  # a factory joins the rest of the program
+            self._draw.call(self._draw.choice(["add", "mul"]), *self._draw.shuffled([earlier, made[0]]))
+
+    def _add_pattern(self, name: str) -> None:
+        start = len(self._calls)
+        patterns()[name](self._draw)
+        # A fusion must not drop an intermediate that something else still reads.
+        if (inner := self._tensors(self._calls[start:-1])) and self._draw.chance(0.12):
+            self._draw.call("eq" if inner[0].dtype == "bool" else "mul", self._draw.choice(inner), 2)
+
+    def declare(self, name: str, main: Value | None = None) -> Args:
+        self._focus = main
+        try:
+            return catalogue()[name].declaration(self._draw)
+        finally:
+            self._focus = None
+
+    def finish(self) -> Program | None:
+        # An extra output stops a fusion, so most programs show nothing but their ends.
+        exposure = self._draw.choice([0, 0, 0, 0.3])
+        unread = self._unread()
+        results = self._tensors(self._calls)
+        outputs = [value.name for value in results if value.name in unread or self._draw.chance(exposure)]
+        program = Program(tuple(self._leaves), tuple(self._calls), tuple(outputs))
+        if not outputs:
+            return None
+        try:  # a write that was rolled back has left its values behind, so run it all again
+            if any(value.tensor._version for value in self._values.values()):
+                trace(program)
+        except Rejected:
+            return None
+        return self._with_more_inputs(program).tidy()
+
+    def _with_more_inputs(self, program: Program) -> Program:
+        has_sizes = any(value.number is not None for value in self._values.values())
+        if self._dynamic or (has_sizes and self.recipe.dynamic):
+            return with_dynamic_axes(self._draw, program, self._value_classes)
+        if self.recipe.hard_values:
+            return with_hard_values(self._draw, program, self._value_classes)
+        if self._draw.chance(self.recipe.fresh):
+            return with_fresh_values(self._draw, program, self._value_classes)
+        return program
+
+    def may_read_sizes(self) -> bool:
+        return self._dynamic and len(self._calls) + 2 <= self.recipe.nodes
+
+    def values(self) -> list[Value]:
+        return [value for value in self._values.values() if value.number is None]
+
+    def earlier(self, fits: Callable[[Value], bool]) -> Value | None:
+        """A result to go on from, or None at the start. Reusing one that was read already gives fan-out."""
+        if focus := self._focus:
+            self._focus = None
+            require(fits(focus))
+            return focus
+        if not self._calls:
+            return None
+        options = [value for value in self._tensors(self._calls[::-1]) if fits(value)]
+        unread = self._unread()
+        ends = [value for value in options if value.name in unread]
+        return self._draw.choice(ends if ends and not self._draw.chance(0.2) else options)
+
+    def shares_memory_with_leaf(self, value: Value) -> bool:
+        return any(_share_memory(self._values[leaf.name], value) for leaf in self._leaves)
+
+    def add_leaf(self, tensor: Tensor, kind: LeafKind, value_class: str = "") -> Value:
+        name = f"x{len(self._values)}"
+        self._leaves.append(Leaf(name, tensor, kind))
+        self._values[name] = Value(name, to_torch(tensor))
+        self._value_classes[name] = value_class
+        return self._values[name]
+
+    def add_call(self, name: str, arguments: Args) -> list[Value]:
+        keywords = Args(**arguments.kwargs, **{AUTOCAST: self.autocast}).kwargs
+        call = Call(name, self._spelling(name, arguments), arguments.args, tuple(keywords.items()))
+        call = call.map_atoms(lambda atom: Ref(atom.name) if isinstance(atom, Value) else atom)
+        if any((name, self._values[operand].dtype) in self.recipe.avoid for operand in call.reads()[:1]):
+            raise Rejected("the recipe avoids the op at this dtype")
+        operands = (self._values[key] for key in call.reads())
+        result = run_call(call, {one.name: one.tensor if one.number is None else one.number for one in operands})
+        made = [
+            Value(f"v{len(self._values) + i}", torch.as_tensor(item), item if type(item) is int else None)
+            for i, item in enumerate(as_tensors(result))
+        ]
+        require(made or call.mutates)
+        self._values.update((value.name, value) for value in made)
+        results = tuple(value.name for value in made)
+        self._calls.append(replace(call, results=results, unpacks=isinstance(result, tuple | list)))
+        return made
+
+    def _spelling(self, name: str, arguments: Args) -> str:
+        tensors = [isinstance(arg, Value) and arg.number is None for arg in arguments.args]
+
+        def fits(spelling: str) -> bool:
+            return not arguments.kwargs if spelling in OPERATORS else any(tensors[:1]) or not spelling.startswith(".")
+
+        options = [spelling for spelling in catalogue()[name].spellings if fits(spelling)]
+        operators = [spelling for spelling in options if spelling in OPERATORS]
+        # Arithmetic on sizes stays among Python ints, and few functions take a number first.
+        return self._draw.choice(operators if operators and not any(tensors[:1]) else options)
+
+    def _tensors(self, calls: Sequence[Call]) -> list[Value]:
+        return [self._values[name] for call in calls for name in call.results if self._values[name].number is None]
+
+    def _unread(self) -> set[str]:
+        """The results whose present contents no call has read. A write renews every view of its target."""
+        unread: set[str] = set()
+        for i, call in enumerate(self._calls):
+            unread = unread.difference(call.reads()).union(call.results)
+            if call.mutates:
+                target = self._values[call.args[0].name]
+                views = [value for value in self._tensors(self._calls[:i]) if _share_memory(value, target)]
+                unread |= {view.name for view in views if view.tensor is not target.tensor}
+                unread |= set() if call.results else {target.name}
+        return unread
+
+
+def _share_memory(one: Value, other: Value) -> bool:
+    return one.tensor.untyped_storage() is other.tensor.untyped_storage()

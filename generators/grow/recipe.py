@@ -1,0 +1,20 @@
+"""What a program is to be made of. Plain data that imports nothing heavy."""
+
+from dataclasses import dataclass
+
+from generators.program.dtypes import DTYPES
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`ops` and `required` name ops or patterns. Repeats in `ops` and `dtypes` act as weights."""
+
+    nodes: int
+    ops: tuple[str, ...]
+    required: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = DTYPES
+    first_dtype: str = ""  # of the first input; otherwise it is drawn from `dtypes`
+    avoid: frozenset[tuple[str, str]] = frozenset()  # ops, each with a dtype that its first operand must not have
+    dynamic: float = 0.22  # the chance of trying for dynamic axes
+    fresh: float = 0.4  # the chance that a static program gets a second set of inputs
+    hard_values: bool = False  # whether it instead gets a set of each class of values that ops trip over

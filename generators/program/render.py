@@ -1,0 +1,157 @@
+"""A program as Python source. That source is what gets exported, and what a report shows."""
+
+import itertools
+import math
+import re
+
+import numpy as np
+
+from generators.program.dtypes import DTYPES
+from generators.program.model import AUTOCAST, Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, Tensor
+from generators.program.values import is_float, to_array
+
+IMPORTS = "from math import inf, nan\n\nimport torch\nimport torch.nn.functional as F\n"
+OPERATORS = frozenset(["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", "~", "<<", ">>"])
+OPERATORS |= {"==", "!=", "<", "<=", ">", ">="}
+PROPERTIES = frozenset([".T", ".mT", ".mH"])
+
+# The bodies that a branch of `torch.cond` may have, over its two operands.
+BRANCHES = (
+    "x.clone()", "y.clone()", "x + y", "x * y", "x - 1", "x * 2", "x + 0", "x.abs()", "x.relu()", "x.flip(-1)",
+    "x.sin()", "x / y", "x.softmax(-1)", "x.cumsum(0)", "x.sum()", "y.amax()", "torch.zeros_like(x)",
+    "torch.cat([x, y])", "x.clamp(-1, 1)", "torch.where(x > y, x, y)", "x + torch.ones(1, dtype=x.dtype)",
+)  # fmt: skip
+
+_NAME = re.compile(r"_?[A-Za-z][A-Za-z0-9_]*")
+_VALUE_NAME = re.compile(r"[a-z][0-9]+")
+
+
+def render(program: Program) -> str:
+    """A file in the form that `fuzz check` takes: it defines `model` and `inputs`."""
+    lines = [IMPORTS, "", render_class(program), "", "model = Model().eval()"]
+    inputs = program.inputs
+    lines.append(f"inputs = {_tuple([render_tensor(leaf.value) for leaf in inputs])}")
+    if more := list(zip(*(leaf.more_values for leaf in inputs), strict=True)):
+        lines.append(f"more_inputs = [{', '.join(_tuple([render_tensor(value) for value in run]) for run in more)}]")
+    if dynamic := {i: list(leaf.dynamic_axes) for i, leaf in enumerate(inputs) if leaf.dynamic_axes}:
+        lines.append(f"dynamic_axes = {dynamic}")
+    return "\n".join(lines) + "\n"
+
+
+def render_class(program: Program) -> str:
+    state = [leaf for leaf in program.leaves if leaf.kind in ("buffer", "parameter")]
+    lines = ["class Model(torch.nn.Module):"]
+    if state:
+        lines += ["    def __init__(self):", "        super().__init__()"]
+        lines += [*(f"        {_declare(leaf)}" for leaf in state), ""]
+    lines.append(f"    def forward({', '.join(['self', *(_value_name(leaf.name) for leaf in program.inputs)])}):")
+    body = [_declare(leaf) for leaf in program.leaves if leaf.kind == "constant"]
+    attributes = frozenset(leaf.name for leaf in state)
+    for dtype, calls in itertools.groupby(program.calls, lambda call: call.autocast):
+        body += [f"with {render_autocast(dtype)}:"] if dtype else []
+        body += [("    " if dtype else "") + render_call(call, attributes) for call in calls]
+    body.append("return " + ", ".join(_arg(Ref(name), attributes) for name in program.outputs))
+    return "\n".join(lines + [f"        {line}" for line in body]) + "\n"
+
+
+def render_autocast(dtype: Arg) -> str:
+    return f'torch.autocast("cpu", dtype={_arg(dtype, frozenset())})'
+
+
+def render_call(call: Call, attributes: frozenset[str] = frozenset()) -> str:
+    expression = render_expression(call, attributes)
+    if not call.results:
+        return expression
+    names = [_value_name(name) for name in call.results]
+    return f"{_tuple(names) if call.unpacks and len(names) == 1 else ', '.join(names)} = {expression}"
+
+
+def render_expression(call: Call, attributes: frozenset[str] = frozenset()) -> str:
+    args = [_arg(arg, attributes) for arg in call.args]
+    keywords = [f"{_name(key)}={_arg(value, attributes)}" for key, value in call.kwargs if key != AUTOCAST]
+    if call.spelling == "torch.cond":
+        branches = (dict(call.kwargs).get(*entry) for entry in (("true_fn", BRANCHES[0]), ("false_fn", BRANCHES[1])))
+        return f"torch.cond({args[0]}, {', '.join(map(_branch, branches))}, {_tuple(args[1:])})"
+    if call.spelling in PROPERTIES:
+        return args[0] + call.spelling
+    if call.spelling in ("[]", "[]="):
+        item = f"{args[0]}[{_subscript(call.args[1], attributes)}]"
+        return item if call.spelling == "[]" else f"{item} = {args[2]}"
+    if call.spelling in OPERATORS:
+        operands = [f"({arg})" if arg.startswith("-") else arg for arg in args]
+        return f" {call.spelling} ".join(operands) if len(operands) == 2 else call.spelling + operands[0]
+    if call.spelling.startswith("."):
+        return f"{args[0]}.{_name(call.spelling[1:])}({', '.join(args[1:] + keywords)})"
+    return f"{'.'.join(map(_name, call.spelling.split('.')))}({', '.join(args + keywords)})"
+
+
+def render_tensor(tensor: Tensor) -> str:
+    dtype = f"dtype={_arg(DType(tensor.dtype), frozenset())}"
+    if tensor.size == 0:
+        return f"torch.zeros({tensor.shape}, {dtype})"
+    return f"torch.tensor({render_values(to_array(tensor))}, {dtype})"
+
+
+def render_values(array: np.ndarray) -> str:
+    """Nested lists of the shortest literals that give back the same bits."""
+    if array.ndim:
+        return f"[{', '.join(render_values(array[i, ...]) for i in range(len(array)))}]"
+    return repr(float(str(array[()]))) if is_float(array) else repr(array.item())
+
+
+def _declare(leaf: Leaf) -> str:
+    name, value = _value_name(leaf.name), render_tensor(leaf.value)
+    if leaf.kind == "parameter":
+        return f"self.{name} = torch.nn.Parameter({value}, requires_grad=False)"
+    return f'self.register_buffer("{name}", {value})' if leaf.kind == "buffer" else f"{name} = {value}"
+
+
+def _branch(body: Arg) -> str:
+    if body not in BRANCHES:
+        raise InvalidProgram(f"not a branch: {body!r}")
+    return f"lambda x, y: {body}"
+
+
+def _subscript(index: Arg, attributes: frozenset[str]) -> str:
+    if isinstance(index, tuple) and index:
+        return ", ".join(_subscript(item, attributes) for item in index)
+    if isinstance(index, slice):
+        parts = ["" if part is None else _arg(part, attributes) for part in (index.start, index.stop, index.step)]
+        return ":".join(parts if index.step is not None else parts[:2])
+    return _arg(index, attributes)
+
+
+def _arg(arg: Arg, attributes: frozenset[str]) -> str:
+    match arg:
+        case Ref(name):
+            return ("self." if name in attributes else "") + _value_name(name)
+        case DType(name) if name in DTYPES:
+            return f"torch.{name}"
+        case tuple():
+            return _tuple([_arg(item, attributes) for item in arg])
+        case list():
+            return f"[{', '.join(_arg(item, attributes) for item in arg)}]"
+        case slice():
+            return f"slice{_arg((arg.start, arg.stop, arg.step), attributes)}"
+        case float() if math.isnan(arg):
+            return "nan"
+        case None | bool() | int() | float() | str():
+            return repr(arg)
+    if arg is Ellipsis:
+        return "..."
+    raise InvalidProgram(f"not an argument: {arg!r}")
+
+
+def _tuple(items: list[str]) -> str:
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+
+
+def _name(text: str, pattern: re.Pattern[str] = _NAME) -> str:
+    # Programs come out of other people's corpora: a name must never become code.
+    if not isinstance(text, str) or not pattern.fullmatch(text):
+        raise InvalidProgram(f"not a plain name: {text!r}")
+    return text
+
+
+def _value_name(text: str) -> str:
+    return _name(text, _VALUE_NAME)

@@ -1,0 +1,127 @@
+"""Passes that take calls out of a program."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from fuzzer.triage.shrinker import Shrinker
+from generators.program.model import Arg, Call, Leaf, LeafKind, Program, Ref
+from generators.program.values import to_array
+
+
+def isolate_a_call(state: Shrinker) -> Iterator[Program]:
+    """Most failures need one op only, so this is tried first."""
+    calls = state.program.calls
+    for call in reversed(calls) if len(calls) > 1 else ():
+        others = [other for other in calls if other is not call]
+        yield replace(_cut(state, others, "input"), outputs=call.results)
+
+
+def drop_outputs(state: Shrinker) -> Iterator[Program]:
+    program = state.program
+    for name in program.outputs:
+        yield replace(program, outputs=(name,))
+    for name in program.outputs:
+        yield replace(program, outputs=tuple(other for other in program.outputs if other != name))
+
+
+def end_earlier(state: Shrinker) -> Iterator[Program]:
+    yield from prefixes(state.program)
+
+
+def cut_the_graph(state: Shrinker) -> Iterator[Program]:
+    """A result becomes a leaf, and what led to it falls away."""
+    for call in reversed(state.program.calls):
+        yield _cut(state, [call], "input")
+        yield _cut(state, [call], "constant")
+
+
+def inline_numbers(state: Shrinker) -> Iterator[Program]:
+    """A size, or any 0-d result, becomes a Python number, unless a method is called on it."""
+    program = state.program
+    receivers = [call.args[0] for call in program.calls if call.spelling.startswith((".", "["))]
+    for call in program.calls:
+        value = state.values().get(call.results[0]) if len(call.results) == 1 else None
+        if (
+            value
+            and not value.shape
+            and call.results[0] not in program.outputs
+            and Ref(call.results[0]) not in receivers
+        ):
+            yield _rewired(program, call, {call.results[0]: to_array(value).item()})
+
+
+def bypass_a_call(state: Shrinker) -> Iterator[Program]:
+    for call in reversed(state.program.calls):
+        for operand in list(dict.fromkeys(call.reads()))[:2]:
+            yield _rewired(state.program, call, dict.fromkeys(call.results, Ref(operand)))
+
+
+def write_out_of_place(state: Shrinker) -> Iterator[Program]:
+    program = state.program
+    for call in program.calls:
+        if call.op.endswith("_") and isinstance(call.args[0], Ref) and (plain := state.spellings.get(call.op[:-1])):
+            position, target = program.calls.index(call), call.args[0].name
+            # Whatever read the target afterwards reads the result instead.
+            later = Program((), program.calls[position + 1 :], program.outputs)
+            later = _rewired(later, call, {target: Ref(call.results[0])} if call.results else {})
+            calls = (*program.calls[:position], replace(call, op=call.op[:-1], spelling=plain[0]), *later.calls)
+            yield Program(program.leaves, calls, later.outputs)
+
+
+def with_separate_leaves(program: Program) -> Program:
+    """Each use of a leaf gets one of its own, so that each can shrink by itself."""
+    leaves: list[Leaf] = []
+    given = {leaf.name: leaf for leaf in program.leaves}
+
+    def own(atom: Arg) -> Arg:
+        if not isinstance(atom, Ref) or atom.name not in given:
+            return atom
+        leaves.append(replace(given[atom.name], name=f"leaf{len(leaves)}"))
+        return Ref(leaves[-1].name)
+
+    calls = tuple(call.map_atoms(own) for call in program.calls)
+    return Program((*leaves, *program.leaves), calls, program.outputs).tidy()
+
+
+def prefixes(program: Program) -> Iterator[Program]:
+    """The program up to each of its calls, the shortest first."""
+    for end, call in enumerate(program.calls, 1):
+        written = call.reads()[:1] if call.mutates else []
+        yield Program(program.leaves, program.calls[:end], call.results or tuple(written)).tidy()
+
+
+def with_call(program: Program, old: Call, new: Call) -> Program:
+    return replace(program, calls=tuple(new if call is old else call for call in program.calls))
+
+
+def _cut(state: Shrinker, calls: Iterable[Call], kind: LeafKind) -> Program:
+    program, gone = state.program, list(calls)
+    runs = 1 + max((len(leaf.more_values) for leaf in program.inputs), default=0) * (kind == "input")
+    if not all(state.values(run) for run in range(runs)):
+        return program
+    leaves = []
+    for name in (name for call in gone for name in call.results):
+        first, *more = (state.values(run)[name] for run in range(runs))
+        varying = [
+            axis for axis, size in enumerate(first.shape) if any(v.shape[axis : axis + 1] != (size,) for v in more)
+        ]
+        leaves.append(Leaf(name, first, kind, tuple(varying), tuple(more)))
+    names = {leaf.name for leaf in leaves}
+    return Program(
+        (*program.leaves, *leaves),
+        tuple(call for call in program.calls if not any(call is other for other in gone)),
+        tuple(name for name in program.outputs if name not in names),
+    )
+
+
+def _rewired(program: Program, gone: Call, instead: dict[str, Arg]) -> Program:
+    def swap(atom: Arg) -> Arg:
+        return instead.get(atom.name, atom) if isinstance(atom, Ref) else atom
+
+    calls = tuple(call.map_atoms(swap) for call in program.calls if call is not gone)
+    leaves = {leaf.name for leaf in program.leaves}
+    outputs = (swap(Ref(name)).name for name in program.outputs)
+    return Program(program.leaves, calls, tuple(name for name in outputs if name not in leaves))
+
+
+PASSES = (isolate_a_call, drop_outputs, end_earlier, cut_the_graph, inline_numbers, bypass_a_call, write_out_of_place)

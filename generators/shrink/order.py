@@ -1,0 +1,62 @@
+"""What "simpler" means. Every step of the shrinker goes down this one order, so shrinking ends."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from generators.program.dtypes import DTYPES
+from generators.program.model import LEAF_KINDS, DType, Program, Tensor
+from generators.program.values import convert, to_array
+
+Spellings = Mapping[str, Sequence[str]]
+
+
+def is_simpler(one: Program, other: Program, spellings: Spellings) -> bool:
+    ours, theirs = _structure(one, spellings), _structure(other, spellings)
+    return ours < theirs if ours != theirs else _numbers(one) < _numbers(other)
+
+
+def _structure(program: Program, spellings: Spellings) -> tuple[int, ...]:
+    leaves, calls = program.leaves, program.calls
+    arguments = [atom for call in calls for atom in call.atoms()]
+    tensors = [leaf.value for leaf in leaves]
+    dtypes = [tensor.dtype for tensor in tensors] + [atom.name for atom in arguments if isinstance(atom, DType)]
+    return (
+        len(calls),
+        sum(call.mutates for call in calls),
+        len(program.outputs),
+        sum(len(leaf.dynamic_axes) + len(leaf.more_values) for leaf in leaves),
+        sum(len(call.kwargs) for call in calls),
+        sum(LEAF_KINDS.index(leaf.kind) for leaf in leaves),
+        len({*dtypes[:1], *(dtype for dtype in dtypes if dtype not in ("int64", "bool"))}),  # not indices or masks
+        sum(map(DTYPES.index, dtypes)),
+        sum(not tensor.shape for tensor in tensors) + sum(tensor.shape.count(0) for tensor in tensors),
+        len(arguments),
+        sum(len(tensor.shape) for tensor in tensors),
+        sum(sum(tensor.shape) for tensor in tensors),
+        sum(spellings[call.op].index(call.spelling) for call in calls),
+    )
+
+
+def _numbers(program: Program) -> tuple[float, float]:
+    scalars = [atom for call in program.calls for atom in call.atoms() if type(atom) in (int, float) and atom != 1]
+    tensors = (value for leaf in program.leaves for value in (leaf.value, *leaf.more_values))
+    return float(_oddness(np.array(scalars, np.float64)).sum()), sum(map(_oddness_of_values, tensors))
+
+
+def plain_values(dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    """The simplest contents: 1, 2, 3 and on, so that a reader sees which element went where."""
+    return convert(np.arange(int(np.prod(shape))) % 9 + 1, dtype).reshape(shape)
+
+
+@lru_cache(maxsize=256)
+def _oddness_of_values(tensor: Tensor) -> float:
+    array = to_array(tensor).reshape(-1)
+    return float(_oddness(array[array != plain_values(tensor.dtype, array.shape)].astype(np.float64)).sum())
+
+
+def _oddness(numbers: np.ndarray) -> np.ndarray:
+    finite = np.nan_to_num(numbers, nan=0, posinf=0, neginf=0)
+    magnitude = np.abs(np.log2(np.where(finite == 0, 1, np.abs(finite)))).round()
+    return 1 + magnitude + (finite <= 0) + (finite < 0) + 3 * (finite != finite.round()) + 2000 * ~np.isfinite(numbers)

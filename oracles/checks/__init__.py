@@ -1,0 +1,1 @@
+"""What makes a model or a result wrong, and what leaves it open."""

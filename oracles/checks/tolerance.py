@@ -1,0 +1,75 @@
+"""How far an output may lie from the expected one, given runs that differ from it only by rounding.
+
+Integers and bools are exact unless rounding upstream can change them. NaN equals NaN, an infinity equals only
+itself, and the two zeros are equal.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from generators.program.values import is_float
+
+# No relative difference below this is worth a report, whatever the reruns say.
+_FLOOR = {"float64": 1e-11, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
+# The reruns are a sample; the true worst case lies further out.
+_MARGIN = 4
+
+NUDGED_RUNS = 14
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The outputs of the reruns, or the reason why rounding or overflow leaves the whole result open."""
+
+    runs: Sequence[Sequence[np.ndarray]] = ()
+    open_because: str = ""
+
+    def of(self, output: int) -> list[np.ndarray]:
+        return [run[output] for run in self.runs]
+
+
+def ulps(dtype: str) -> float:
+    """The relative error that one op may make. Half precision is computed wider and rounded once."""
+    return float(ml_dtypes.finfo(dtype).eps) * (1 if dtype in ("float16", "bfloat16") else 4)
+
+
+def tolerance(expected: np.ndarray, reruns: Sequence[np.ndarray] = ()) -> np.ndarray:
+    """Per element; infinite where rounding can lead anywhere."""
+    moved = np.zeros(expected.shape)
+    for rerun in reruns:
+        moved = np.maximum(moved, distance(expected, rerun))
+    if not is_float(expected):
+        return np.where(moved > 0, np.inf, 0.0)
+    size = np.nan_to_num(np.abs(expected.astype(np.float64)), posinf=0)
+    subnormal = float(ml_dtypes.finfo(expected.dtype).smallest_normal)
+    with np.errstate(over="ignore"):
+        return np.asarray(_MARGIN * moved + _FLOOR[expected.dtype.name] * size + subnormal)
+
+
+def distance(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    if expected.dtype.kind == "c":
+        return np.asarray(~np.isclose(expected, actual, rtol=1e-3, atol=1e-4, equal_nan=True), np.float64)
+    if not is_float(expected):
+        return np.asarray(expected != actual, np.float64)
+    with np.errstate(all="ignore"):
+        left, right = expected.astype(np.float64), actual.astype(expected.dtype).astype(np.float64)
+        same = (left == right) | (np.isnan(left) & np.isnan(right))
+        return np.where(same, 0.0, np.nan_to_num(np.abs(left - right), nan=np.inf, posinf=np.inf))
+
+
+def worst_element(expected: np.ndarray, actual: np.ndarray, allowed: np.ndarray) -> int | None:
+    """The flat index of the element furthest outside its tolerance, or None if all are inside."""
+    gap = distance(expected, actual)
+    outside = gap > allowed
+    return int(np.argmax(np.where(outside, gap, -1))) if outside.any() else None
+
+
+def within_float32(expected: np.ndarray, actual: np.ndarray) -> bool:
+    """Whether a float64 result is off by no more than a detour through float32 explains."""
+    if expected.dtype != np.float64:
+        return False
+    size = np.nan_to_num(np.abs(expected), posinf=0)
+    return bool((distance(expected, actual) <= 1e-5 * np.maximum(size, 1)).all())

@@ -1,0 +1,163 @@
+"""Exports many programs as one module, and splits the result into a model for each."""
+
+import re
+import traceback
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import onnx
+import torch
+
+from oracles.exporters.base import STAND_IN_DOMAIN, Export, Exporter, ExportFailed, Inputs, Request
+from oracles.onnx_graphs import graphs
+
+Outcome = Export | ExportFailed
+
+
+def export_together(exporter: Exporter, requests: dict[int, tuple[Request, int]]) -> Iterator[tuple[int, Outcome]]:
+    """Takes requests for one opset, each with its number of outputs. One that gets no outcome must go alone."""
+    if len(requests) < 2:
+        return
+    keys, parts = list(requests), [request for request, _ in requests.values()]
+    batch = _Batch(parts)
+    try:
+        with exporter.shortcuts(), exporter.going_on_after_errors() as errors:
+            whole = exporter.export(batch.request())
+    except ExportFailed as error:
+        # A part that raised may have left the tracer in disorder.
+        culprits = set(batch.errors) or {_culprit(error)} - {None}
+        yield from _without(culprits, exporter, requests)
+        return
+    outputs = [value.name for value in whole.model.graph.output][1:]
+    if len(outputs) != sum(requests[key][1] for i, key in enumerate(keys) if i not in batch.errors):
+        yield from _without((), exporter, requests)
+        return
+    splitter = _Splitter(whole.model)
+    for i, key in enumerate(keys):
+        if i in batch.errors:
+            yield key, _failed(batch.errors[i], is_refusal=bool(parts[i].dynamic_axes))
+            continue
+        names = whole.input_names[batch.span(i)]
+        model, outputs = splitter.part(names, outputs[: requests[key][1]]), outputs[requests[key][1] :]
+        stand_ins = (
+            node for graph in graphs.all_graphs(model.graph) for node in graph.node if node.domain == STAND_IN_DOMAIN
+        )
+        if first := next(stand_ins, None):
+            yield key, _failed(errors[first.attribute[0].i])
+        elif _keeps_axes_dynamic(model, parts[i]):
+            yield key, Export(model, names, partial(_admits, whole, batch, i))
+
+
+def _without(
+    culprits: Collection[int | None], exporter: Exporter, requests: dict[int, tuple[Request, int]]
+) -> Iterator[tuple[int, Outcome]]:
+    """Tries again without the parts at these positions, or in halves if there are none."""
+    keys = [key for i, key in enumerate(requests) if i not in culprits]
+    for some in (keys,) if len(keys) < len(requests) else (keys[: len(keys) // 2], keys[len(keys) // 2 :]):
+        yield from export_together(exporter, {key: requests[key] for key in some})
+
+
+class _Batch(torch.nn.Module):
+    def __init__(self, requests: Sequence[Request]) -> None:
+        super().__init__()
+        self.parts = torch.nn.ModuleList(request.module for request in requests)
+        self.errors: dict[int, Exception] = {}
+        self._requests = requests
+        self._starts = [0, *accumulate(len(request.inputs) for request in requests)]
+        self.eval()
+
+    def span(self, part: int) -> slice:
+        return slice(self._starts[part], self._starts[part + 1])
+
+    def inputs(self) -> list[Any]:
+        return [tensor for request in self._requests for tensor in request.inputs]
+
+    def request(self) -> Request:
+        axes = {
+            start + position: some
+            for start, request in zip(self._starts, self._requests, strict=False)
+            for position, some in request.dynamic_axes.items()
+        }
+        # A forward of its own, since torch.export matches dynamic shapes to named arguments.
+        names = ", ".join(f"x{i}" for i in range(self._starts[-1]))
+        errors = self.errors  # the exporter puts the module's attributes back as they were
+        self.forward = eval(f"lambda {names}: run([{names}])", {"run": partial(self._run, errors)})
+        return replace(
+            self._requests[0], module=self, inputs=tuple(self.inputs()), dynamic_axes=axes, may_fix_axes=True
+        )
+
+    def _run(self, errors: dict[int, Exception], inputs: list[Any]) -> tuple[Any, ...]:
+        outputs = [torch.zeros(1)]  # so that there is one even if every part fails
+        for i, part in enumerate(self.parts):
+            try:
+                result = part(*inputs[self.span(i)])
+            except Exception as error:
+                errors[i] = error
+            else:
+                outputs += result if isinstance(result, tuple) else [result]
+        return tuple(outputs)
+
+
+class _Splitter:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        graph = model.graph
+        self._model = model
+        self._makers = {name: i for i, node in enumerate(graph.node) for name in node.output}
+        self._weights = {tensor.name: tensor for tensor in graph.initializer}
+        self._types = {value.name: value for value in (*graph.value_info, *graph.input, *graph.output)}
+
+    def part(self, inputs: Sequence[str], outputs: Sequence[str]) -> onnx.ModelProto:
+        """What these outputs depend on."""
+        model, needed, waiting = self._model, set(), list(outputs)
+        while waiting:
+            if (name := waiting.pop()) and name not in needed:
+                needed.add(name)
+                if name in self._makers:
+                    waiting += graphs.names_read(model.graph.node[self._makers[name]])
+        inner = sorted(needed.difference(inputs, outputs))
+        graph = onnx.helper.make_graph(
+            [model.graph.node[i] for i in sorted({self._makers[name] for name in needed if name in self._makers})],
+            model.graph.name,
+            [self._types[name] for name in inputs if name in self._types],
+            [self._types[name] for name in outputs],
+            [self._weights[name] for name in sorted(needed) if name in self._weights],
+            value_info=[self._types[name] for name in inner if name in self._types],
+        )
+        domains = {node.domain for one in graphs.all_graphs(graph) for node in one.node} | {""}
+        functions = list(model.functions) if domains != {""} else []
+        opsets = [entry for entry in model.opset_import if entry.domain in domains or functions]
+        return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version, functions=functions)
+
+
+def _keeps_axes_dynamic(model: onnx.ModelProto, request: Request) -> bool:
+    shapes = [graphs.shape_of(value) or () for value in model.graph.input]
+    wanted = ((position, axis) for position, axes in request.dynamic_axes.items() for axis in axes)
+    return len(shapes) == len(request.inputs) and all(shapes[position][axis] is None for position, axis in wanted)
+
+
+def _admits(whole: Export, batch: _Batch, part: int, inputs: Inputs, _: object) -> bool:
+    everything = batch.inputs()
+    everything[batch.span(part)] = inputs
+    return whole.admits(tuple(everything), ())
+
+
+def _failed(cause: Exception, is_refusal: bool = False) -> ExportFailed:
+    error = ExportFailed()
+    error.__cause__, error.is_refusal = cause, is_refusal
+    return error
+
+
+def _culprit(error: BaseException | None) -> int | None:
+    """The part that a graph pass was working on when it raised, if its traceback shows."""
+    if error is None:
+        return None
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        for value in frame.f_locals.values():
+            if type(value) is torch.fx.Node and (
+                found := re.search(r"parts\.(\d+)", str(value.meta.get("nn_module_stack")))
+            ):
+                return int(found[1])
+    return _culprit(error.__cause__)

@@ -1,0 +1,1 @@
+"""Reading ONNX graphs, and cutting models out of them."""

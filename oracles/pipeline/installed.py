@@ -1,0 +1,117 @@
+"""What is installed here, and whether it gets a few known-good models right. Runs in a worker."""
+
+import difflib
+import importlib.metadata
+import platform
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NoReturn
+
+import numpy as np
+import onnx
+import onnx.parser
+import torch
+
+from generators.catalogue import catalogue, find_op, pattern_names
+from generators.program.model import Call, Leaf, Program, Ref
+from generators.program.values import from_array
+from oracles.backends.base import Backend, Failed, Refused, Unavailable
+from oracles.backends.registry import BACKENDS
+from oracles.cases import BadInput, Case
+from oracles.checks.compare import compare
+from oracles.checks.tolerance import Spread
+from oracles.exporters.registry import EXPORTERS
+from oracles.pipeline.judging import judge
+from oracles.remote import enter
+from oracles.results.failures import Component, Depth, Installation, Inventory
+
+_X = np.array([[1, -2], [3, 4]], np.float32)
+_KNOWN_GOOD = {
+    "y = Add(x, x)": _X + _X,
+    "t = Relu(x) y = MatMul(t, x)": np.maximum(_X, 0) @ _X,
+    "t = Transpose(x) y = Sub(t, x)": _X.T - _X,
+}
+_PACKAGES = ("onnx", "onnxscript", "numpy", "onnx-export-fuzzer")
+
+
+def inventory() -> Inventory:
+    """Names and versions only; nothing is tried yet."""
+    exporters = tuple(
+        Component(
+            one.name,
+            "pip install torch onnxscript",
+            one.cost,
+            one.by_default,
+            installation=None,
+            opsets=tuple(one.opsets),
+            converts_to=tuple(one.converts_to),
+            default_opset=one.default_opset,
+            batch_size=one.batch_size,
+        )
+        for one in EXPORTERS.values()
+    )
+    backends = tuple(
+        Component(one.name, one.install, one.cost, one.by_default, None, reruns_are_cheap=one.reruns_are_cheap)
+        for one in BACKENDS.values()
+    )
+    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    versions |= {name: version for name in _PACKAGES if (version := _version(name))}
+    if "site-packages" not in torch.__path__[0]:  # a source checkout keeps one version for months
+        versions["torch commit"] = torch.version.git_version
+    spellings = {name: entry.spellings for name, entry in catalogue().items()}
+    return Inventory(exporters, backends, versions, spellings, pattern_names(), onnx.defs.onnx_opset_version())
+
+
+def catalogue_names(names: Sequence[str]) -> list[str]:
+    return [find_op(name) or _no_such_op(name) for name in names]
+
+
+def _no_such_op(name: str) -> NoReturn:
+    close = difflib.get_close_matches(name.removeprefix("aten::"), catalogue(), 5)
+    hint = f"did you mean {', '.join(close)}? " if close else ""
+    raise BadInput(f"there is no op {name!r} in the catalogue: {hint}`fuzz ops` lists them all")
+
+
+def prove_exporter(component: Component) -> Component:
+    """It is usable if it gets any of the programs right: a bug in one op is a finding, not a broken installation."""
+    problem = ""
+    for name in ("abs", "neg", "relu"):
+        call = Call(name, catalogue()[name].spellings[0], (Ref("x0"),), results=("v0",))
+        program = Program((Leaf("x0", from_array(_X)),), (call,), ("v0",))
+        failures = judge(Case(program, component.name, component.opsets[-1]), (), quick=True).failures
+        if not failures:
+            warning = EXPORTERS[component.name].missing_shortcuts()
+            found = Installation(str(torch.__version__), torch.__path__[0], Depth.CPU, warning)
+            return replace(component, installation=found)
+        problem = failures[0].message
+    return replace(component, problem=f"it gets known-good programs wrong: {problem}")
+
+
+def prove_backend(component: Component) -> Component:
+    backend = BACKENDS[component.name]
+    enter(backend.name)
+    try:
+        installation = backend.probe()
+        problems = [_problem(backend, body, expected) for body, expected in _KNOWN_GOOD.items()]
+    except Unavailable as error:
+        return replace(component, problem=str(error))
+    if wrong := [problem for problem in problems if problem]:
+        return replace(component, problem=f"it gets a known-good model wrong: {wrong[0]}")
+    return replace(component, installation=installation)
+
+
+def _problem(backend: Backend, body: str, expected: np.ndarray) -> str:
+    header = '<ir_version: 8, opset_import: ["": 17]> good (float[2, 2] x) => (float[2, 2] y)'
+    try:
+        result = backend.run(onnx.parser.parse_model(f"{header} {{ {body} }}"), {"x": _X})
+    except (Refused, Failed) as error:
+        return str(error)
+    failure = compare([expected], result.outputs, Spread)
+    return failure.message if failure else ""
+
+
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return ""

@@ -1,0 +1,155 @@
+"""The end of a repro script: it prints what was expected and what happened, and sets the exit status."""
+
+import re
+import textwrap
+
+from oracles.remote import MEMORY_LIMIT
+from oracles.results.failures import INFERRED, OUTPUT_COUNT, UNTRANSLATED, Failure, Symptom
+
+_EXPORT_ERROR = """\
+try:
+    export()
+except Exception:
+    if {fragment!r} not in traceback.format_exc():
+        raise  # not the error that this script is about
+    traceback.print_exc()
+    print("expected: the export succeeds\\nactual:   it raises the error above")
+    sys.exit(1)
+print("expected: the export succeeds\\nactual:   it does")
+"""
+_INVALID = """\
+try:
+    onnx.checker.check_model(onnx_model, full_check=True)
+except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+    print(f"expected: a valid model\\nactual:   {error}")
+    sys.exit(1)
+print("expected: a valid model\\nactual:   a valid model")
+"""
+_UNTRANSLATED = """\
+left = [f"{{node.domain}}::{{node.op_type}}" for node in onnx_model.graph.node if node.op_type == {node!r}]
+print(f"expected: no node is left untranslated\\nactual:   {{left or 'none is'}}")
+sys.exit(1 if left else 0)
+"""
+_INFER = """\
+del onnx_model.graph.value_info[:]  # declared types are only claims: infer them afresh
+for output in onnx_model.graph.output:
+    output.ClearField("type")
+onnx_model = onnx.shape_inference.infer_shapes(onnx_model)
+"""
+_CLAIMED_DTYPE = """\
+actual = onnx.helper.tensor_dtype_to_np_dtype(onnx_model.graph.output[{output}].type.tensor_type.elem_type)
+print(f"expected: {{expected.dtype}}\\nactual:   {{actual}}")
+sys.exit(0 if actual == expected.dtype else 1)
+"""
+_CLAIMED_SHAPE = """\
+dims = onnx_model.graph.output[{output}].type.tensor_type.shape.dim
+actual = [dim.dim_value if dim.HasField("dim_value") else None for dim in dims]
+print(f"expected: shape {{list(expected.shape)}}\\nactual:   shape {{actual}}")
+sys.exit(0 if len(actual) == expected.ndim and all(a in (e, None) for a, e in zip(actual, expected.shape)) else 1)
+"""
+_COUNT = """\
+actual = len({outputs})
+print(f"expected: {count} outputs\\nactual:   {{actual}} outputs")
+sys.exit(0 if actual == {count} else 1)
+"""
+_RUN = "run(onnx_model.SerializeToString(), feeds)"
+_RUNTIME_ERROR = f"""\
+try:
+    {_RUN}
+except NotImplementedError:
+    raise
+except RuntimeError as error:
+    print(f"expected: the model runs\\nactual:   {{error}}")
+    sys.exit(1)
+print("expected: the model runs\\nactual:   it does")
+"""
+_UNLESS_REFUSED = """\
+try:
+    actual = {run}[{output}]
+except NotImplementedError:
+    raise
+except RuntimeError as error:
+    print(f"expected: the invalid model is refused, or computes what was meant\\nactual:   refused: {{error}}")
+    sys.exit(0)
+"""
+_FORM = """\
+print(f"expected: {{expected.{part}}}\\nactual:   {{actual.{part}}}")
+sys.exit(0 if actual.{part} == expected.{part} else 1)
+"""
+_VALUE = """\
+print(f"expected: {{expected!r}}\\nactual:   {{actual!r}}")
+want, got = expected.flat[{element}], actual.flat[{element}]
+sys.exit(0 if {is_right} else 1)
+"""
+_SURVIVES = """\
+print("expected: a result or an error\\nactual:  ", end=" ", flush=True)
+{watchdog}
+try:
+{action}
+    print("a result")
+except (ImportError, NotImplementedError):
+    raise
+except Exception as error:
+    print(f"an error: {{error}}")
+"""
+_MEMORY = """\
+megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+print(f"It took {{megabytes}} MB of memory.")
+sys.exit(1 if megabytes > {limit} else 0)
+"""
+
+
+def check(failure: Failure, backend_source: str) -> str:
+    """Given `export` for a failure of the export; or else `onnx_model`, and `expected`, `feeds` and `run` if needed."""
+    if failure.symptom in (Symptom.CRASH, Symptom.TIMEOUT):
+        return _survival(failure)
+    if failure.symptom == Symptom.EXPORT_ERROR:
+        return _EXPORT_ERROR.format(fragment=_fragment(failure))
+    if failure.symptom == Symptom.INVALID_MODEL:
+        return _UNTRANSLATED.format(node=failure.node) if failure.kind == UNTRANSLATED else _INVALID
+    if failure.mismatch is None:
+        return _RUNTIME_ERROR
+    if failure.kind == OUTPUT_COUNT:
+        count = int(failure.mismatch.expected.split()[0])
+        return _COUNT.format(outputs=_RUN if failure.backend else "onnx_model.graph.output", count=count)
+    if not failure.backend:
+        claim = _CLAIMED_DTYPE if failure.symptom == Symptom.DTYPE else _CLAIMED_SHAPE
+        return _INFER * (failure.kind == INFERRED) + claim.format(output=failure.mismatch.output)
+    return _difference(failure, backend_source)
+
+
+def _difference(failure: Failure, backend_source: str) -> str:
+    mismatch = failure.mismatch
+    assert mismatch is not None
+    accepts = failure.symptom == Symptom.ACCEPTS_INVALID
+    symptom = Symptom(failure.kind) if accepts else failure.symptom
+    text = (_UNLESS_REFUSED if accepts else "actual = {run}[{output}]\n").format(run=_RUN, output=mismatch.output)
+    known = f"{symptom.upper()}S_KNOWN"  # set by a backend that does not always get as far as values
+    if known in backend_source:
+        text += f'if not {known}:\n    raise NotImplementedError("the {symptom}s cannot be worked out here")\n'
+    if symptom != Symptom.VALUE:
+        return text + _FORM.format(part=str(symptom))
+    is_right = "got == want"
+    if mismatch.expected == "nan":
+        is_right = "got != got"
+    elif mismatch.tolerance:
+        is_right += f" or abs(float(got) - float(want)) <= {mismatch.tolerance:.3g}"
+    return text + _VALUE.format(element=mismatch.element, is_right=is_right)
+
+
+def _survival(failure: Failure) -> str:
+    actions = {"export": "export()", "check": "onnx.checker.check_model(onnx_model, full_check=True)"}
+    action = actions.get(failure.stage, _RUN)
+    if failure.stage == "check":
+        action = "onnx.shape_inference.infer_shapes(onnx_model)\n" + action
+    limit = float(next(iter(re.findall(r"[\d.]+", failure.message)), 0)) if "limit" in failure.kind else 0
+    hangs = failure.symptom == Symptom.TIMEOUT
+    watchdog = f"faulthandler.dump_traceback_later({limit:g}, exit=True)" if hangs else "faulthandler.enable()"
+    text = _SURVIVES.format(watchdog=watchdog, action=textwrap.indent(action, "    "))
+    return text + (_MEMORY.format(limit=limit) if failure.kind == MEMORY_LIMIT else "")
+
+
+def _fragment(failure: Failure) -> str:
+    """The longest stretch of the error's wording that does not vary."""
+    pieces = (piece.strip() for piece in re.split(r"\b[NT_]\b|\[\]", failure.kind))
+    return max((piece for piece in pieces if piece in failure.message), key=len, default="")

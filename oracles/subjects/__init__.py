@@ -1,0 +1,1 @@
+"""What a case starts from: a program, a user's script or an ONNX file."""
