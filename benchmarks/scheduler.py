@@ -13,7 +13,7 @@ from pathlib import Path
 
 from corpus.store.corpus import Corpus
 from fuzzer.search.campaign import Campaign
-from fuzzer.search.fresh_programs import Explorer, Pick
+from fuzzer.search.fresh_programs import FreshPrograms, Pick
 from fuzzer.search.options import Options
 from fuzzer.search.scheduler import Lane
 from fuzzer.workers.pool import Pool
@@ -35,7 +35,7 @@ def plan_uniformly(explorer, count):
 
 def bugs(seed, seconds, is_uniform):
     if is_uniform:
-        Explorer.plan, Lane.boost = plan_uniformly, 1.0
+        FreshPrograms.plan, Lane.boost = plan_uniformly, 1.0
     options = Options(seed, backends=("onnxruntime",), seconds=seconds)
     with tempfile.TemporaryDirectory() as folder, Corpus(Path(folder, "new.db"), create=True) as corpus:
         with Pool(1, WorkerSettings(warm=((), ()))) as pool:

@@ -22,7 +22,7 @@ from fuzzer.search.events import Found, Started
 from fuzzer.search.options import Options
 from fuzzer.search.scheduler import Lane
 from fuzzer.workers.pool import Pool
-from fuzzer.workers.process import Worker, WorkerSettings
+from fuzzer.workers.process import WorkerProcess, WorkerSettings
 from oracles.remote import Died
 
 SETTINGS = WorkerSettings(seconds=300, warm=((), ()))
@@ -34,11 +34,11 @@ class Run:
 
     def __init__(self, pool, source, exporter, seconds, triages=False):
         self.cases, self.found, self.stages = [], [], Counter()
-        judge_all, call = tasks.judge_all, Worker.call
+        judge_all, call = tasks.judge_all, WorkerProcess.call
 
-        def keep(lab, cases, *args):
+        def keep(worker, cases, *args):
             self.cases += cases
-            return judge_all(lab, cases, *args)
+            return judge_all(worker, cases, *args)
 
         def timed(worker, function, *args):
             started = time.perf_counter()
@@ -53,12 +53,12 @@ class Run:
                 shutil.copy(source, path)
             corpus = stack.enter_context(Corpus(path, create=True))
             if type(pool) is Pool:
-                stack.enter_context(mock.patch.object(search, "judge_all", keep))
-                stack.enter_context(mock.patch.object(Worker, "call", timed))
+                stack.enter_context(mock.patch.object(tasks, "judge_all", keep))
+                stack.enter_context(mock.patch.object(WorkerProcess, "call", timed))
             if not triages:
                 stack.enter_context(mock.patch.object(Lane, "is_due_for_triage", lambda *_, **__: False))
             with pool:
-                list(pool.map(lambda lab, _: lab.call("os:getpid"), range(pool.size)))
+                list(pool.map(lambda worker, _: worker.call("os:getpid"), range(pool.size)))
                 options = Options(1, exporters=(exporter,), backends=("onnxruntime",), seconds=seconds)
                 self.progress = Campaign(options, corpus, pool, self._listen, time.monotonic()).run()
         self.rate = self.progress.nodes / (self._last_change - self._started)
@@ -78,7 +78,7 @@ class Run:
 
 def bare_rate(cases, exporter):
     cases, nodes, seconds = cases[:: max(1, len(cases) // BARE_CASES[exporter])], 0, 0.0
-    with Worker(SETTINGS) as worker:
+    with WorkerProcess(SETTINGS) as worker:
         for start in range(0, len(cases), 10):
             with contextlib.suppress(Died):
                 seconds += worker.call("bare_loop:seconds_for", cases[start : start + 10])

@@ -77,8 +77,8 @@ class Finding:
     nodes: int
     hits: int
     status: Status
-    group: str  # the id of the pattern that it shares with related findings
-    pattern: str
+    group: str  # an id that it shares with related findings
+    pattern: str  # the title of that group, under its released name
     depth: str | None
     rate: float
     plugins: tuple[str, ...]

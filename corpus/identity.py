@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from corpus.findings import Specimen, Traits, Trigger
 from generators.program.model import family
-from oracles.cases import Case, OnnxModel, Script
+from oracles.cases import Case, OnnxFile, Script
 from oracles.results.failures import (
     DECLARED,
     EXPORT_OPTIMIZER,
@@ -139,7 +139,7 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
         return (TYPE_NOT_ALLOWED, blame.site)
     if blame.site:
         return (kind, blame.site, failure.node)
-    if isinstance(subject, OnnxModel | Script):
+    if isinstance(subject, OnnxFile | Script):
         return (kind, failure.node, *(specimen.ops or [specimen.case.name]))
     if failure.symptom == Symptom.EXPORT_ERROR or (_is_from_the_checker(failure) and not failure.node):
         # Raised in code that all ops share, or about the graph as a whole.

@@ -6,14 +6,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from generators.program.model import InvalidProgram, Program
-
-if TYPE_CHECKING:
-    from generators.grow.draw import Draw
 
 OMIT: Any = object()  # as a keyword's value: leave the keyword out
 
@@ -26,7 +23,8 @@ class Args:
         self.kwargs = {key: value for key, value in kwargs.items() if value is not OMIT}
 
 
-Declaration = Callable[["Draw"], Args]
+# Declarations and patterns are given a `Draw`, which is built on the catalogue and so cannot be named here.
+Declaration = Callable[[Any], Args]
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Op:
 
 
 # A pattern makes its own calls, through `Draw.call` and `Draw.apply`.
-Pattern = Callable[["Draw"], object]
+Pattern = Callable[[Any], object]
 PATTERN_PREFIX = "pattern:"
 
 _ops: dict[str, Op] = {}

@@ -21,7 +21,7 @@ class Script:
 
 
 @dataclass(frozen=True)
-class OnnxModel:
+class OnnxFile:
     """A user's ONNX model and the inputs to run it on."""
 
     name: str
@@ -30,7 +30,7 @@ class OnnxModel:
     ops: tuple[str, ...] = ()  # the types of its nodes, once it has been cut down
 
 
-Subject = Program | Script | OnnxModel
+Subject = Program | Script | OnnxFile
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,13 @@ class Case:
         """Of the user's file."""
         if isinstance(self.subject, Script):
             return PurePath(self.subject.path).name
-        return self.subject.name if isinstance(self.subject, OnnxModel) else ""
+        return self.subject.name if isinstance(self.subject, OnnxFile) else ""
 
     @property
     def dtypes(self) -> tuple[str, ...]:
         """Of the tensors that the subject is given, the first one's first."""
         if isinstance(self.subject, Program):
             return tuple(dict.fromkeys(leaf.value.dtype for leaf in self.subject.leaves))
-        if isinstance(self.subject, OnnxModel):
+        if isinstance(self.subject, OnnxFile):
             return tuple(dict.fromkeys(tensor.dtype for _, tensor in self.subject.feeds))
         return ()

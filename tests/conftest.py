@@ -5,30 +5,32 @@ from dataclasses import dataclass
 import pytest
 
 from fuzzer.cli.app import invoke
-from fuzzer.workers.process import Worker, WorkerSettings
+from fuzzer.workers.process import WorkerProcess, WorkerSettings
 from fuzzer.workers.toolchain import Toolchain
-from oracles.pipeline.client import Lab
+from oracles.pipeline.client import WorkerClient
 
 
 @pytest.fixture(scope="session")
-def lab():
+def worker():
     # The first worker of a process decides what the parent of all later ones has loaded.
-    with Worker(WorkerSettings(warm=((), ()))) as worker:
-        lab = Lab(worker)
-        lab.call("oracles.pipeline.installed:inventory")
-        yield lab
+    with WorkerProcess(WorkerSettings(warm=((), ()))) as process:
+        worker = WorkerClient(process)
+        worker.call("oracles.pipeline.installed:inventory")
+        yield worker
 
 
 @pytest.fixture(scope="session")
-def toolchain(lab):
-    return Toolchain(lab.call("oracles.pipeline.installed:inventory"), ())
+def toolchain(worker):
+    return Toolchain(worker.call("oracles.pipeline.installed:inventory"), ())
 
 
 @pytest.fixture
-def lab_with(lab):
-    """Makes a lab whose worker has these settings."""
+def worker_with(worker):
+    """Starts a worker with these plugins and limits."""
     with ExitStack() as stack:
-        yield lambda *plugins, **limits: Lab(stack.enter_context(Worker(WorkerSettings(plugins=plugins, **limits))))
+        yield lambda *plugins, **limits: WorkerClient(
+            stack.enter_context(WorkerProcess(WorkerSettings(plugins=plugins, **limits)))
+        )
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Ran:
 
 
 @pytest.fixture
-def fuzz(lab, capsys, tmp_path, monkeypatch):
+def fuzz(worker, capsys, tmp_path, monkeypatch):
     """Runs a command in this process, in a folder of its own."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FUZZ_CORPUS", raising=False)

@@ -36,12 +36,12 @@ def test_links_lead_somewhere():
 
 
 @only_with(torch="2.13", onnxruntime="1.32", onnxscript="0.7.2")
-def test_the_ten_bugs_are_there_as_described(lab, tmp_path):
+def test_the_ten_bugs_are_there_as_described(worker, tmp_path):
     entry = r"^`--exporter (\w+) --opset (\d+)`, blamed on `(.*?)`.*?```python\n(.*?)```"
     bugs = re.findall(entry, (ROOT / "docs/bugs.md").read_text(), re.DOTALL | re.MULTILINE)
     assert len(bugs) == 10
     for number, (exporter, opset, project, source) in enumerate(bugs):
         (script := tmp_path / f"bug{number}.py").write_text(source)
         case = Case(Script(str(script)), exporter, int(opset))
-        (failure,) = lab.judge(case, ("onnxruntime",)).bugs
-        assert blame(lab, case, failure).project == project, source
+        (failure,) = worker.judge(case, ("onnxruntime",)).bugs
+        assert blame(worker, case, failure).project == project, source

@@ -18,16 +18,16 @@ from fuzzer.workers.process import WorkerSettings
 PLUGIN = str(Path(__file__).with_name("faults.py"))
 
 
-def fails_with(lab, specimen, faults):
-    lab.call("planted_faults:activate", faults)
+def fails_with(worker, specimen, faults):
+    worker.call("planted_faults:activate", faults)
     backend = specimen.failure.backend
-    return bool(lab.judge(specimen.case, (backend,) if backend else ()).like(specimen.failure))
+    return bool(worker.judge(specimen.case, (backend,) if backend else ()).like(specimen.failure))
 
 
-def owners(lab, specimen, faults):
-    if fails_with(lab, specimen, []):
+def owners(worker, specimen, faults):
+    if fails_with(worker, specimen, []):
         return []
-    return [fault for fault in faults if fails_with(lab, specimen, [fault])] or ["(several together)"]
+    return [fault for fault in faults if fails_with(worker, specimen, [fault])] or ["(several together)"]
 
 
 def main():
@@ -45,7 +45,7 @@ def main():
         blames = pool.call("planted_faults:blames")
         bugs = [one for one in corpus.findings() if one.verdict == "bug" and one.status != "pending"]
         pairs = [(finding, corpus.specimen(finding.id)) for finding in bugs if finding.symptom != "timeout"]
-        for (finding, _), task in pool.map(lambda lab, pair: owners(lab, pair[1], list(blames)), pairs):
+        for (finding, _), task in pool.map(lambda worker, pair: owners(worker, pair[1], list(blames)), pairs):
             for fault in task.result():
                 found[fault].append(finding)
 

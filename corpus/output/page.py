@@ -12,16 +12,16 @@ from generators.program.dtypes import FLOATS, INTEGERS
 from generators.program.model import InvalidProgram, Program
 from generators.program.render import render
 from oracles.cases import BadInput
-from oracles.results.failures import Exhibit
+from oracles.results.failures import Repro
 
 _NODES_DRAWN = 60
 _SCRIPT_LENGTH = 50_000
 
 
-def page(corpus: Corpus, findings: Sequence[Finding], exhibits: Mapping[str, Exhibit]) -> str:
-    """A finding without an exhibit is shown by its program."""
+def page(corpus: Corpus, findings: Sequence[Finding], repros: Mapping[str, Repro]) -> str:
+    """A finding without a repro is shown by its program."""
     data = {
-        "findings": [_entry(corpus, finding, exhibits.get(finding.id)) for finding in findings],
+        "findings": [_entry(corpus, finding, repros.get(finding.id)) for finding in findings],
         "dtypes": [*FLOATS, *INTEGERS, "bool"],
         "maps": _maps(corpus),
     }
@@ -30,9 +30,9 @@ def page(corpus: Corpus, findings: Sequence[Finding], exhibits: Mapping[str, Exh
     return template("page.html").render(data=text)
 
 
-def _entry(corpus: Corpus, finding: Finding, exhibit: Exhibit | None) -> dict[str, Any]:
+def _entry(corpus: Corpus, finding: Finding, repro: Repro | None) -> dict[str, Any]:
     specimen = corpus.specimen(finding.id)
-    subject, nodes, script = specimen.case.subject, exhibit.nodes if exhibit else (), exhibit.script if exhibit else ""
+    subject, nodes, script = specimen.case.subject, repro.nodes if repro else (), repro.script if repro else ""
     if isinstance(subject, Program):
         nodes = nodes or tuple((call.op, tuple(call.reads()), call.results) for call in subject.calls)
         try:

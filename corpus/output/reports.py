@@ -11,7 +11,7 @@ import jinja2
 from corpus.findings import Extent, Finding, Specimen, Versions
 from corpus.output import titles
 from generators.program.model import Program
-from oracles.results.failures import EXPORTER, Exhibit
+from oracles.results.failures import EXPORTER, Repro
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ _TRACKERS = {
 class Report:
     finding: Finding
     specimen: Specimen
-    exhibit: Exhibit
+    repro: Repro
     extent: Extent | None
     versions: Versions
     alike: tuple[Finding, ...] = ()  # the rest of its group, to go out with it
@@ -77,7 +77,7 @@ class Report:
 
     def files(self) -> dict[str, bytes]:
         text = f"# {_escape(self.title)}\n\n{self.body()}"
-        files = {"report.md": text.encode(), "repro.py": self.exhibit.script.encode(), "model.onnx": self.exhibit.model}
+        files = {"report.md": text.encode(), "repro.py": self.repro.script.encode(), "model.onnx": self.repro.model}
         return {name: content for name, content in files.items() if content}
 
 

@@ -1,11 +1,11 @@
-"""Findings in words: a title for each, and the pattern that related ones share."""
+"""Findings in words: a title for each, and one for each group of related ones."""
 
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 
 from corpus.findings import Extent, Specimen
 from corpus.identity import DTYPE_TRAITS, SILENT, strong_traits
-from oracles.cases import OnnxModel, Script
+from oracles.cases import OnnxFile, Script
 from oracles.results.failures import (
     DECLARED,
     FLOAT32_PRECISION,
@@ -28,7 +28,7 @@ def title(specimen: Specimen) -> str:
     return f"{_subject(specimen)} {_predicate(specimen)}"
 
 
-def pattern(specimen: Specimen) -> str:
+def group_title(specimen: Specimen) -> str:
     failure, project = specimen.failure, specimen.blame.project
     traits = strong_traits(specimen)
     who = specimen.case.exporter if project == "exporter" else project
@@ -74,7 +74,7 @@ def _other_exporters(exporters: Mapping[str, bool]) -> list[str]:
 
 def _subject(specimen: Specimen) -> str:
     subject = specimen.case.subject
-    if isinstance(subject, OnnxModel | Script):
+    if isinstance(subject, OnnxFile | Script):
         part = _ops(specimen) if specimen.ops else specimen.blame.site
         return f"{part} in {specimen.case.name}" if part else specimen.case.name
     words = _ops(specimen)
@@ -129,7 +129,7 @@ def _flaw(specimen: Specimen) -> str:
 def _difference(specimen: Specimen) -> str:
     failure, mismatch = specimen.failure, specimen.failure.mismatch
     assert mismatch is not None
-    judge = "onnx.reference" if isinstance(specimen.case.subject, OnnxModel) else "PyTorch"
+    judge = "onnx.reference" if isinstance(specimen.case.subject, OnnxFile) else "PyTorch"
     verb = "gives" if Symptom.VALUE in (failure.symptom, failure.kind) else "returns"
     verb = "is declared to return" if failure.kind == DECLARED else verb
     shape = " shape" * (Symptom.SHAPE in (failure.symptom, failure.kind) and failure.kind != OUTPUT_COUNT)

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from corpus.findings import Extent, Specimen, Trigger
+from corpus.store import format_1
 from generators.program import codec
 from generators.program.codec import Blobs, Json
 from generators.program.model import InvalidProgram, Program
-from oracles.cases import Case, OnnxModel, Script, Subject
-from oracles.results.failures import Blame, Depth, Failure, Mismatch, Source, Symptom, Verdict
+from oracles.cases import Case, OnnxFile, Script, Subject
+from oracles.results.failures import Blame, CodeLocation, Depth, Failure, Mismatch, Symptom, Verdict
 
 
 def specimen_to_json(specimen: Specimen, blobs: Blobs) -> Json:
@@ -65,13 +66,13 @@ def _subject_to_json(subject: Subject, blobs: Blobs) -> Json:
 def _subject_from_json(data: Json, blobs: Mapping[str, bytes]) -> Subject:
     if "program" in data:
         program = codec.program_from_json(data["program"], blobs)
-        if program.digest != data["digest"]:
+        if data["digest"] != program.digest and data["digest"] != format_1.digest(program):
             raise InvalidProgram("the program was changed after it was stored")
         return program
     if "script" in data:
         return Script(data["script"])
     feeds = tuple((name, codec.tensor_from_json(tensor, blobs)) for name, tensor in data["feeds"])
-    return OnnxModel(data["name"], codec.bytes_from_json(data["model"], blobs), feeds, tuple(data["ops"]))
+    return OnnxFile(data["name"], codec.bytes_from_json(data["model"], blobs), feeds, tuple(data["ops"]))
 
 
 def _failure_from_json(data: Json) -> Failure:
@@ -81,7 +82,7 @@ def _failure_from_json(data: Json) -> Failure:
         "run": int(data["run"]),
         "depth": data["depth"] and Depth(data["depth"]),
         "mismatch": data["mismatch"] and _mismatch_from_json(data["mismatch"]),
-        "raised_in": data["raised_in"] and Source(**data["raised_in"]),
+        "raised_in": data["raised_in"] and CodeLocation(**data["raised_in"]),
     }
     return Failure(**data | typed)
 
@@ -95,4 +96,4 @@ def _mismatch_from_json(data: Json) -> Mismatch:
 
 def _blame_from_json(data: Json) -> Blame:
     typed = {key: tuple(data[key]) for key in ("evidence", "traits")}
-    return Blame(**data | typed | {"translators": tuple(Source(**source) for source in data["translators"])})
+    return Blame(**data | typed | {"translators": tuple(CodeLocation(**source) for source in data["translators"])})

@@ -227,7 +227,7 @@ class Corpus:
             "signature": json.dumps(signature),
             "scheme": identity.SCHEME,
             "title": titles.title(specimen),
-            "pattern": titles.pattern(specimen),
+            "pattern": titles.group_title(specimen),
             "verdict": failure.verdict,
             "symptom": failure.symptom,
             "blame": specimen.blame.project,

@@ -8,7 +8,20 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from fuzzer.cli import browse, check, doctor, merge, ops, replay, report, run, set_status, settings, terminal
+from fuzzer.cli import (
+    browse,
+    check,
+    doctor,
+    file_issue,
+    merge,
+    ops,
+    replay,
+    report,
+    run,
+    set_status,
+    settings,
+    terminal,
+)
 from fuzzer.cli.terminal import Exit
 from fuzzer.workers.system import end_descendants
 from oracles.cases import BadInput
@@ -25,7 +38,7 @@ for command in (
     ops.ops,
     merge.merge,
     set_status.triage,
-    set_status.file,
+    file_issue.file,
 ):
     app.command(command.__name__.removesuffix("_"))(command)
 

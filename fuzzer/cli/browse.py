@@ -12,7 +12,7 @@ from corpus.findings import Extent, Finding, Specimen, Status
 from corpus.output import titles
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit, count, show
-from fuzzer.recheck.requirements import Trusted
+from fuzzer.recheck.prerequisites import UserFiles
 from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
@@ -122,7 +122,7 @@ def show_(
         specimen = corpus.specimen(finding.id)
         source, reach = _source(finding, specimen), corpus.extent(finding.id)
         if extent and not reach and source and finding.verdict == Verdict.BUG and finding.status.is_live:
-            reach = _find_extent(corpus, finding, Trusted(all_plugins(plugin)))
+            reach = _find_extent(corpus, finding, UserFiles(all_plugins(plugin)))
             finding = corpus.finding(finding.id)
         related = [
             other
@@ -158,12 +158,15 @@ def _source(finding: Finding, specimen: Specimen) -> str:
         raise BadInput(f"finding {finding.id} is damaged: {error}") from error
 
 
-def _find_extent(corpus: "Corpus", finding: Finding, trusted: Trusted) -> Extent | None:
+def _find_extent(corpus: "Corpus", finding: Finding, user_files: UserFiles) -> Extent | None:
     from fuzzer.recheck.report_building import find_extent
 
-    with Pool(1, WorkerSettings(plugins=trusted.plugins)) as pool, terminal.progress("Trying other opsets and dtypes…"):
+    with (
+        Pool(1, WorkerSettings(plugins=user_files.plugins)) as pool,
+        terminal.progress("Trying other opsets and dtypes…"),
+    ):
         try:
-            return find_extent(corpus, pool, finding, trusted)
+            return find_extent(corpus, pool, finding, user_files)
         except InvalidProgram as error:
             raise BadInput(f"finding {finding.id} is damaged: {error}") from error
         except BadInput as error:

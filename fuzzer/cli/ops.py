@@ -31,7 +31,9 @@ def ops(
     with Pool(min(core_count(), 2), settings) as pool, terminal.progress("Loading PyTorch…"):
         inventory = take_inventory(pool)
         names = [exporter.name for exporter in inventory.exporters] if missing else []
-        tasks = dict(pool.map(lambda lab, name: lab.call("oracles.exporters.op_coverage:reach_as_data", name), names))
+        tasks = dict(
+            pool.map(lambda worker, name: worker.call("oracles.exporters.op_coverage:reach_as_data", name), names)
+        )
         reaches = [tasks[name].result() for name in names]
     rows = reaches if missing else [{"name": name, "spellings": ways} for name, ways in inventory.spellings.items()]
     if as_json:

@@ -12,14 +12,14 @@ from corpus.findings import Finding, Status
 from corpus.output.junit import Entry, junit
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit
-from fuzzer.recheck.requirements import Trusted
+from fuzzer.recheck.prerequisites import UserFiles
 from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.process import WorkerSettings
 from oracles.results.failures import Verdict
 
 if TYPE_CHECKING:
-    from fuzzer.recheck.other_python import Elsewhere
-    from fuzzer.recheck.replay import Replayed, Result
+    from fuzzer.recheck.other_python import OtherPython
+    from fuzzer.recheck.replay import Replayed, ReplayResult
 
 _COLUMN = 20
 
@@ -45,24 +45,24 @@ def replay(
     """
     from corpus.store.corpus import Corpus
     from fuzzer.recheck import replay as replaying
-    from fuzzer.recheck.other_python import Elsewhere, compare
+    from fuzzer.recheck.other_python import OtherPython, compare
 
-    trusted, seconds = Trusted(all_plugins(plugin), flags.paths(script)), flags.duration(case_time, "--case-time")
+    user_files, seconds = UserFiles(all_plugins(plugin), flags.paths(script)), flags.duration(case_time, "--case-time")
     status = Exit.DONE
     done: dict[str, Replayed] = {}
-    theirs: dict[str, list[replaying.Result]] = {}
+    theirs: dict[str, list[replaying.ReplayResult]] = {}
     with Corpus(corpus_path) as corpus, ExitStack() as stack:
         findings = list(dict.fromkeys(map(corpus.finding, ids))) if ids else list(filter(_is_bug, corpus.findings()))
         update = stack.enter_context(terminal.progress("Loading PyTorch…"))
-        others = [stack.enter_context(Elsewhere(path, trusted.plugins)) for path in python or ()]
-        settings = WorkerSettings(seconds, case_memory, trusted.plugins, flags.exporters_of(findings))
+        others = [stack.enter_context(OtherPython(path, user_files.plugins)) for path in python or ()]
+        settings = WorkerSettings(seconds, case_memory, user_files.plugins, flags.exporters_of(findings))
         pool = stack.enter_context(flags.pool_for(findings, workers, settings))
         try:
-            for one in replaying.replay(corpus, pool, findings, trusted) if findings else ():
+            for one in replaying.replay(corpus, pool, findings, user_files) if findings else ():
                 done[one.finding.id] = one
                 update(f"{len(done)} of {len(findings)} replayed")
                 status = max(status, terminal.complain(one.error) if one.error else Exit(one.is_a_bug))
-            for finding, outcomes in compare(corpus, pool, list(filter(_is_bug, findings)), trusted, others):
+            for finding, outcomes in compare(corpus, pool, list(filter(_is_bug, findings)), user_files, others):
                 theirs[finding.id] = outcomes
                 update(f"{len(theirs)} of {len(findings)} run elsewhere")
         except KeyboardInterrupt:
@@ -97,7 +97,10 @@ def _show_news(results: list["Replayed"], everything: bool, write: Callable[...,
 
 
 def _show_table(
-    results: list["Replayed"], others: list["Elsewhere"], theirs: "dict[str, list[Result]]", write: Callable[..., None]
+    results: list["Replayed"],
+    others: list["OtherPython"],
+    theirs: "dict[str, list[ReplayResult]]",
+    write: Callable[..., None],
 ) -> None:
     heads = ["here", *(f"torch {other.versions.get('torch', 'missing')}" for other in others)]
     write((f"{'':12}" + "".join(f"{head:{_COLUMN}}" for head in heads), "bold"))
@@ -111,7 +114,7 @@ def _show_table(
         write(f"{other.python} ({versions}){_tally([row[i] for row in theirs.values()])}")
 
 
-def _tally(results: "list[Result]") -> str:
+def _tally(results: "list[ReplayResult]") -> str:
     return ": " * bool(results) + ", ".join(f"{number} {result}" for result, number in Counter(results).items())
 
 

@@ -10,7 +10,7 @@ import typer
 from corpus.findings import Finding, Status
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit
-from fuzzer.recheck.requirements import Trusted
+from fuzzer.recheck.prerequisites import UserFiles
 from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.process import WorkerSettings
 from oracles.cases import BadInput
@@ -44,37 +44,37 @@ def report(
     from corpus.store.corpus import Corpus
 
     with Corpus(corpus_path) as corpus:
-        maker = _Maker(corpus, Trusted(all_plugins(plugin), flags.paths(script)), workers)
+        maker = _Maker(corpus, UserFiles(all_plugins(plugin), flags.paths(script)), workers)
         chosen = _choose(corpus, ids or (), every_status=html)
         findings = list(dict.fromkeys(finding for members in chosen.values() for finding in members))
         if not (html or pytest):
             _write_folders(maker, chosen, out)
             return maker.status
         wanted = findings if pytest else [one for one in findings if one.status.is_live][:_SCRIPTS_ON_THE_PAGE]
-        exhibits = {one.finding.id: one.exhibit for one in maker.reports(wanted, with_extent=False, strict=pytest)}
+        repros = {one.finding.id: one.repro for one in maker.reports(wanted, with_extent=False, strict=pytest)}
         if html:
-            terminal.write_file(out / "index.html", page(corpus, findings, exhibits).encode())
+            terminal.write_file(out / "index.html", page(corpus, findings, repros).encode())
             terminal.show(str(out / "index.html"))
         if pytest:
-            scripts = [(finding, exhibits[finding.id].script) for finding in findings if finding.id in exhibits]
+            scripts = [(finding, repros[finding.id].script) for finding in findings if finding.id in repros]
             terminal.write_file(out / "test_findings.py", regression_tests(scripts).encode())
             terminal.show(str(out / "test_findings.py"))
     return maker.status
 
 
 class _Maker:
-    def __init__(self, corpus: "Corpus", trusted: Trusted, workers: int | None) -> None:
+    def __init__(self, corpus: "Corpus", user_files: UserFiles, workers: int | None) -> None:
         self.status = Exit.DONE
-        self._corpus, self._trusted, self._workers = corpus, trusted, workers
+        self._corpus, self._user_files, self._workers = corpus, user_files, workers
 
     def reports(self, findings: Sequence[Finding], with_extent: bool, strict: bool = True) -> Iterator["Report"]:
         """Unless `strict`, one that cannot run here is left out without a complaint."""
         from fuzzer.recheck.report_building import reports
 
         warm = ((), ()) if with_extent else flags.exporters_of(findings)
-        settings = WorkerSettings(plugins=self._trusted.plugins, warm=warm)
+        settings = WorkerSettings(plugins=self._user_files.plugins, warm=warm)
         with flags.pool_for(findings, self._workers, settings) as pool, terminal.progress("Loading PyTorch…") as update:
-            made = reports(self._corpus, pool, findings, self._trusted, with_extent) if findings else iter(())
+            made = reports(self._corpus, pool, findings, self._user_files, with_extent) if findings else iter(())
             for done, (finding, result) in enumerate(made, 1):
                 update(f"{done} of {len(findings)}")
                 if not isinstance(result, BaseException):

@@ -15,8 +15,8 @@ from corpus.output.junit import Entry, junit
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.settings import known_ids
 from fuzzer.cli.terminal import Exit, count, say
-from fuzzer.recheck.requirements import Trusted
-from fuzzer.search.events import Blundered, Event, Found, Progress, Started
+from fuzzer.recheck.prerequisites import UserFiles
+from fuzzer.search.events import Event, Found, InternalErrorSeen, Progress, Started
 from fuzzer.search.options import MAX_NODES, Options
 from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.pool import Pool
@@ -27,7 +27,7 @@ from oracles.remote import InternalError
 
 if TYPE_CHECKING:
     from corpus.store.corpus import Corpus
-    from fuzzer.recheck.other_python import Elsewhere
+    from fuzzer.recheck.other_python import OtherPython
 
 _DEFAULT_TIME = "60s"
 _TRACEBACKS_SHOWN = 3
@@ -77,7 +77,7 @@ def run(
     """
     started = time.monotonic()
     from corpus.store.corpus import Corpus
-    from fuzzer.recheck.other_python import Elsewhere
+    from fuzzer.recheck.other_python import OtherPython
     from fuzzer.search.campaign import Campaign
 
     options = Options(
@@ -100,7 +100,7 @@ def run(
     if fail_on == FailOn.NEVER and (known or baseline):
         raise BadInput("--known and --baseline need --fail-on new or --fail-on any")
     with Corpus(corpus_path, create=True) as corpus, ExitStack() as stack:
-        base = stack.enter_context(Elsewhere(baseline, options.plugins)) if baseline else None
+        base = stack.enter_context(OtherPython(baseline, options.plugins)) if baseline else None
         with _pool(cluster, workers, settings) as pool, terminal.progress("Loading PyTorch…") as update:
             narrator = _Narrator(options, update)
             campaign = Campaign(options, corpus, pool, narrator, started)
@@ -130,20 +130,20 @@ def run(
 
 
 def _not_in_baseline(
-    corpus: "Corpus", findings: list[Finding], base: "Elsewhere", workers: int | None, settings: WorkerSettings
+    corpus: "Corpus", findings: list[Finding], base: "OtherPython", workers: int | None, settings: WorkerSettings
 ) -> list[Finding]:
     """A bug is excused only if it is seen to be there: not if its script could not run."""
     from fuzzer.recheck.other_python import compare
 
     with flags.pool_for(findings, workers, settings) as pool, terminal.progress(f"Trying them with {base.python}…"):
-        results = dict(compare(corpus, pool, findings, Trusted(settings.plugins), [base]))
+        results = dict(compare(corpus, pool, findings, UserFiles(settings.plugins), [base]))
     return [finding for finding in findings if results[finding] != ["still failing"]]
 
 
 def _entries(progress: Progress, seen: list[Finding], failing: list[Finding]) -> list[Entry]:
-    blunders = count(progress.internal_errors, "internal error")
+    errors = count(progress.internal_errors, "internal error")
     return [
-        Entry("campaign", f"seed {progress.seed}", "error" if progress.internal_errors else None, blunders),
+        Entry("campaign", f"seed {progress.seed}", "error" if progress.internal_errors else None, errors),
         *(
             Entry(one.blame, f"{one.id} {one.title}", "failure" if one in failing else "skipped", one.symptom)
             for one in seen
@@ -165,7 +165,7 @@ class _Narrator:
     def __init__(self, options: Options, update: Callable[[str], None]) -> None:
         self.started: Started | None = None
         self._options, self._update = options, update
-        self._blunders: set[str] = set()
+        self._errors_shown: set[str] = set()
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -180,10 +180,10 @@ class _Narrator:
                         say(("warning: ", "yellow"), f"{name}: {installation.warning}")
             case Found(finding):
                 say(*terminal.finding_line(finding))
-            case Blundered(text):
+            case InternalErrorSeen(text):
                 last_line = text.strip().rpartition("\n")[2]
-                if last_line not in self._blunders and len(self._blunders) < _TRACEBACKS_SHOWN:
-                    self._blunders.add(last_line)
+                if last_line not in self._errors_shown and len(self._errors_shown) < _TRACEBACKS_SHOWN:
+                    self._errors_shown.add(last_line)
                     terminal.complain(InternalError(text))
             case Progress():
                 limit = f" of {self._options.seconds:g}" if self._options.seconds else ""

@@ -82,7 +82,7 @@ def complain(error: BaseException, about: str = "") -> Exit:
 
 @contextmanager
 def progress(first: str) -> Iterator[Callable[[str], None]]:
-    """One live line on a terminal. Elsewhere, a plain line now and then."""
+    """One live line on a terminal. In a pipe, a plain line now and then."""
     if sys.stderr.isatty():
         from rich.text import Text
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from corpus.findings import Specimen
 from corpus.identity import signature
 from fuzzer.search.corpus_writer import unexamined
-from fuzzer.triage.known import Suspect
+from fuzzer.triage.known_triggers import FailingCase
 from fuzzer.triage.reduce_model import reduce
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.toolchain import Toolchain, opsets_by_exporter
 from oracles.blame.decide import blame
 from oracles.cases import BadInput, Case, Script
-from oracles.pipeline.client import Lab
+from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died
 from oracles.results.failures import Depth, Inventory, Verdict
 
@@ -41,36 +41,36 @@ class Checker:
         done: dict[int, Checked] = {}
         turn = 0
         for (index, file), task in pool.map(
-            lambda lab, item: self._check(lab, item[1]), enumerate(files), self.toolchain.slots
+            lambda worker, item: self._check(worker, item[1]), enumerate(files), self.toolchain.slots
         ):
             done[index] = Checked(file, error=task.exception()) if task.exception() else task.result()
             while turn in done:
                 yield done.pop(turn)
                 turn += 1
 
-    def _check(self, lab: Lab, file: str) -> Checked:
+    def _check(self, worker: WorkerClient, file: str) -> Checked:
         try:
-            case = self._case(lab, Path(file))
-            judgement = lab.judge(case, self.toolchain.names)
+            case = self._case(worker, Path(file))
+            judgement = worker.judge(case, self.toolchain.names)
             specimens = [
-                Specimen(case, failure, blame(lab, case, failure, self.toolchain.witnesses))
+                Specimen(case, failure, blame(worker, case, failure, self.toolchain.witnesses))
                 if failure.verdict == Verdict.BUG
-                else unexamined(Suspect(case, failure, {}))
+                else unexamined(FailingCase(case, failure, {}))
                 for failure in judgement.failures
             ]
-            specimens = [part for specimen in specimens for part in self._cut_down(lab, specimen)]
+            specimens = [part for specimen in specimens for part in self._cut_down(worker, specimen)]
         finally:
             if file.endswith(".py"):
-                lab.runner.retire()  # a script may have changed anything in its process
+                worker.runner.retire()  # a script may have changed anything in its process
         return Checked(file, tuple({signature(one): one for one in specimens}.values()), judgement.depths)
 
-    def _cut_down(self, lab: Lab, whole: Specimen) -> list[Specimen]:
+    def _cut_down(self, worker: WorkerClient, whole: Specimen) -> list[Specimen]:
         """The whole model's failure stays beside its pieces, unless one of them says the same."""
-        pieces = reduce(lab, whole, self.toolchain) if self.reduces and whole.failure.verdict == Verdict.BUG else []
+        pieces = reduce(worker, whole, self.toolchain) if self.reduces and whole.failure.verdict == Verdict.BUG else []
         said = [(piece.failure.symptom, piece.blame.project) for piece in pieces]
         return pieces if (whole.failure.symptom, whole.blame.project) in said else [whole, *pieces]
 
-    def _case(self, lab: Lab, path: Path) -> Case:
+    def _case(self, worker: WorkerClient, path: Path) -> Case:
         if not path.is_file():
             raise BadInput("this is a folder: name the files in it" if path.is_dir() else "there is no such file")
         if path.stat().st_size == 0:
@@ -80,7 +80,7 @@ class Checker:
         if path.suffix.lower() != ".onnx":
             raise BadInput("only .py and .onnx files can be checked")
         try:
-            case: Case = lab.call("oracles.subjects.script:load_onnx", str(path.absolute()), self.inputs)
+            case: Case = worker.call("oracles.subjects.script:load_onnx", str(path.absolute()), self.inputs)
         except Died as death:
             raise BadInput(f"while the file is read, {death.cause}") from death
         return case

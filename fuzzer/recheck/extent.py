@@ -7,11 +7,11 @@ from generators.program.dtypes import DTYPES
 from generators.program.model import Program
 from generators.shrink.tensors import retyped
 from oracles.cases import Case
-from oracles.pipeline.client import Lab
+from oracles.pipeline.client import WorkerClient
 from oracles.results.failures import Inventory, Symptom
 
 
-def measure_extent(lab: Lab, specimen: Specimen, inventory: Inventory) -> Extent | None:
+def measure_extent(worker: WorkerClient, specimen: Specimen, inventory: Inventory) -> Extent | None:
     """None for a user's file, and for a hang, where every try would take the whole time limit."""
     case, failure, program = specimen.case, specimen.failure, specimen.case.subject
     if not isinstance(program, Program) or failure.symptom == Symptom.TIMEOUT:
@@ -19,7 +19,7 @@ def measure_extent(lab: Lab, specimen: Specimen, inventory: Inventory) -> Extent
     backends = (failure.backend,) if failure.backend else ()
 
     def fails(other: Case) -> bool | None:
-        judgement = lab.judge(other, backends, quick=True)
+        judgement = worker.judge(other, backends, quick=True)
         if judgement.rejected:
             return None
         if other.exporter != case.exporter:  # which has other words and other nodes for the same fault

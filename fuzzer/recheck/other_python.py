@@ -11,16 +11,16 @@ from pathlib import Path
 from corpus.findings import Finding
 from corpus.store.corpus import Corpus
 from fuzzer.recheck import script_runner
-from fuzzer.recheck.replay import Result
+from fuzzer.recheck.prerequisites import UserFiles
+from fuzzer.recheck.replay import ReplayResult
 from fuzzer.recheck.report_building import reports
-from fuzzer.recheck.requirements import Trusted
 from fuzzer.workers.plugins import is_file
 from fuzzer.workers.pool import Pool
 from oracles.cases import BadInput
 from oracles.results.failures import Symptom
 
 
-class Elsewhere:
+class OtherPython:
     def __init__(self, python: Path, plugins: Sequence[str] = ()) -> None:
         self.python, self._plugins = python, [plugin for plugin in plugins if is_file(plugin)]
         self._folder = tempfile.TemporaryDirectory()
@@ -38,7 +38,7 @@ class Elsewhere:
             self.__exit__()
             raise BadInput(f"{python} does not behave as Python 3.9 or later does") from error
 
-    def __enter__(self) -> "Elsewhere":
+    def __enter__(self) -> "OtherPython":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -46,15 +46,15 @@ class Elsewhere:
         self._process.communicate()
         self._folder.cleanup()
 
-    def run(self, finding: Finding, script: str) -> Result:
+    def run(self, finding: Finding, script: str) -> ReplayResult:
         path = Path(self._folder.name, "repro.py")
         path.write_text(script, encoding="utf-8")
         print(json.dumps([os.fspath(path), *self._plugins]), file=self._process.stdin, flush=True)
         status = int(self._answer() or 2)
         # Windows has no signals: a crash shows as a large exit status.
         if status < 0 or status > 255:
-            return Result.STILL_FAILING if finding.symptom == Symptom.CRASH else Result.CHANGED
-        return {0: Result.FIXED, 1: Result.STILL_FAILING}.get(status, Result.COULD_NOT_RUN)
+            return ReplayResult.STILL_FAILING if finding.symptom == Symptom.CRASH else ReplayResult.CHANGED
+        return {0: ReplayResult.FIXED, 1: ReplayResult.STILL_FAILING}.get(status, ReplayResult.COULD_NOT_RUN)
 
     def _answer(self) -> str:
         assert self._process.stdout is not None
@@ -62,15 +62,17 @@ class Elsewhere:
 
 
 def compare(
-    corpus: Corpus, pool: Pool, findings: Sequence[Finding], trusted: Trusted, others: Sequence[Elsewhere]
-) -> Iterator[tuple[Finding, list[Result]]]:
+    corpus: Corpus, pool: Pool, findings: Sequence[Finding], user_files: UserFiles, others: Sequence[OtherPython]
+) -> Iterator[tuple[Finding, list[ReplayResult]]]:
     """Each finding's result in each environment. It goes into its history, and leaves its status alone."""
     environments = [corpus.environment(other.versions) for other in others]
-    for finding, report in reports(corpus, pool, findings, trusted, with_extent=False) if others and findings else ():
+    for finding, report in (
+        reports(corpus, pool, findings, user_files, with_extent=False) if others and findings else ()
+    ):
         if isinstance(report, BaseException) and not isinstance(report, BadInput):
             raise report
-        script = None if isinstance(report, BadInput) else report.exhibit.script
-        results = [other.run(finding, script) if script else Result.COULD_NOT_RUN for other in others]
+        script = None if isinstance(report, BadInput) else report.repro.script
+        results = [other.run(finding, script) if script else ReplayResult.COULD_NOT_RUN for other in others]
         for environment, result in zip(environments, results, strict=True):
             corpus.record_replay(finding.id, environment, result, "")
         yield finding, results

@@ -6,18 +6,18 @@ from enum import StrEnum
 
 from corpus.findings import Finding, Specimen, Status
 from corpus.store.corpus import Corpus
-from fuzzer.recheck.requirements import Trusted, runnable, toolchain_for
+from fuzzer.recheck.prerequisites import UserFiles, runnable, toolchain_for
 from fuzzer.workers.pool import Pool
 from generators.program.model import InvalidProgram
 from oracles.cases import BadInput
-from oracles.pipeline.client import Lab
+from oracles.pipeline.client import WorkerClient
 from oracles.results.failures import Depth, Failure, Judgement, Verdict
 
 _TRIES_IF_FLAKY = 20
 _DEPTHS = list(Depth)
 
 
-class Result(StrEnum):
+class ReplayResult(StrEnum):
     STILL_FAILING = "still failing"
     REGRESSED = "regressed"
     FIXED = "fixed"
@@ -28,72 +28,72 @@ class Result(StrEnum):
 @dataclass(frozen=True)
 class Replayed:
     finding: Finding  # with its status brought up to date
-    result: Result
+    result: ReplayResult
     message: str = ""
     error: BaseException | None = None  # what kept it from running, unless that is only something missing here
 
     @property
     def is_a_bug(self) -> bool:
-        fails = self.result in (Result.STILL_FAILING, Result.REGRESSED, Result.CHANGED)
+        fails = self.result in (ReplayResult.STILL_FAILING, ReplayResult.REGRESSED, ReplayResult.CHANGED)
         return fails and self.finding.verdict == Verdict.BUG and self.finding.status.is_live
 
 
-def replay(corpus: Corpus, pool: Pool, findings: Sequence[Finding], trusted: Trusted) -> Iterator[Replayed]:
+def replay(corpus: Corpus, pool: Pool, findings: Sequence[Finding], user_files: UserFiles) -> Iterator[Replayed]:
     toolchain = toolchain_for(pool, findings)
     environment = corpus.environment(toolchain.versions())
     ready = []
     for finding in findings:
         try:
-            ready.append((finding, runnable(corpus, finding, toolchain, trusted)))
+            ready.append((finding, runnable(corpus, finding, toolchain, user_files)))
         except BadInput as error:
             damage = error if isinstance(error.__cause__, Exception) else None
-            yield _record(corpus, environment, Replayed(finding, Result.COULD_NOT_RUN, str(error), damage))
-    for (finding, _), task in pool.map(lambda lab, pair: _rerun(lab, pair[1]), ready, toolchain.slots):
+            yield _record(corpus, environment, Replayed(finding, ReplayResult.COULD_NOT_RUN, str(error), damage))
+    for (finding, _), task in pool.map(lambda worker, pair: _rerun(worker, pair[1]), ready, toolchain.slots):
         if failed := task.exception():
             message = str(failed).strip().splitlines()[-1] if str(failed).strip() else type(failed).__name__
             failed = (
                 BadInput(f"finding {finding.id}: {failed}") if isinstance(failed, BadInput | InvalidProgram) else failed
             )
-            yield _record(corpus, environment, Replayed(finding, Result.COULD_NOT_RUN, message, failed))
+            yield _record(corpus, environment, Replayed(finding, ReplayResult.COULD_NOT_RUN, message, failed))
             continue
         result, message = task.result()
-        if result == Result.FIXED and (missing := trusted.missing_plugins(finding)):
-            result, message = Result.COULD_NOT_RUN, missing
+        if result == ReplayResult.FIXED and (missing := user_files.missing_plugins(finding)):
+            result, message = ReplayResult.COULD_NOT_RUN, missing
         yield _record(corpus, environment, Replayed(finding, result, message))
 
 
-def _rerun(lab: Lab, specimen: Specimen) -> tuple[Result, str]:
+def _rerun(worker: WorkerClient, specimen: Specimen) -> tuple[ReplayResult, str]:
     failure = specimen.failure
     for _ in range(1 if specimen.rate == 1 else _TRIES_IF_FLAKY):
-        judgement = lab.judge(specimen.case, (failure.backend,) if failure.backend else ())
+        judgement = worker.judge(specimen.case, (failure.backend,) if failure.backend else ())
         if judgement.like(failure):
-            return Result.STILL_FAILING, ""
+            return ReplayResult.STILL_FAILING, ""
     return _without_the_failure(failure, judgement)
 
 
-def _without_the_failure(failure: Failure, judgement: Judgement) -> tuple[Result, str]:
+def _without_the_failure(failure: Failure, judgement: Judgement) -> tuple[ReplayResult, str]:
     if judgement.rejected:
-        return Result.COULD_NOT_RUN, f"PyTorch no longer accepts the program: {judgement.rejected}"
+        return ReplayResult.COULD_NOT_RUN, f"PyTorch no longer accepts the program: {judgement.rejected}"
     for other in judgement.failures:
         # A clear refusal by the one that used to go wrong is a fix. One that comes earlier only hides the bug.
         if other.verdict != Verdict.GAP or other.backend != failure.backend:
-            return Result.CHANGED, other.message
-        return Result.FIXED, f"now refused: {other.message}"
+            return ReplayResult.CHANGED, other.message
+        return ReplayResult.FIXED, f"now refused: {other.message}"
     depth = judgement.depths.get(failure.backend)
     if failure.depth and depth and _DEPTHS.index(depth) < _DEPTHS.index(failure.depth):
-        return Result.COULD_NOT_RUN, f"it was seen at depth {failure.depth}, and here the model gets to {depth}"
-    return Result.FIXED, ""
+        return ReplayResult.COULD_NOT_RUN, f"it was seen at depth {failure.depth}, and here the model gets to {depth}"
+    return ReplayResult.FIXED, ""
 
 
 def _record(corpus: Corpus, environment: str, replayed: Replayed) -> Replayed:
     finding, result = replayed.finding, replayed.result
     with corpus.writing():
-        if result == Result.STILL_FAILING:
+        if result == ReplayResult.STILL_FAILING:
             corpus.saw_again(finding.id, environment)
             if finding.status == Status.FIXED:
-                result = Result.REGRESSED
+                result = ReplayResult.REGRESSED
                 corpus.update(finding.id, status=Status.REGRESSED)
-        elif result == Result.FIXED and finding.status.is_live:
+        elif result == ReplayResult.FIXED and finding.status.is_live:
             corpus.update(finding.id, status=Status.FIXED)
         corpus.record_replay(finding.id, environment, result, replayed.message)
     return Replayed(corpus.finding(finding.id), result, replayed.message, replayed.error)

@@ -6,49 +6,49 @@ from corpus.findings import Extent, Finding, Specimen
 from corpus.output.reports import Report
 from corpus.store.corpus import Corpus
 from fuzzer.recheck.extent import measure_extent
-from fuzzer.recheck.requirements import Trusted, runnable, toolchain_for
+from fuzzer.recheck.prerequisites import UserFiles, runnable, toolchain_for
 from fuzzer.workers.pool import Pool
 from generators.program.model import InvalidProgram
 from oracles.cases import BadInput
-from oracles.pipeline.client import Lab
+from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died
-from oracles.results.failures import Exhibit
+from oracles.results.failures import Repro
 
 
-def find_extent(corpus: Corpus, pool: Pool, finding: Finding, trusted: Trusted) -> Extent | None:
-    if missing := trusted.missing_plugins(finding):
+def find_extent(corpus: Corpus, pool: Pool, finding: Finding, user_files: UserFiles) -> Extent | None:
+    if missing := user_files.missing_plugins(finding):
         raise BadInput(missing)
     toolchain = toolchain_for(pool, [finding])
-    extent = pool.run(measure_extent, runnable(corpus, finding, toolchain, trusted), toolchain.inventory)
+    extent = pool.run(measure_extent, runnable(corpus, finding, toolchain, user_files), toolchain.inventory)
     return _keep(corpus, finding, extent)
 
 
 def reports(
-    corpus: Corpus, pool: Pool, findings: Sequence[Finding], trusted: Trusted, with_extent: bool = True
+    corpus: Corpus, pool: Pool, findings: Sequence[Finding], user_files: UserFiles, with_extent: bool = True
 ) -> Iterator[tuple[Finding, Report | BaseException]]:
     """Each finding's report, or what kept it from being made."""
     toolchain = toolchain_for(pool, findings)
     ready = []
     for finding in findings:
         try:
-            ready.append((finding, runnable(corpus, finding, toolchain, trusted), corpus.extent(finding.id)))
+            ready.append((finding, runnable(corpus, finding, toolchain, user_files), corpus.extent(finding.id)))
         except BadInput as error:
             yield finding, error
 
-    def prepare(lab: Lab, item: tuple[Finding, Specimen, Extent | None]) -> tuple[Exhibit, Extent | None]:
+    def prepare(worker: WorkerClient, item: tuple[Finding, Specimen, Extent | None]) -> tuple[Repro, Extent | None]:
         finding, specimen, extent = item
-        if with_extent and not extent and not trusted.missing_plugins(finding):
-            extent = measure_extent(lab, specimen, toolchain.inventory)
-        return _exhibit(lab, finding, specimen), extent
+        if with_extent and not extent and not user_files.missing_plugins(finding):
+            extent = measure_extent(worker, specimen, toolchain.inventory)
+        return _repro(worker, finding, specimen), extent
 
     for (finding, specimen, _), task in pool.map(prepare, ready, toolchain.slots):
         if failed := task.exception():
             yield finding, BadInput(str(failed)) if isinstance(failed, InvalidProgram | Died) else failed
         else:
-            exhibit, extent = task.result()
+            repro, extent = task.result()
             yield (
                 finding,
-                Report(finding, specimen, exhibit, _keep(corpus, finding, extent), corpus.versions(finding.id)),
+                Report(finding, specimen, repro, _keep(corpus, finding, extent), corpus.versions(finding.id)),
             )
 
 
@@ -61,12 +61,12 @@ def _keep(corpus: Corpus, finding: Finding, extent: Extent | None) -> Extent | N
     return extent
 
 
-def _exhibit(lab: Lab, finding: Finding, specimen: Specimen) -> Exhibit:
+def _repro(worker: WorkerClient, finding: Finding, specimen: Specimen) -> Repro:
     backend = specimen.failure.backend
     from_onnx = bool(backend) and finding.blame.startswith(backend)  # its maintainers need no PyTorch
     arguments = specimen.case, specimen.failure, from_onnx, finding.plugins
     try:
-        exhibit: Exhibit = lab.call("oracles.repro.script:exhibit", *arguments, True)
+        repro: Repro = worker.call("oracles.repro.building:build_repro", *arguments, True)
     except Died:
-        exhibit = lab.call("oracles.repro.script:exhibit", *arguments, False)
-    return exhibit
+        repro = worker.call("oracles.repro.building:build_repro", *arguments, False)
+    return repro

@@ -1,4 +1,4 @@
-"""Runs repro scripts for `fuzzer.elsewhere`. Another Python is given this text, so it uses only the standard library.
+"""Runs repro scripts for `OtherPython`. Another Python is given this text, so it uses only the standard library.
 
 It prints the library versions as one line of JSON. Then, for each line that it reads, a JSON list of a script and its
 arguments, it prints the script's exit status.

@@ -11,13 +11,13 @@ from typing import Any
 from corpus.findings import Cell, Outcome, Specimen
 from corpus.store.corpus import Corpus
 from fuzzer.search import tasks
-from fuzzer.search.corpus_writer import Ledger
-from fuzzer.search.events import Blundered, Found, Listener, Progress, Started
+from fuzzer.search.corpus_writer import CorpusWriter
+from fuzzer.search.events import Found, InternalErrorSeen, Listener, Progress, Started
 from fuzzer.search.fresh_programs import Pick
 from fuzzer.search.options import Options
-from fuzzer.search.scheduler import Lane, Scheduler, Waiting
-from fuzzer.triage.known import Suspect
-from fuzzer.triage.minimize import Triaged, triage
+from fuzzer.search.scheduler import Lane, QueueEntry, Scheduler
+from fuzzer.triage.known_triggers import FailingCase
+from fuzzer.triage.minimize import TriageResult, triage
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.toolchain import assemble, opsets_by_exporter, require_exporters, take_inventory
 from generators.grow.recipe import Recipe
@@ -40,7 +40,7 @@ class _Job:
     started: float
     guess: float  # the seconds that the lane was charged in advance
     then: Callable[[Any], None]
-    entry: Waiting | None = None  # what is being triaged
+    entry: QueueEntry | None = None  # what is being triaged
     reserved: int = 0  # cases that it may yet add
 
 
@@ -61,7 +61,7 @@ class Campaign:
         finally:
             under_way = [job.entry for job in self._running.values() if job.entry]
             self._read_clock()
-            self._ledger.save([*under_way, *(entry for lane in self._scheduler.lanes for entry in lane.waiting)])
+            self._writer.save([*under_way, *(entry for lane in self._scheduler.lanes for entry in lane.waiting)])
         if self._barren_streak >= _BARREN_STREAK and not self.progress.cases + self.progress.internal_errors:
             raise BadInput(
                 "PyTorch accepts no program of these ops with these dtypes: widen --op, --dtype or --max-nodes"
@@ -78,16 +78,16 @@ class Campaign:
         require_exporters(pool, inventory, opsets)
         self._scheduler = Scheduler(toolchain, opsets, space, options.seed)
         origin = corpus.begin(options.seed, asdict(options) | {"plugins": None}, toolchain.versions(), options.plugins)
-        self._ledger = Ledger(corpus, origin, self.progress)
+        self._writer = CorpusWriter(corpus, origin, self.progress)
         self._environments: dict[Lane, str] = {}
         for lane in self._scheduler.lanes:
             plugins = dict.fromkeys(origin.plugins, "plugin")
             self._environments[lane] = corpus.environment(toolchain.versions(lane.backends) | plugins)
             lane.remember(corpus.tallies(self._environments[lane]))
-        for entry in self._ledger.pending():
-            home, subject = self._scheduler.lane_for(entry.suspect), entry.suspect.case.subject
+        for entry in self._writer.pending():
+            home, subject = self._scheduler.lane_for(entry.failing), entry.failing.case.subject
             ops = set(subject.ops) if isinstance(subject, Program) else set()
-            if home and entry.suspect.case.opset in home.opsets and ops & set(space.focus) and ops <= set(space.ops):
+            if home and entry.failing.case.opset in home.opsets and ops & set(space.focus) and ops <= set(space.ops):
                 home.push(entry)
         self.progress.depths = {one.name: one.installation.depth for one in toolchain.backends if one.installation}
         self._tell(Started(toolchain, tuple(opsets)))
@@ -102,7 +102,7 @@ class Campaign:
             for future in wait(self._running, _TICK_SECONDS, FIRST_COMPLETED).done:
                 self._finish(future)
             if time.monotonic() - saved > _SAVE_SECONDS:
-                self._ledger.save()
+                self._writer.save()
                 saved = time.monotonic()
             self._read_clock()
             self.progress.pending = sum(lane.backlog for lane in self._scheduler.lanes)
@@ -122,7 +122,7 @@ class Campaign:
                 self._barren_streak += len(picks)
                 return self._submit(job, tasks.draw_all, picks, lane.variants)
             entry = lane.pop()
-            if not self._ledger.recognise(entry):
+            if not self._writer.recognise(entry):
                 return self._start_triage(slot, lane, entry)
         return None
 
@@ -133,12 +133,12 @@ class Campaign:
             return _BARREN_STREAK
         return self._options.cases - self.progress.cases - sum(job.reserved for job in self._running.values())
 
-    def _start_triage(self, slot: int, lane: Lane, entry: Waiting) -> None:
+    def _start_triage(self, slot: int, lane: Lane, entry: QueueEntry) -> None:
         now = time.monotonic()
         then = partial(self._on_triaged, lane, entry, now)
         job = _Job(slot, lane, now, lane.seconds_per_case * _CASES_PER_TRIAGE, then, entry)
-        known = self._ledger.known.about(entry.suspect)
-        self._submit(job, triage, entry.suspect, known, self._toolchain, self._focus)
+        known = self._writer.known.about(entry.failing)
+        self._submit(job, triage, entry.failing, known, self._toolchain, self._focus)
 
     def _submit(self, job: _Job, task: Callable[..., Any], *args: Any) -> None:
         job.lane.charge(job.guess, for_triage=job.entry is not None)
@@ -152,7 +152,7 @@ class Campaign:
         if isinstance(error, BadInput):
             raise error
         if error:
-            self._blunder(error)
+            self._report_internal_error(error)
         else:
             job.then(future.result())
         del self._running[future]
@@ -183,7 +183,7 @@ class Campaign:
     def _on_judged(self, lane: Lane, fresh: list[tuple[Pick, Case]], results: list[Judgement | InternalError]) -> None:
         for (pick, case), result in zip(fresh, results, strict=True):
             if isinstance(result, InternalError):
-                self._blunder(result)
+                self._report_internal_error(result)
             elif not result.rejected:
                 self._barren_streak = 0
                 self._absorb(lane, pick, case, result)
@@ -193,15 +193,17 @@ class Campaign:
         progress, alone = self.progress, pick.recipe.nodes == 1
         progress.cases += 1
         progress.nodes += len(case.subject.calls)
-        suspects = [Suspect(case, failure, judgement.traits) for failure in judgement.failures]
+        failing_cases = [FailingCase(case, failure, judgement.traits) for failure in judgement.failures]
         new = [
-            one for one in suspects if one.failure.verdict == Verdict.BUG and not self._ledger.recognise(Waiting(one))
+            one
+            for one in failing_cases
+            if one.failure.verdict == Verdict.BUG and not self._writer.recognise(QueueEntry(one))
         ]
-        for suspect in suspects:
-            if suspect in new:
-                (self._scheduler.lane_for(suspect) or lane).push(Waiting(suspect))
-            elif suspect.failure.verdict != Verdict.BUG and case.subject.ops[-1:] == (pick.op,) and alone:
-                self._ledger.note_lesser(suspect)
+        for failing in failing_cases:
+            if failing in new:
+                (self._scheduler.lane_for(failing) or lane).push(QueueEntry(failing))
+            elif failing.failure.verdict != Verdict.BUG and case.subject.ops[-1:] == (pick.op,) and alone:
+                self._writer.keep_unshrunk(failing)
         refused = any(failure.verdict == Verdict.GAP for failure in judgement.failures)
         outcome = Outcome.BUG if judgement.bugs else Outcome.GAP if refused else Outcome.PASSED
         progress.gaps += outcome == Outcome.GAP
@@ -213,22 +215,22 @@ class Campaign:
             for op, dtype in calls:
                 self._learn(lane, case.opset, op, dtype, outcome)
         else:
-            lane.explorer.risks.share_a_failure(calls, case.opset)
+            lane.explorer.rates.share_a_failure(calls, case.opset)
 
     def _learn(self, lane: Lane, opset: int, op: str, dtype: str, outcome: Outcome) -> None:
         cell = Cell(lane.exporter, "+".join(lane.backends), opset, op, dtype)
         lane.remember({(cell, outcome): 1})
-        self._ledger.tally(self._environments[lane], cell, outcome)
+        self._writer.tally(self._environments[lane], cell, outcome)
 
-    def _on_triaged(self, lane: Lane, entry: Waiting, started: float, result: Triaged) -> None:
-        if finding := self._ledger.conclude(entry, result):
+    def _on_triaged(self, lane: Lane, entry: QueueEntry, started: float, result: TriageResult) -> None:
+        if finding := self._writer.conclude(entry, result):
             self.progress.new_ids.append(finding)
             lane.recent_bugs += 1
             self._tell(Found(self._corpus.finding(finding), time.monotonic() - started))
             self._pass_on(result.specimen)
-        for other in () if entry.by_the_way else result.others:
-            if not self._ledger.known.recognise(other):
-                (self._scheduler.lane_for(other) or lane).push(Waiting(other, by_the_way=True))
+        for other in () if entry.met_while_shrinking else result.others:
+            if not self._writer.known.recognise(other):
+                (self._scheduler.lane_for(other) or lane).push(QueueEntry(other, met_while_shrinking=True))
 
     def _pass_on(self, specimen: Specimen | None) -> None:
         """What one exporter overlooks, the other often does too."""
@@ -239,10 +241,10 @@ class Campaign:
             if lane.is_fast and not lane.converts and lane.exporter != specimen.case.exporter:
                 lane.hints.append(subject)
 
-    def _blunder(self, error: BaseException) -> None:
+    def _report_internal_error(self, error: BaseException) -> None:
         self.progress.internal_errors += 1
-        self._tell(Blundered(describe_blunder(error)))
+        self._tell(InternalErrorSeen(traceback_of(error)))
 
 
-def describe_blunder(error: BaseException) -> str:
+def traceback_of(error: BaseException) -> str:
     return str(error) if isinstance(error, InternalError) else "".join(traceback.format_exception(error))

@@ -7,33 +7,33 @@ from corpus import identity
 from corpus.findings import Cell, Hit, Outcome, Specimen, Status
 from corpus.store.corpus import Corpus, Origin
 from fuzzer.search.events import Progress
-from fuzzer.search.scheduler import Waiting
-from fuzzer.triage.known import Known, Suspect
-from fuzzer.triage.minimize import Triaged
+from fuzzer.search.scheduler import QueueEntry
+from fuzzer.triage.known_triggers import FailingCase, KnownTriggers
+from fuzzer.triage.minimize import TriageResult
 from oracles.results.failures import EXPORTER, UNDETERMINED, Blame, Verdict
 
 
-class Ledger:
+class CorpusWriter:
     def __init__(self, corpus: Corpus, origin: Origin, progress: Progress) -> None:
-        self.known = Known(corpus.triggers())
+        self.known = KnownTriggers(corpus.triggers())
         self._corpus, self._origin, self._progress = corpus, origin, progress
         self._hits: Counter[Hit] = Counter()
         self._tallies: dict[str, Counter[tuple[Cell, Outcome]]] = defaultdict(Counter)
-        self._lesser: dict[str, Specimen] = {}
+        self._unshrunk: dict[str, Specimen] = {}
 
-    def pending(self) -> Iterator[Waiting]:
+    def pending(self) -> Iterator[QueueEntry]:
         for finding in self._corpus.findings():
             if finding.status == Status.PENDING and set(finding.plugins) <= set(self._origin.plugins):
                 specimen = self._corpus.specimen(finding.id)
-                yield Waiting(Suspect(specimen.case, specimen.failure, specimen.traits), finding.id)
+                yield QueueEntry(FailingCase(specimen.case, specimen.failure, specimen.traits), finding.id)
 
-    def recognise(self, entry: Waiting) -> bool:
-        finding = self.known.recognise(entry.suspect)
+    def recognise(self, entry: QueueEntry) -> bool:
+        finding = self.known.recognise(entry.failing)
         if finding:
             self._settle(entry, finding)
         return finding is not None
 
-    def conclude(self, entry: Waiting, result: Triaged) -> str | None:
+    def conclude(self, entry: QueueEntry, result: TriageResult) -> str | None:
         """Store what triage made of a failure. Returns the id of the finding, if it is news."""
         if result.is_off_topic:  # if it was pending, it stays so for a wider campaign
             return None
@@ -48,45 +48,45 @@ class Ledger:
         self._progress.unconfirmed += not finding
         return finding if is_news else None
 
-    def note_lesser(self, suspect: Suspect) -> None:
+    def keep_unshrunk(self, failing: FailingCase) -> None:
         """Gaps and unspecified differences are kept as they come: they are not worth the time of a shrink."""
-        specimen = unexamined(suspect)
+        specimen = unexamined(failing)
         finding = identity.short_id(identity.signature(specimen))
-        self._lesser.setdefault(finding, specimen)
-        self._hit(finding, suspect)
+        self._unshrunk.setdefault(finding, specimen)
+        self._hit(finding, failing)
 
     def tally(self, environment: str, cell: Cell, outcome: Outcome) -> None:
         self._tallies[environment][cell, outcome] += 1
 
-    def save(self, waiting: Iterable[Waiting] = ()) -> None:
+    def save(self, waiting: Iterable[QueueEntry] = ()) -> None:
         corpus, origin = self._corpus, self._origin
         with corpus.writing():
-            left = {corpus.add_pending(unexamined(one.suspect), origin) for one in waiting if not self.recognise(one)}
-            for specimen in self._lesser.values():
+            left = {corpus.add_pending(unexamined(one.failing), origin) for one in waiting if not self.recognise(one)}
+            for specimen in self._unshrunk.values():
                 corpus.add(specimen, origin)
             corpus.record_hits(origin, self._hits)
             for environment, tallies in self._tallies.items():
                 corpus.record_tallies(environment, tallies)
             corpus.record_progress(origin, self._progress.seconds, self._progress.cases)
         self._progress.pending = len(left)
-        for gathered in (self._lesser, self._hits, self._tallies):
+        for gathered in (self._unshrunk, self._hits, self._tallies):
             gathered.clear()
 
-    def _settle(self, entry: Waiting, finding: str) -> None:
+    def _settle(self, entry: QueueEntry, finding: str) -> None:
         if entry.pending:
             self._corpus.settle_pending(entry.pending, finding)
         if finding:
-            self._hit(finding, entry.suspect)
+            self._hit(finding, entry.failing)
             self._progress.seen_ids.add(finding)
 
-    def _hit(self, finding: str, suspect: Suspect) -> None:
+    def _hit(self, finding: str, failing: FailingCase) -> None:
         # In a longer program, the inputs' dtypes need not be those of the op at fault.
-        dtype = suspect.case.dtypes[0] if len(suspect.traits) == 1 and suspect.case.dtypes else ""
-        self._hits[Hit(finding, suspect.case.opset, dtype)] += 1
+        dtype = failing.case.dtypes[0] if len(failing.traits) == 1 and failing.case.dtypes else ""
+        self._hits[Hit(finding, failing.case.opset, dtype)] += 1
 
 
-def unexamined(suspect: Suspect) -> Specimen:
+def unexamined(failing: FailingCase) -> Specimen:
     """A refusal is plainly the refuser's. For anything else, blame takes experiments."""
-    failure = suspect.failure
+    failure = failing.failure
     project = (failure.backend or EXPORTER) if failure.verdict == Verdict.GAP else UNDETERMINED
-    return Specimen(suspect.case, failure, Blame(project), suspect.traits)
+    return Specimen(failing.case, failure, Blame(project), failing.traits)

@@ -40,11 +40,11 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Blundered:
+class InternalErrorSeen:
     """An error in this project's own code."""
 
     traceback: str
 
 
-Event = Progress | Started | Found | Blundered
+Event = Progress | Started | Found | InternalErrorSeen
 Listener = Callable[[Event], None]

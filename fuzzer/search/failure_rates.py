@@ -6,7 +6,7 @@ from collections.abc import Sequence
 _PRIOR = 0.15
 
 
-class Risks:
+class FailureRates:
     """The whole table would stay almost empty, so this keeps its sides: most causes need two of the three at most."""
 
     def __init__(self) -> None:
@@ -38,9 +38,9 @@ class Risks:
 
     def share_a_failure(self, calls: Sequence[tuple[str, str]], opset: int) -> None:
         """One of these ops failed. Each takes a part in proportion to how suspect it already is."""
-        risks = [self.risk(op, dtype, opset) for op, dtype in calls]
-        for (op, dtype), risk in zip(calls, risks, strict=True):
-            self.learn(op, dtype, opset, failed=risk / sum(risks), tried=risk / sum(risks))
+        rates = [self.risk(op, dtype, opset) for op, dtype in calls]
+        for (op, dtype), risk in zip(calls, rates, strict=True):
+            self.learn(op, dtype, opset, failed=risk / sum(rates), tried=risk / sum(rates))
 
     def _rate(self, side: tuple[object, object]) -> float:
         return (self._failed.get(side, 0.0) + _PRIOR) / (self._tried.get(side, 0.0) + 1)

@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fuzzer.search.failure_rates import Risks
+from fuzzer.search.failure_rates import FailureRates
 from generators.grow.recipe import Recipe
 
 # Narrow integers mostly fail as the wide ones do.
@@ -41,11 +41,11 @@ class Pick:
         return self.recipe.required[0]
 
 
-class Explorer:
+class FreshPrograms:
     def __init__(
         self, space: Space, opsets: Sequence[int], rng: random.Random, runs_are_cheap: bool, cases_are_cheap: bool
     ) -> None:
-        self.risks = Risks()
+        self.rates = FailureRates()
         self._space, self._opsets, self._rng = space, opsets, rng
         self._runs_are_cheap, self._cases_are_cheap = runs_are_cheap, cases_are_cheap
         self._deck: list[str] = []
@@ -58,35 +58,35 @@ class Explorer:
 
     def put_back(self, op: str) -> None:
         """PyTorch does not have it at the dtype that was drawn. Until it has had a turn, it gets another at once."""
-        if not self.risks.has_run(op) and not all(self.risks.tries(op, dtype) for dtype in self._space.dtypes):
+        if not self.rates.has_run(op) and not all(self.rates.tries(op, dtype) for dtype in self._space.dtypes):
             self._deck.append(op)
 
     def _pick(self, opset: int) -> Pick:
         space, rng = self._space, self._rng
         op, dtype = self._op_and_dtype(opset)
-        surveyed = self.risks.has_run(op) and sum(self.risks.tries(op, one) for one in space.dtypes) >= _SURVEY_ROUNDS
-        alone = not surveyed or self.risks.risk(op, dtype, opset) > _SAFE_RISK or rng.random() < _SINGLE_OP_SHARE
+        surveyed = self.rates.has_run(op) and sum(self.rates.tries(op, one) for one in space.dtypes) >= _SURVEY_ROUNDS
+        alone = not surveyed or self.rates.risk(op, dtype, opset) > _SAFE_RISK or rng.random() < _SINGLE_OP_SHARE
         dtypes = (dtype, dtype, *space.dtypes)
         if alone or space.max_nodes == 1:
             return Pick(Recipe(1, (op,), (op,), dtypes, dtype, hard_values=self._runs_are_cheap), rng.getrandbits(63))
         ops = self._companions(op, dtype, opset)
         risky = [
-            (one, other) for one in ops for other in space.dtypes if self.risks.risk(one, other, opset) > _SAFE_RISK
+            (one, other) for one in ops for other in space.dtypes if self.rates.risk(one, other, opset) > _SAFE_RISK
         ]
         avoid = frozenset(risky if rng.random() > _RECKLESS_SHARE else ())
         return Pick(Recipe(rng.randint(2, space.max_nodes), ops, (op,), dtypes, dtype, avoid), rng.getrandbits(63))
 
     def _op_and_dtype(self, opset: int) -> tuple[str, str]:
         """Ops come from a shuffled deck, so each has its turn. One that is sure to fail here mostly sits it out."""
-        space, risks = self._space, self.risks
+        space, rates = self._space, self.rates
         while True:
             self._deck = self._deck or self._rng.sample(space.focus, len(space.focus))
             op = self._deck.pop()
-            promise = [(1 - risks.risk(op, dtype, opset)) ** 2 for dtype in space.dtypes]
+            promise = [(1 - rates.risk(op, dtype, opset)) ** 2 for dtype in space.dtypes]
             if self._rng.random() < max(_RECKLESS_SHARE, _EAGERNESS * max(promise)):
                 break
         weights = [
-            self._weight(op, dtype) * (hope + 0.01) / (1 + risks.tries(op, dtype)) ** 0.5
+            self._weight(op, dtype) * (hope + 0.01) / (1 + rates.tries(op, dtype)) ** 0.5
             for dtype, hope in zip(space.dtypes, promise, strict=True)
         ]
         return op, self._rng.choices(space.dtypes, weights)[0]
@@ -95,10 +95,10 @@ class Explorer:
         """Where it costs little, each kind of dtype is tried early: an op that has bugs mostly shows one at once."""
         kind = _KINDS.get(dtype)
         alike = (other for other in self._space.dtypes if _KINDS.get(other) == kind)
-        is_new = kind and self._cases_are_cheap and not any(self.risks.tries(op, other) for other in alike)
+        is_new = kind and self._cases_are_cheap and not any(self.rates.tries(op, other) for other in alike)
         return _DTYPE_WEIGHTS.get(dtype, 1.0) * (_BONUS_OF_A_NEW_KIND if is_new else 1)
 
     def _companions(self, op: str, dtype: str, opset: int) -> tuple[str, ...]:
         """A few ops for each program, so that rare ones meet each other and not always the common ones."""
         drawn = self._rng.choices(self._space.ops, k=2 * _COMPANIONS) + self._rng.choices(self._space.focus, k=1)
-        return (op, *sorted(drawn, key=lambda other: self.risks.risk(other, dtype, opset))[:_COMPANIONS])
+        return (op, *sorted(drawn, key=lambda other: self.rates.risk(other, dtype, opset))[:_COMPANIONS])

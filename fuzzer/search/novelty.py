@@ -5,8 +5,8 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from generators.program.dtypes import dtype_class
 from generators.program.model import Arg, Call, Leaf, Program, family
+from generators.program.traits import dtype_trait
 
 
 class Novelty:
@@ -42,7 +42,7 @@ def _facets(call: Call, leaves: Mapping[str, Leaf]) -> Iterator[str]:
     yield " ".join(key for key, _ in call.kwargs)  # leaving a keyword out is a form too
     yield from (f"{key}={_kind(value)}" for key, value in (*enumerate(call.args), *call.kwargs))
     operands = [leaves[name] for name in call.reads() if name in leaves]
-    yield "+".join(dict.fromkeys(dtype_class(leaf.value.dtype) for leaf in operands))
+    yield "+".join(dict.fromkeys(dtype_trait(leaf.value.dtype) or "float32" for leaf in operands))
     for leaf in operands[:1]:
         yield f"rank {min(max(len(leaf.value.shape), 1), 3)}"
         yield f"dynamic {bool(leaf.dynamic_axes)}"

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from corpus.findings import Cell, Outcome
-from fuzzer.search.fresh_programs import Explorer, Space
+from fuzzer.search.fresh_programs import FreshPrograms, Space
 from fuzzer.search.novelty import Novelty
-from fuzzer.triage.known import Suspect
+from fuzzer.triage.known_triggers import FailingCase
 from fuzzer.workers.toolchain import GPU_WORKERS, Toolchain, named, uses_gpu
 from generators.program.model import Program
 from oracles.results.failures import DEATHS, TYPE_NOT_ALLOWED, Component, Failure, Symptom
@@ -26,7 +26,7 @@ _MOST_BOOST = 10.0
 _YIELD_SECONDS = 60.0  # of the lane's own time, over which its bugs fade
 _TRIAGE_SHARE = 0.75
 _TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY = 0.25
-_TRIAGE_SHARE_OF_STRAYS = 0.15
+_TRIAGE_SHARE_OF_OTHER_BACKENDS = 0.15
 _BATCH_SECONDS = 0.3
 _COSTLY_SECONDS = 0.02
 _VARIANTS = 3
@@ -34,10 +34,10 @@ _SEVERITY = {symptom: rank for rank, symptom in enumerate(Symptom)}
 
 
 @dataclass(frozen=True, eq=False)
-class Waiting:
-    suspect: Suspect
+class QueueEntry:
+    failing: FailingCase
     pending: str = ""  # its id, if an earlier campaign left it in the corpus
-    by_the_way: bool = False  # whether it was met while shrinking another
+    met_while_shrinking: bool = False  # whether it was met while shrinking another
 
 
 @dataclass(eq=False)
@@ -51,7 +51,7 @@ class Lane:
     backends: tuple[str, ...]
     opsets: Sequence[int]
     targeted: Sequence[int]  # the exporter's own opsets
-    explorer: Explorer
+    explorer: FreshPrograms
     seconds_per_case: float  # a rough guess
     export_batch: int
     share: float
@@ -62,7 +62,7 @@ class Lane:
     recent_bugs: float = 0.0
     novelty: Novelty = field(default_factory=Novelty)
     hints: list[Program] = field(default_factory=list)  # fresh findings of the other exporter, to try here
-    _queue: list[tuple[tuple[int, ...], Waiting]] = field(default_factory=list)
+    _queue: list[tuple[tuple[int, ...], QueueEntry]] = field(default_factory=list)
     _arrivals: Iterator[int] = field(default_factory=itertools.count)
 
     @property
@@ -103,7 +103,7 @@ class Lane:
         return self.export_batch > 1
 
     @property
-    def waiting(self) -> list[Waiting]:
+    def waiting(self) -> list[QueueEntry]:
         return [entry for _, entry in self._queue]
 
     @property
@@ -111,16 +111,16 @@ class Lane:
         return len(self._queue)
 
     def remember(self, tallies: Mapping[tuple[Cell, Outcome], int]) -> None:
-        risks = self.explorer.risks
+        rates = self.explorer.rates
         for (cell, outcome), count in tallies.items():
             if (cell.exporter, cell.backends) != (self.exporter, "+".join(self.backends)):
                 continue
             if (cell.opset not in self.targeted) != self.converts:
                 continue
             if outcome == Outcome.BARREN:
-                risks.learn_barren(cell.op, cell.dtype, count)
+                rates.learn_barren(cell.op, cell.dtype, count)
             else:
-                risks.learn(cell.op, cell.dtype, cell.opset, count * (outcome != Outcome.PASSED), count)
+                rates.learn(cell.op, cell.dtype, cell.opset, count * (outcome != Outcome.PASSED), count)
 
     def charge(self, seconds: float, for_triage: bool) -> None:
         self.recent_bugs *= math.exp(-seconds / _YIELD_SECONDS)
@@ -132,23 +132,29 @@ class Lane:
     def is_due_for_triage(self, searching: bool) -> bool:
         if not self._queue:
             return False
-        suspect = self._queue[0][1].suspect
-        share = _TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY if self.is_costly and _is_minor(suspect) else _TRIAGE_SHARE
-        share = _TRIAGE_SHARE_OF_STRAYS if self._is_stray(suspect.failure) else share
+        failing = self._queue[0][1].failing
+        share = _TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY if self.is_costly and _is_minor(failing) else _TRIAGE_SHARE
+        share = _TRIAGE_SHARE_OF_OTHER_BACKENDS if self._belongs_elsewhere(failing.failure) else share
         return not searching or self.triage_seconds <= share * self.seconds
 
-    def push(self, entry: Waiting) -> None:
+    def push(self, entry: QueueEntry) -> None:
         """The gravest first; and of those the shortest, which are the cheapest and explain the long ones."""
-        failure, subject = entry.suspect.failure, entry.suspect.case.subject
+        failure, subject = entry.failing.failure, entry.failing.case.subject
         size = len(subject.calls) if isinstance(subject, Program) else 0
-        rank = self._is_stray(failure), _is_minor(entry.suspect), _SEVERITY[failure.symptom], size, next(self._arrivals)
+        rank = (
+            self._belongs_elsewhere(failure),
+            _is_minor(entry.failing),
+            _SEVERITY[failure.symptom],
+            size,
+            next(self._arrivals),
+        )
         heapq.heappush(self._queue, (rank, entry))
 
-    def _is_stray(self, failure: Failure) -> bool:
+    def _belongs_elsewhere(self, failure: Failure) -> bool:
         """A slow backend's lane is there for that backend. The rest lands in it only if there is no fast lane."""
         return not self.is_fast and failure.backend not in self.backends
 
-    def pop(self) -> Waiting:
+    def pop(self) -> QueueEntry:
         return heapq.heappop(self._queue)[1]
 
 
@@ -172,18 +178,18 @@ class Scheduler:
         ]
         return min(open_lanes, key=lambda lane: lane.lead, default=None)
 
-    def lane_for(self, suspect: Suspect) -> Lane | None:
+    def lane_for(self, failing: FailingCase) -> Lane | None:
         able = [
             lane
             for lane in self.lanes
-            if lane.exporter == suspect.case.exporter and set(suspect.backends) <= set(lane.backends)
+            if lane.exporter == failing.case.exporter and set(failing.backends) <= set(lane.backends)
         ]
-        return max(able, key=lambda lane: suspect.case.opset in lane.opsets, default=None)
+        return max(able, key=lambda lane: failing.case.opset in lane.opsets, default=None)
 
 
-def _is_minor(suspect: Suspect) -> bool:
+def _is_minor(failing: FailingCase) -> bool:
     """There are hundreds of these, and they must not crowd out the search for what users meet every day."""
-    failure, traits = suspect.failure, frozenset().union(*suspect.traits.values())
+    failure, traits = failing.failure, frozenset().union(*failing.traits.values())
     is_at_an_edge = bool(traits & {"an empty tensor", "a 0-d tensor"}) and failure.symptom != Symptom.VALUE
     return failure.symptom not in DEATHS and (failure.kind == TYPE_NOT_ALLOWED or is_at_an_edge)
 
@@ -203,7 +209,7 @@ def _lane(exporter: Component, backends: list[Component], opsets: Sequence[int],
         backends=tuple(backend.name for backend in backends),
         opsets=opsets,
         targeted=exporter.opsets,
-        explorer=Explorer(space, opsets, random.Random(name), cheap_reruns, seconds_per_case <= _COSTLY_SECONDS),
+        explorer=FreshPrograms(space, opsets, random.Random(name), cheap_reruns, seconds_per_case <= _COSTLY_SECONDS),
         seconds_per_case=seconds_per_case,
         export_batch=1 if converts else exporter.batch_size,
         share=_CONVERSION_SHARE if converts else share,

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from fuzzer.search.fresh_programs import Pick
 from generators.program.model import Program
 from oracles.cases import Case
-from oracles.pipeline.client import Lab
+from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died, InternalError
 from oracles.results.failures import DEATHS, Judgement
 
 
-def draw_all(lab: Lab, picks: Sequence[Pick], variants: int) -> list[list[Program]]:
+def draw_all(worker: WorkerClient, picks: Sequence[Pick], variants: int) -> list[list[Program]]:
     """Up to so many programs for each pick."""
-    return [_draw(lab, pick, variants) for pick in picks]
+    return [_draw(worker, pick, variants) for pick in picks]
 
 
 def judge_all(
-    lab: Lab, cases: Sequence[Case], backends: tuple[str, ...], together: bool
+    worker: WorkerClient, cases: Sequence[Case], backends: tuple[str, ...], together: bool
 ) -> list[Judgement | InternalError]:
     """An error of ours costs its own case, and not the others."""
     results: list[Judgement | InternalError] = []
@@ -25,17 +25,17 @@ def judge_all(
         try:
             if together and not is_warm:
                 is_warm = True
-                lab.export_ahead(cases[index:])
-            results.append(judgement := lab.judge(case, backends, quick=True))
+                worker.export_ahead(cases[index:])
+            results.append(judgement := worker.judge(case, backends, quick=True))
             is_warm = not any(bug.symptom in DEATHS for bug in judgement.bugs)  # the exports die with their worker
         except InternalError as error:
             results.append(error)
     return results
 
 
-def _draw(lab: Lab, pick: Pick, variants: int) -> list[Program]:
+def _draw(worker: WorkerClient, pick: Pick, variants: int) -> list[Program]:
     try:
-        programs: list[Program] = lab.call("fuzzer.search.drawing:draw", pick.recipe, pick.seed, variants)
+        programs: list[Program] = worker.call("fuzzer.search.drawing:draw", pick.recipe, pick.seed, variants)
     except Died:  # eager PyTorch is not under test
         return []
     return programs

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 from corpus import identity
 from corpus.findings import Specimen, Trigger
-from fuzzer.triage.known import Known, Suspect
+from fuzzer.triage.known_triggers import FailingCase, KnownTriggers
 from fuzzer.triage.shrinker import Shrinker
 from fuzzer.triage.stand_ins import substitute_plain_ops
 from fuzzer.workers.toolchain import Toolchain
 from generators.program.model import Program, family
 from generators.shrink import arguments, graph, tensors
 from oracles.blame.decide import blame
-from oracles.pipeline.client import Lab
+from oracles.pipeline.client import WorkerClient
 from oracles.results.failures import FLOAT32_PRECISION, Symptom
 
 _FIRST_PASSES = (tensors.make_static, *graph.PASSES)
@@ -39,59 +39,61 @@ _LOOKAHEAD = 11  # beyond this, more is wasted after a success than is saved bef
 
 
 @dataclass(frozen=True)
-class Triaged:
+class TriageResult:
     """A specimen, or a known finding, or neither if the failure did not show again."""
 
     specimen: Specimen | None = None
     known_as: str | None = None
     triggers: tuple[Trigger, ...] = ()
-    others: tuple[Suspect, ...] = ()
+    others: tuple[FailingCase, ...] = ()
     is_off_topic: bool = False
 
 
-def triage(lab: Lab, suspect: Suspect, known: Known, toolchain: Toolchain, focus: Collection[str] = ()) -> Triaged:
+def triage(
+    worker: WorkerClient, failing: FailingCase, known: KnownTriggers, toolchain: Toolchain, focus: Collection[str] = ()
+) -> TriageResult:
     """Given a `focus`, a failure that needs none of its ops is dropped."""
     witnesses, inventory = toolchain.witnesses, toolchain.inventory
-    if not isinstance(suspect.case.subject, Program):
-        return Triaged(examine(lab, suspect, witnesses))
-    exporter = next(one for one in inventory.exporters if one.name == suspect.case.exporter)
-    if suspect.case.opset not in exporter.opsets:  # shrinking is faster, and blame plainer, without the conversion
-        nearest = min(exporter.opsets, key=lambda opset: abs(opset - suspect.case.opset))
-        plain = replace(suspect.case, opset=nearest)
-        if same := lab.judge(plain, suspect.backends, quick=True).like(suspect.failure):
-            suspect = replace(suspect, case=plain, failure=same)
-    state = Shrinker(lab, suspect, inventory.spellings, min(exporter.batch_size - 1, _LOOKAHEAD))
+    if not isinstance(failing.case.subject, Program):
+        return TriageResult(examine(worker, failing, witnesses))
+    exporter = next(one for one in inventory.exporters if one.name == failing.case.exporter)
+    if failing.case.opset not in exporter.opsets:  # shrinking is faster, and blame plainer, without the conversion
+        nearest = min(exporter.opsets, key=lambda opset: abs(opset - failing.case.opset))
+        plain = replace(failing.case, opset=nearest)
+        if same := worker.judge(plain, failing.backends, quick=True).like(failing.failure):
+            failing = replace(failing, case=plain, failure=same)
+    state = Shrinker(worker, failing, inventory.spellings, min(exporter.batch_size - 1, _LOOKAHEAD))
     state.run(_FIRST_PASSES)
     if focus and not set(map(family, focus)).intersection(state.best.traits):
-        return Triaged(is_off_topic=True)
+        return TriageResult(is_off_topic=True)
     if finding := known.recognise(state.best):
-        return Triaged(known_as=finding)
+        return TriageResult(known_as=finding)
     before, separate = state.best, graph.with_separate_leaves(state.program)
     if separate != state.program:
         state.best = state.fails_alike(separate) or before
     _shrink(state)
     triggers = [_trigger(state.best, before)]
     # Several composite ops may rest on the one that is wrong. Where a function is named, it unites them already.
-    parts = None if suspect.failure.node or suspect.failure.raised_in else lab.ask("decomposed", state.program)
+    parts = None if failing.failure.node or failing.failure.raised_in else worker.ask("decomposed", state.program)
     if parts and (found := state.fails_alike(parts)):
         state.best = found
         _shrink(state)
-    if plainer := _plainer_bug(lab, state.best):
-        result = triage(lab, plainer, known, toolchain, focus)
+    if plainer := _plainer_bug(worker, state.best):
+        result = triage(worker, plainer, known, toolchain, focus)
         return replace(result, triggers=(*result.triggers, *triggers))
     shrunk, substitutes = state.best, substitute_plain_ops(state)
     if substitutes:
         _shrink(state)
         triggers.append(_trigger(state.best, state.best))
     # A shortcut may have led the shrinker astray, so fall back on what it started from.
-    for candidate in _distinct([state.best, shrunk, suspect]):
-        if specimen := examine(lab, candidate, witnesses):
+    for candidate in _distinct([state.best, shrunk, failing]):
+        if specimen := examine(worker, candidate, witnesses):
             stand_ins = [i for i, op in enumerate(specimen.ops) if op in substitutes and candidate is state.best]
             needed = [i for i in range(len(specimen.ops)) if i not in stand_ins]
-            core = lab.ask("core_of", specimen.case.subject, needed[-1]) if needed else ""
+            core = worker.ask("core_of", specimen.case.subject, needed[-1]) if needed else ""
             specimen = replace(specimen, stand_ins=tuple(stand_ins), core=core or "")
-            return Triaged(specimen, triggers=tuple(triggers), others=tuple(state.others.values()))
-    return Triaged()
+            return TriageResult(specimen, triggers=tuple(triggers), others=tuple(state.others.values()))
+    return TriageResult()
 
 
 def _shrink(state: Shrinker) -> None:
@@ -99,48 +101,46 @@ def _shrink(state: Shrinker) -> None:
     state.run((*_POLISHING_PASSES, *_TELLING_PASSES), _POLISHING_BATCHES)
 
 
-def examine(lab: Lab, suspect: Suspect, witnesses: tuple[str, ...]) -> Specimen | None:
+def examine(worker: WorkerClient, failing: FailingCase, witnesses: tuple[str, ...]) -> Specimen | None:
     """Confirm a failure as it is and find who is to blame, or None if it does not show again."""
-    case, backends = suspect.case, suspect.backends
+    case, backends = failing.case, failing.backends
     for tries in range(1, _CONFIRMATIONS + 1):
-        judgement = lab.judge(case, backends)
-        if failure := judgement.like(suspect.failure):
+        judgement = worker.judge(case, backends)
+        if failure := judgement.like(failing.failure):
             # Exports repeat themselves. A runtime that reads stray memory does not.
             reruns = _RERUNS * (failure.stage == "run" and failure.symptom != Symptom.TIMEOUT)
             reruns *= isinstance(case.subject, Program)
-            seen = 1 + sum(bool(lab.judge(case, backends, quick=True).like(failure)) for _ in range(reruns))
-            culprit = blame(lab, case, failure, witnesses)
+            seen = 1 + sum(bool(worker.judge(case, backends, quick=True).like(failure)) for _ in range(reruns))
+            culprit = blame(worker, case, failure, witnesses)
             return Specimen(case, failure, culprit, judgement.traits, rate=seen / (tries + reruns))
     return None
 
 
-def _plainer_bug(lab: Lab, suspect: Suspect) -> Suspect | None:
+def _plainer_bug(worker: WorkerClient, failing: FailingCase) -> FailingCase | None:
     """Another failure, of which the minimal one is only a consequence or a milder form."""
-    program = suspect.case.subject
+    program = failing.case.subject
     assert isinstance(program, Program)
     for prefix in graph.prefixes(program):
-        if 0 < len(prefix.calls) < len(program.calls) and (bug := _first_bug(lab, suspect, prefix)):
+        if 0 < len(prefix.calls) < len(program.calls) and (bug := _first_bug(worker, failing, prefix)):
             return bug
-    if any(leaf.dynamic_axes for leaf in program.leaves) and (
-        bug := _first_bug(lab, suspect, tensors.static(program, suspect.failure.run))
-    ):
+    if program.is_dynamic and (bug := _first_bug(worker, failing, tensors.static(program, failing.failure.run))):
         return bug
-    if suspect.failure.kind == FLOAT32_PRECISION:  # unless float32 goes wrong too, and by more
-        bug = _first_bug(lab, suspect, tensors.retyped(program, "float64", "float32"))
+    if failing.failure.kind == FLOAT32_PRECISION:  # unless float32 goes wrong too, and by more
+        bug = _first_bug(worker, failing, tensors.retyped(program, "float64", "float32"))
         if bug and bug.failure.symptom == Symptom.VALUE and bug.failure.kind != FLOAT32_PRECISION:
             return bug
     return None
 
 
-def _first_bug(lab: Lab, suspect: Suspect, program: Program) -> Suspect | None:
-    case = replace(suspect.case, subject=program)
-    judgement = lab.judge(case, suspect.backends, quick=True)
-    return Suspect(case, judgement.bugs[0], judgement.traits) if judgement.bugs else None
+def _first_bug(worker: WorkerClient, failing: FailingCase, program: Program) -> FailingCase | None:
+    case = replace(failing.case, subject=program)
+    judgement = worker.judge(case, failing.backends, quick=True)
+    return FailingCase(case, judgement.bugs[0], judgement.traits) if judgement.bugs else None
 
 
-def _trigger(minimal: Suspect, original: Suspect) -> Trigger:
+def _trigger(minimal: FailingCase, original: FailingCase) -> Trigger:
     return identity.trigger(minimal.case.exporter, minimal.failure, minimal.traits, original.traits)
 
 
-def _distinct(suspects: list[Suspect]) -> list[Suspect]:
-    return [one for i, one in enumerate(suspects) if all(one.case != other.case for other in suspects[:i])]
+def _distinct(failing_cases: list[FailingCase]) -> list[FailingCase]:
+    return [one for i, one in enumerate(failing_cases) if all(one.case != other.case for other in failing_cases[:i])]

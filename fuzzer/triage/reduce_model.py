@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from corpus.findings import Specimen
 from corpus.identity import signature
-from fuzzer.triage.known import Known, Suspect
+from fuzzer.triage.known_triggers import FailingCase, KnownTriggers
 from fuzzer.triage.minimize import triage
 from fuzzer.workers.toolchain import Toolchain
 from oracles.blame.decide import blame
 from oracles.cases import Case, Script
-from oracles.pipeline.client import Lab
+from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died
 from oracles.results.failures import DEATHS, UNDETERMINED, Failure, Symptom
 
@@ -19,37 +19,37 @@ _WINDOWS = (1, 3, 12)  # calls at a time; a longer one is tried only if no short
 _ONE_BY_ONE = 40  # nodes
 
 
-def reduce(lab: Lab, whole: Specimen, toolchain: Toolchain) -> list[Specimen]:
+def reduce(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) -> list[Specimen]:
     """Nothing, if no piece of the model fails by itself."""
     if whole.failure.symptom == Symptom.TIMEOUT:
         return []
     pieces: list[Specimen] = []
     try:
         for length in _WINDOWS if isinstance(whole.case.subject, Script) else ():
-            pieces = pieces or list(_torch_pieces(lab, whole, toolchain, length))
+            pieces = pieces or list(_torch_pieces(worker, whole, toolchain, length))
         # Without its torch ops, a piece of a script's graph shows nothing about the exporter.
         if not pieces and (not whole.case.exporter or _is_a_backends(whole)):
-            pieces = list(_onnx_pieces(lab, whole, toolchain))
+            pieces = list(_onnx_pieces(worker, whole, toolchain))
     except Died:  # getting at the values between the ops ran into the crash itself
         return []
     return list({signature(piece): piece for piece in reversed(pieces)}.values())[::-1]
 
 
-def _torch_pieces(lab: Lab, whole: Specimen, toolchain: Toolchain, length: int) -> Iterator[Specimen]:
-    case, run, known, faults = whole.case, whole.failure.run, Known(), 0
+def _torch_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain, length: int) -> Iterator[Specimen]:
+    case, run, known, faults = whole.case, whole.failure.run, KnownTriggers(), 0
     backends = (whole.failure.backend or toolchain.names[0],)
     settled: set[str] = set()  # forms; a single call that passed may yet fail on other values
-    for end in range(lab.call("oracles.pipeline.submodels:count_calls", case, run)):
-        program, line = lab.call("oracles.pipeline.submodels:torch_piece", case, run, end, length)
+    for end in range(worker.call("oracles.pipeline.submodels:count_calls", case, run)):
+        program, line = worker.call("oracles.pipeline.submodels:torch_piece", case, run, end, length)
         if program.form in settled or (length > 1 and len(program.calls) == 1):
             continue
         piece = replace(case, subject=program)
-        judgement = lab.judge(piece, backends, quick=True)
+        judgement = worker.judge(piece, backends, quick=True)
         bugs = [bug for bug in judgement.bugs if not _comes_from_cutting(bug, whole.failure)]
         if length > 1 or bugs:
             settled.add(program.form)
-        for suspect in (Suspect(piece, bug, judgement.traits) for bug in bugs):
-            result = None if known.recognise(suspect) else triage(lab, suspect, known, toolchain)
+        for failing in (FailingCase(piece, bug, judgement.traits) for bug in bugs):
+            result = None if known.recognise(failing) else triage(worker, failing, known, toolchain)
             for trigger in result.triggers if result else ():
                 known.add(trigger, line)
             if result and result.specimen:
@@ -63,27 +63,29 @@ def _comes_from_cutting(bug: Failure, whole: Failure) -> bool:
     return whole.stage == "run" and bug.symptom in (Symptom.EXPORT_ERROR, Symptom.INVALID_MODEL)
 
 
-def _onnx_pieces(lab: Lab, whole: Specimen, toolchain: Toolchain) -> Iterator[Specimen]:
+def _onnx_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) -> Iterator[Specimen]:
     backends = (whole.failure.backend,) if whole.failure.backend else ()
     failing: dict[tuple[int, ...], tuple[Case, Failure] | None] = {}
 
     def fails(nodes: list[int]) -> bool:
         if tuple(nodes) not in failing:
             piece = (
-                lab.call("oracles.pipeline.submodels:onnx_piece", whole.case, whole.failure, nodes) if nodes else None
+                worker.call("oracles.pipeline.submodels:onnx_piece", whole.case, whole.failure, nodes)
+                if nodes
+                else None
             )
-            bugs = lab.judge(piece, backends).bugs if piece else ()
+            bugs = worker.judge(piece, backends).bugs if piece else ()
             alike = [bug for bug in bugs if _is_alike(bug, whole.failure)]
             failing[tuple(nodes)] = (piece, alike[0]) if piece and alike else None
         return failing[tuple(nodes)] is not None
 
-    rest = lab.call("oracles.pipeline.submodels:cuttable_nodes", whole.case, whole.failure)
+    rest = worker.call("oracles.pipeline.submodels:cuttable_nodes", whole.case, whole.failure)
     for _ in range(MAX_FAULTS):
         if not fails(rest):
             return
         nodes = _fewest(rest, fails)
         case, failure = failing[tuple(nodes)] or (whole.case, whole.failure)
-        culprit = blame(lab, case, failure, toolchain.witnesses)
+        culprit = blame(worker, case, failure, toolchain.witnesses)
         if culprit.project == UNDETERMINED and _is_a_backends(whole):  # PyTorch was one more witness for the whole
             culprit = replace(culprit, project=whole.blame.project, evidence=(*whole.blame.evidence, *culprit.evidence))
         yield Specimen(case, replace(failure, user_line=whole.failure.user_line), culprit)

@@ -1,17 +1,17 @@
 """The state of one shrink: the simplest program so far that still fails in the same way."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from fuzzer.triage.known import Suspect
+from fuzzer.triage.known_triggers import FailingCase
 from generators.program.model import Program, Tensor
 from generators.shrink.order import Spellings, is_simpler
-from oracles.pipeline.client import Lab
-from oracles.results.failures import Symptom
+from generators.shrink.problem import Problem, ShrinkPass
+from oracles.pipeline.client import WorkerClient
+from oracles.results.failures import DEATHS, Symptom
 
-Pass = Callable[["Shrinker"], Iterator[Program]]
 Place = tuple[int, int]  # a pass, and a position among its candidates
 
 _ATTEMPTS = 400
@@ -19,30 +19,30 @@ _ATTEMPTS_AT_A_HANG = 8  # each that succeeds takes the whole time limit
 
 
 class Shrinker:
-    def __init__(self, lab: Lab, suspect: Suspect, spellings: Spellings, lookahead: int = 0) -> None:
+    def __init__(self, worker: WorkerClient, failing: FailingCase, spellings: Spellings, lookahead: int = 0) -> None:
         """`lookahead` further candidates are exported along with each one that needs an export."""
-        self.best = suspect
+        self.best = failing
         self.spellings = spellings
-        self.others: dict[tuple[str, ...], Suspect] = {}  # different bugs that were met on the way
-        self._lab, self._lookahead = lab, lookahead
+        self.others: dict[tuple[str, ...], FailingCase] = {}  # different bugs that were met on the way
+        self._worker, self._lookahead = worker, lookahead
         self._batches_left = _ATTEMPTS
         self._exported: set[str] = set()
         self._tried = {self.program.digest}
         self._values: dict[tuple[str, int], dict[str, Tensor]] = {}
-        self._attempts_left = _ATTEMPTS_AT_A_HANG if suspect.failure.symptom == Symptom.TIMEOUT else _ATTEMPTS
+        self._attempts_left = _ATTEMPTS_AT_A_HANG if failing.failure.symptom == Symptom.TIMEOUT else _ATTEMPTS
 
     @property
     def program(self) -> Program:
         assert isinstance(self.best.case.subject, Program)
         return self.best.case.subject
 
-    def values(self, run: int = 0) -> dict[str, Tensor]:
+    def _values_of(self, run: int) -> dict[str, Tensor]:
         key = self.program.digest, run
         if key not in self._values:
-            self._values[key] = self._lab.values(self.program, run) or {}
+            self._values[key] = self._worker.values(self.program, run) or {}
         return self._values[key]
 
-    def run(self, passes: Sequence[Pass], batches: int = _ATTEMPTS) -> None:
+    def run(self, passes: Sequence[ShrinkPass], batches: int = _ATTEMPTS) -> None:
         """Until a whole round of the passes brings nothing. After a success, a pass goes on from where it was.
 
         Once so many `batches` are exported, only candidates that need no export of their own are tried.
@@ -54,27 +54,35 @@ class Shrinker:
 
     def export_ahead(self, programs: Sequence[Program]) -> None:
         if self._lookahead and programs:
-            self._lab.export_ahead([replace(self.best.case, subject=program) for program in programs])
+            self._worker.export_ahead([replace(self.best.case, subject=program) for program in programs])
             self._exported = {program.form for program in programs}
 
-    def fails_alike(self, candidate: Program) -> Suspect | None:
+    def fails_alike(self, candidate: Program) -> FailingCase | None:
         if self._attempts_left <= 0 or not _is_whole(candidate):
             return None
         case, failure = replace(self.best.case, subject=candidate), self.best.failure
-        judgement = self._lab.judge(case, self.best.backends, quick=True)
+        judgement = self._worker.judge(case, self.best.backends, quick=True)
         self._attempts_left -= not judgement.rejected
         if same := judgement.like(failure):
-            return Suspect(case, same, judgement.traits)
+            return FailingCase(case, same, judgement.traits)
         for bug in judgement.bugs:
-            self.others.setdefault(bug.identity, Suspect(case, bug, judgement.traits))
+            self.others.setdefault(bug.identity, FailingCase(case, bug, judgement.traits))
         return None
 
-    def _candidates(self, passes: Sequence[Pass], start: Place) -> Iterator[tuple[Place, Program]]:
+    def _problem(self) -> Problem:
+        failure = self.best.failure
+        run = None if failure.symptom in DEATHS else failure.run
+        problem = Problem(self.program, self.spellings, self._values_of, run)
+        if failure.mismatch is None:
+            return problem
+        return replace(problem, wrong_output=failure.mismatch.output, wrong_element=failure.mismatch.element)
+
+    def _candidates(self, passes: Sequence[ShrinkPass], start: Place) -> Iterator[tuple[Place, Program]]:
         """The untried programs that are simpler than the best, once around the passes."""
         first, skipped = start
-        best, offered = self.program, set()
+        best, problem, offered = self.program, self._problem(), set()
         for turn in range(first, first + len(passes) + 1):
-            candidates = enumerate(passes[turn % len(passes)](self))
+            candidates = enumerate(passes[turn % len(passes)](problem))
             for position, untidy in islice(candidates, skipped if turn == first else 0, None):
                 candidate = untidy.tidy()
                 is_new = candidate.digest not in self._tried and candidate.digest not in offered

@@ -20,9 +20,9 @@ from typing import Any, TypeVar
 
 from fuzzer.workers.plugins import is_file
 from fuzzer.workers.pool import Pool
-from fuzzer.workers.process import Worker, WorkerSettings
+from fuzzer.workers.process import WorkerProcess, WorkerSettings
 from oracles.cases import BadInput
-from oracles.pipeline.client import Lab
+from oracles.pipeline.client import WorkerClient
 from oracles.remote import InternalError
 
 T = TypeVar("T")
@@ -146,7 +146,10 @@ class ClusterPool(Pool):
         with self._lock:
             if entry in self._tasks:
                 self._tasks.remove(entry)
-                entry.result.set_exception(error) if error else entry.result.set_result(value)
+                if error:
+                    entry.result.set_exception(error)
+                else:
+                    entry.result.set_result(value)
 
     def _fail_all(self, error: Exception) -> None:
         with self._lock:
@@ -161,7 +164,7 @@ class ClusterPool(Pool):
 class _Site:
     folder: tempfile.TemporaryDirectory[str] = field(default_factory=tempfile.TemporaryDirectory)
     stop: threading.Event = field(default_factory=threading.Event)
-    idle: list[Worker] = field(default_factory=list)
+    idle: list[WorkerProcess] = field(default_factory=list)
 
 
 _sites: dict[str, _Site] = {}
@@ -182,15 +185,18 @@ def _perform(order: _Order, call: tuple[Callable[..., Any], tuple[Any, ...]]) ->
     with _site_lock:
         multiprocessing.current_process().daemon = False  # Dask's nanny makes it one, and a daemon may have no children
         site = _sites.get(order.token) or _sites.setdefault(order.token, _Site())
-        worker = site.idle.pop() if site.idle else Worker(_unpacked(order, Path(site.folder.name)), site.stop)
+        process = site.idle.pop() if site.idle else WorkerProcess(_unpacked(order, Path(site.folder.name)), site.stop)
     try:
-        return call[0](Lab(worker), *call[1]), None
+        return call[0](WorkerClient(process), *call[1]), None
     except (BadInput, InternalError) as error:
         return None, error
     except Exception:
         return None, InternalError(traceback.format_exc())
     finally:
-        worker.retire() if site.stop.is_set() else site.idle.append(worker)
+        if site.stop.is_set():
+            process.retire()
+        else:
+            site.idle.append(process)
 
 
 def _unpacked(order: _Order, folder: Path) -> WorkerSettings:

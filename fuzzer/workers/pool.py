@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
-from fuzzer.workers.process import Worker, WorkerSettings
-from oracles.pipeline.client import Lab
+from fuzzer.workers.process import WorkerProcess, WorkerSettings
+from oracles.pipeline.client import WorkerClient
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -15,12 +15,12 @@ _POLL_SECONDS = 0.2  # on Windows, Ctrl-C does not interrupt a wait
 
 
 class Pool:
-    """A task is a function whose first argument is a `Lab`. A slot runs one task at a time."""
+    """A task is a function whose first argument is a `WorkerClient`. A slot runs one task at a time."""
 
     def __init__(self, size: int, settings: WorkerSettings) -> None:
         self.size = size
         self._stop = threading.Event()
-        self._workers = [Worker(settings, self._stop) for _ in range(size)]
+        self._processes = [WorkerProcess(settings, self._stop) for _ in range(size)]
         self._threads = [ThreadPoolExecutor(1) for _ in range(size)]
 
     def __enter__(self) -> "Pool":
@@ -29,12 +29,12 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         """Gives up the tasks under way, and does not wait for a worker that is still starting."""
         self._stop.set()
-        for worker, thread in zip(self._workers, self._threads, strict=True):
-            thread.submit(worker.retire)
+        for process, thread in zip(self._processes, self._threads, strict=True):
+            thread.submit(process.retire)
             thread.shutdown(wait=False)
 
     def submit(self, slot: int, task: Callable[..., T], *args: Any) -> Future[T]:
-        return self._threads[slot].submit(task, Lab(self._workers[slot]), *args)
+        return self._threads[slot].submit(task, WorkerClient(self._processes[slot]), *args)
 
     def run(self, task: Callable[..., T], *args: Any) -> T:
         future = self.submit(0, task, *args)
@@ -43,10 +43,10 @@ class Pool:
         return future.result()
 
     def call(self, function: str, *args: Any) -> Any:
-        return self.run(lambda lab: lab.call(function, *args))
+        return self.run(lambda worker: worker.call(function, *args))
 
     def map(
-        self, task: Callable[[Lab, Item], T], items: Iterable[Item], slots: int | None = None
+        self, task: Callable[[WorkerClient, Item], T], items: Iterable[Item], slots: int | None = None
     ) -> Iterator[tuple[Item, Future[T]]]:
         """Each item with its finished task, as they finish."""
         waiting, free = list(items)[::-1], list(range(min(slots or self.size, self.size)))[::-1]

@@ -33,7 +33,7 @@ class WorkerSettings:
     recycles: bool = True  # a worker that holds a user's model has grown for a reason, and is slow to replace
 
 
-class Worker:
+class WorkerProcess:
     """Starts its process when it is first needed, and again after each death. For use by one thread at a time."""
 
     def __init__(self, settings: WorkerSettings, stop: threading.Event | None = None) -> None:
@@ -42,7 +42,7 @@ class Worker:
         self._process: Any = None
         self._calls = 0
 
-    def __enter__(self) -> "Worker":
+    def __enter__(self) -> "WorkerProcess":
         return self
 
     def __exit__(self, *_: object) -> None:

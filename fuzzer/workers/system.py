@@ -19,7 +19,7 @@ _PORTABLE = "FUZZ_PORTABLE"
 
 
 def process_context(warm: Warm | None) -> Any:
-    """On Linux workers are forked from a warm parent. Elsewhere a fork is unsafe or missing, so each starts afresh."""
+    """On Linux workers are forked from a warm parent. Other systems cannot fork safely, so each starts afresh."""
     # A child would import from the current folder first, which may have a `corpus/` of its own.
     os.environ["PYTHONSAFEPATH"] = "1"
     # Workers already fill the cores, and thread pools do not survive a fork.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from fuzzer.workers.pool import Pool
 from oracles.cases import OLDEST_OPSET, BadInput
-from oracles.pipeline.client import Lab
+from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died
 from oracles.results.failures import Component, Depth, Inventory
 
@@ -64,9 +64,9 @@ def require_exporters(pool: Pool, inventory: Inventory, names: Iterable[str]) ->
             raise BadInput(f"the exporter {exporter.name} is unavailable: {problem}. Try: {exporter.install}")
 
 
-def prove(lab: Lab, kind: str, component: Component) -> Component:
+def prove(worker: WorkerClient, kind: str, component: Component) -> Component:
     try:
-        proved: Component = lab.call(f"oracles.pipeline.installed:prove_{kind}", component)
+        proved: Component = worker.call(f"oracles.pipeline.installed:prove_{kind}", component)
     except Died as death:
         return replace(component, problem=f"on a known-good model, {death.cause}")
     return proved

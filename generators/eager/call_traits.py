@@ -1,4 +1,4 @@
-"""What is out of the ordinary about a call. In a minimal program, that is what its failure needs."""
+"""Works out the traits of a program's calls from the values that reach them."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,60 +7,61 @@ from typing import Any
 import numpy as np
 
 from generators.eager.execution import Rejected, run_call, to_torch
-from generators.program.dtypes import FLOATS, dtype_class, integer_range
+from generators.program.dtypes import FLOATS, integer_range
 from generators.program.model import Call, Program, Tensor, family
+from generators.program.traits import AnyTrait, Keyword, Trait, dtype_trait
 from generators.program.values import is_float, to_array
 
 
-def traits_by_op(program: Program, values: Mapping[str, Tensor]) -> dict[str, frozenset[str]]:
-    found: dict[str, frozenset[str]] = {}
-    dynamic = {"dynamic axes"} if any(leaf.dynamic_axes for leaf in program.leaves) else set()
+def traits_by_op(program: Program, values: Mapping[str, Tensor]) -> dict[str, frozenset[AnyTrait]]:
+    found: dict[str, frozenset[AnyTrait]] = {}
+    dynamic = {Trait.DYNAMIC_AXES} if program.is_dynamic else set()
     for call in program.calls:
         found[family(call.op)] = frozenset({*found.get(family(call.op), ()), *_call_traits(call, values), *dynamic})
     return found
 
 
-def array_traits(array: np.ndarray) -> Iterator[str]:
-    if array.dtype.name != "float32":
-        yield dtype_class(array.dtype.name)
+def array_traits(array: np.ndarray) -> Iterator[Trait]:
+    if trait := dtype_trait(array.dtype.name):
+        yield trait
     if array.ndim != 1:
-        yield "rank 2+" if array.ndim else "a 0-d tensor"
+        yield Trait.HIGH_RANK if array.ndim else Trait.RANK_0
     if array.size == 0:
-        yield "an empty tensor"
+        yield Trait.EMPTY
         return
     wide = array.astype(np.float64)
     sizes = np.abs(wide[np.isfinite(wide)])
     checks = {
-        "inf or NaN": sizes.size < wide.size,
-        "zeros": (wide == 0).any(),
-        "negative values": (wide < 0).any(),
-        "equal values": np.unique(wide).size < wide.size,
-        "extreme floats": is_float(array) and ((sizes > 11) | ((sizes < 1e-3) & (sizes > 0))).any(),
-        "large integers": array.dtype.kind in "iu"
+        Trait.NOT_FINITE: sizes.size < wide.size,
+        Trait.ZEROS: (wide == 0).any(),
+        Trait.NEGATIVE_VALUES: (wide < 0).any(),
+        Trait.EQUAL_VALUES: np.unique(wide).size < wide.size,
+        Trait.EXTREME_FLOATS: is_float(array) and ((sizes > 11) | ((sizes < 1e-3) & (sizes > 0))).any(),
+        Trait.LARGE_INTEGERS: array.dtype.kind in "iu"
         and sizes.max() >= min(2**11, integer_range(array.dtype.name)[1] - 1),
     }
     yield from (trait for trait, holds in checks.items() if holds)
 
 
-def _call_traits(call: Call, values: Mapping[str, Tensor]) -> Iterator[str]:
-    yield from (f"{key}={value!r}" if _is_mode(value) else f"{key}=" for key, value in call.kwargs)
+def _call_traits(call: Call, values: Mapping[str, Tensor]) -> Iterator[AnyTrait]:
+    yield from (Keyword(key, value if _is_mode(value) else "") for key, value in call.kwargs)
     if any(isinstance(arg, int | float) for arg in call.args):
-        yield "a Python scalar"
+        yield Trait.PYTHON_SCALAR
     if any(isinstance(atom, int | float) and atom < 0 for atom in call.atoms()):
-        yield "a negative argument"
+        yield Trait.NEGATIVE_ARGUMENT
     operands = {name: values[name] for name in call.reads()}
     indices = _indices(call, operands)
     for name, operand in operands.items():
         traits = set(array_traits(to_array(operand)))
-        yield from traits - {dtype_class(operand.dtype)} if name in indices else traits
+        yield from traits - {dtype_trait(operand.dtype)} if name in indices else traits
     for name in call.results:  # dividing zero by zero is as much about NaN as being given one
-        yield from {"inf or NaN", "an empty tensor"}.intersection(array_traits(to_array(values[name])))
+        yield from {Trait.NOT_FINITE, Trait.EMPTY}.intersection(array_traits(to_array(values[name])))
     if len({operand.dtype for name, operand in operands.items() if name not in indices}) > 1:
-        yield "mixed dtypes"
+        yield Trait.MIXED_DTYPES
 
 
 def _is_mode(argument: object) -> bool:
-    """A word such as "reflect" picks another translation. An equation or a branch's body is only data."""
+    """An equation or a branch's body is only data."""
     return isinstance(argument, str) and bool(re.fullmatch(r"[a-z_-]+", argument))
 
 

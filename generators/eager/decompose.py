@@ -1,6 +1,7 @@
 """Spells out a composite op, such as `softmin`, as the catalogued ops that PyTorch runs for it."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,7 +9,8 @@ from torch.utils import _pytree as pytree
 
 from generators.catalogue import catalogue, find_op
 from generators.eager.execution import Rejected, dtype_name, from_torch, run_call, run_watched, sizes, to_torch, trace
-from generators.eager.undefined import AtenMode, aten_name
+from generators.eager.recorder import AtenRecorder, RecordedCall, same_values
+from generators.eager.undefined import aten_name
 from generators.program.dtypes import DTYPES
 from generators.program.model import Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, family
 
@@ -24,14 +26,15 @@ def decompose(program: Program) -> Program | None:
         or any(leaf.more_values or leaf.dynamic_axes for leaf in program.leaves)
     ):
         return None
-    recorder = _Recorder()
+    recorder = AtenRecorder()
     run_watched(program.calls[0], {leaf.name: to_torch(leaf.value) for leaf in program.leaves}, recorder)
-    work = [step for step in recorder.steps if not step[0].is_view]
+    steps = _tensor_makers(recorder)
+    work = [step for step in steps if not step.function.is_view]
     if not 2 <= len(work) <= _MAX_STEPS:
         return None
     spelled = _Speller()
-    for step in recorder.steps:
-        spelled.add(*step)
+    for step in steps:
+        spelled.add(step.function, step.args, step.kwargs, step.result)
     read = {name for call in spelled.calls for name in call.reads()}
     outputs = tuple(call.results[0] for call in spelled.calls if call.results[0] not in read)
     result = Program(tuple(spelled.leaves), tuple(spelled.calls), outputs).tidy()
@@ -40,39 +43,28 @@ def decompose(program: Program) -> Program | None:
 
 def only_aten_op(program: Program, index: int) -> str:
     """The ATen op that does all of a call's work, if one does. Aliases and other spellings meet in it."""
-    call, recorder = program.calls[index], _Recorder()
+    call, recorder = program.calls[index], AtenRecorder()
     numbers, values = sizes(program), trace(program)
     operands = {
         name: int(to_torch(values[name])) if name in numbers else to_torch(values[name]) for name in call.reads()
     }
     with suppress(RuntimeError, IndexError):  # the operands are copies, and some ops need the strides of the originals
         run_watched(call, operands, recorder)
-    steps = [func for func, *_ in recorder.steps if not func.is_view]
-    names = {aten_name(func).removesuffix("_copy" * (torch.Tag.view_copy in func.tags)) for func in steps} - _PLUMBING
+    names = {_plain_name(step.function) for step in _tensor_makers(recorder) if not step.function.is_view} - _PLUMBING
     return names.pop() if len(names) == 1 else ""
 
 
-class _Recorder(AtenMode):
-    """Keeps each op with its arguments, as they were before any write, and its result."""
+def _tensor_makers(recorder: AtenRecorder) -> list[RecordedCall]:
+    """Each with its first result alone: the rest is mostly for the gradient."""
+    steps = [
+        replace(step, result=step.result[0]) if isinstance(step.result, tuple) and step.result else step
+        for step in recorder.calls
+    ]
+    return [step for step in steps if torch.is_tensor(step.result)]
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.steps: list[tuple[Any, Any, Any, Any]] = []
-        self._copies: dict[int, tuple[Any, Any]] = {}  # also holds the tensor, so that its id stays its own
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        before = pytree.tree_map_only(torch.Tensor, self._copy_of, (args, kwargs or {}))
-        result = func(*args, **kwargs or {})
-        first = result[0] if isinstance(result, tuple) and result else result  # the rest is mostly for the gradient
-        if torch.is_tensor(first):
-            self._copies.pop(id(first), None)
-            self.steps.append((func, *before, self._copy_of(first)))
-        return result
-
-    def _copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
-        if id(tensor) not in self._copies or not _same(*self._copies[id(tensor)]):
-            self._copies[id(tensor)] = tensor, tensor.clone()
-        return self._copies[id(tensor)][1]
+def _plain_name(func: Any) -> str:
+    return aten_name(func).removesuffix("_copy") if torch.Tag.view_copy in func.tags else aten_name(func)
 
 
 class _Speller:
@@ -94,7 +86,7 @@ class _Speller:
         keywords = tuple((key, self._argument(value)) for key, value in (optional | kwargs).items() if _is_plain(value))
         name = f"v{len(self._values)}"
         # A private op may take one more argument than its public name.
-        for some in (required, required[:-1]) if required else ():
+        for some in (required, required[:-1]):
             call = Call(op, catalogue()[op].spellings[0], some, keywords, (name,))
             if some and self._computes(call, result):
                 self.calls.append(call)
@@ -106,7 +98,7 @@ class _Speller:
             result = run_call(call, self._values)
         except (Rejected, InvalidProgram):
             return False
-        return torch.is_tensor(result) and _same(result, expected)
+        return torch.is_tensor(result) and same_values(result, expected)
 
     def _argument(self, value: Any) -> Arg:
         if isinstance(value, list | tuple):
@@ -124,8 +116,3 @@ class _Speller:
 
 def _is_plain(value: Any) -> bool:
     return not isinstance(value, torch.device | torch.layout | torch.memory_format)
-
-
-def _same(one: torch.Tensor, other: torch.Tensor) -> bool:
-    alike = (one.dtype, one.shape) == (other.dtype, other.shape)
-    return alike and bool(((one == other) | ((one != one) & (other != other))).all())

@@ -115,9 +115,7 @@ def trace(program: Program, run: int = 0) -> dict[str, Tensor]:
 
 def outputs_without_views(program: Program, run: int) -> list[np.ndarray] | None:
     """What would come out if no two values shared memory, so that a write reached only the value that it names."""
-    values = {
-        leaf.name: to_torch((leaf.value, *leaf.more_values)[run if leaf.more_values else 0]) for leaf in program.leaves
-    }
+    values = {leaf.name: to_torch(leaf.value_in(run)) for leaf in program.leaves}
     try:
         for call in program.calls:
             made = as_tensors(run_call(call, values))

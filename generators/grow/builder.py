@@ -61,7 +61,10 @@ class Builder:
         for _ in range(_LATER_CALL_TRIES if self._calls else _FIRST_CALL_TRIES):
             before = list(self._leaves), list(self._calls), dict(self._values)
             with suppress(Rejected):
-                self._add_pattern(name) if name in patterns() else self._add_op(name)
+                if name in patterns():
+                    self._add_pattern(name)
+                else:
+                    self._add_op(name)
                 # A lone op may bring helpers beyond the limit: an in-place op cannot do without its clone.
                 if len(self._calls) <= nodes or not before[1]:
                     return True

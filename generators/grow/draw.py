@@ -4,19 +4,17 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
 
 from generators.catalogue import OMIT, Args
 from generators.eager.execution import MAX_ELEMENTS, Rejected, dtype_name
+from generators.grow.recipe import Recipe
 from generators.program import values
 from generators.program.dtypes import FLOATS, INTEGERS
-from generators.program.model import DType, LeafKind
-
-if TYPE_CHECKING:
-    from generators.grow.builder import Builder
+from generators.program.model import DType, LeafKind, Tensor
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -68,10 +66,26 @@ def require(condition: object) -> None:
         raise Rejected("the operands at hand do not suit the op")
 
 
+class GrowingProgram(Protocol):
+    """What a `Draw` needs of the builder, which makes it."""
+
+    below: Callable[[int], int]
+    recipe: Recipe
+    autocast: Any
+
+    def values(self) -> list[Value]: ...
+    def earlier(self, fits: Callable[[Value], bool]) -> Value | None: ...
+    def may_read_sizes(self) -> bool: ...
+    def shares_memory_with_leaf(self, value: Value) -> bool: ...
+    def declare(self, name: str, main: Value | None = None) -> Args: ...
+    def add_leaf(self, tensor: Tensor, kind: LeafKind, value_class: str = "") -> Value: ...
+    def add_call(self, name: str, arguments: Args) -> list[Value]: ...
+
+
 class Draw:
     """Draws plausible arguments for the real tensors at hand. PyTorch then says whether they are valid."""
 
-    def __init__(self, builder: "Builder") -> None:
+    def __init__(self, builder: GrowingProgram) -> None:
         self._builder = builder
 
     # Plain choices

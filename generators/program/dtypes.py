@@ -20,7 +20,3 @@ def integer_range(dtype: str) -> tuple[int, int]:
         return 0, 1
     bits = 8 * ITEM_SIZE[dtype]
     return (0, 2**bits - 1) if dtype.startswith("u") else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
-
-
-def dtype_class(dtype: str) -> str:
-    return "half precision" if dtype in ("float16", "bfloat16") else dtype if dtype in FLOATS else "integers"

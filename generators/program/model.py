@@ -1,10 +1,11 @@
 """A program: a torch graph as plain data, with the concrete values that it runs on."""
 
 import hashlib
+import json
 import math
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -28,7 +29,7 @@ class Tensor:
         return hashlib.sha256(self.data).hexdigest()
 
     def __repr__(self) -> str:
-        """Short whatever the size, since a program's digest is made of it."""
+        """Short whatever the size."""
         return f"Tensor({self.dtype}, {self.shape}, {self.digest})"
 
 
@@ -62,6 +63,9 @@ class Leaf:
     kind: LeafKind = "input"
     dynamic_axes: tuple[int, ...] = ()
     more_values: tuple[Tensor, ...] = ()  # for further runs of the same export; inputs only
+
+    def value_in(self, run: int) -> Tensor:
+        return self.more_values[run - 1] if run and self.more_values else self.value
 
 
 @dataclass(frozen=True)
@@ -108,17 +112,26 @@ class Program:
     def ops(self) -> tuple[str, ...]:
         return tuple(call.op for call in self.calls)
 
+    @property
+    def run_count(self) -> int:
+        """On how many sets of inputs it is run."""
+        return 1 + max((len(leaf.more_values) for leaf in self.inputs), default=0)
+
+    @property
+    def is_dynamic(self) -> bool:
+        return any(leaf.dynamic_axes for leaf in self.leaves)
+
     @cached_property
     def digest(self) -> str:
         """The same on every machine. Unlike `==` on the parts, it tells 1 from 1.0 and True, and 0.0 from -0.0."""
-        return hashlib.sha256(repr((self.leaves, self.calls, self.outputs)).encode()).hexdigest()
+        return digest_of(self)
 
     @cached_property
     def form(self) -> str:
         """A digest that leaves out the contents of the inputs."""
         inputs = [(leaf.name, leaf.value.dtype, leaf.value.shape, leaf.dynamic_axes) for leaf in self.inputs]
         fixed = [leaf for leaf in self.leaves if leaf.kind != "input"]
-        return hashlib.sha256(repr((inputs, fixed, self.calls, self.outputs)).encode()).hexdigest()
+        return digest_of([inputs, fixed, self.calls, self.outputs])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self.digest == other.digest
@@ -183,3 +196,26 @@ def map_atoms(arg: Arg, change: Callable[[Arg], Arg]) -> Arg:
         items = [map_atoms(item, change) for item in arg]
         return items if isinstance(arg, list) else tuple(items)
     return change(arg)
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(_canonical(value), sort_keys=True).encode()).hexdigest()
+
+
+def _canonical(value: Any) -> Any:
+    """As JSON. A field at its default is left out, so that adding a field changes no stored digest."""
+    match value:
+        case None | int() | float() | str():
+            return value
+        case list():
+            return [_canonical(item) for item in value]
+        case tuple():
+            return {"tuple": [_canonical(item) for item in value]}
+        case slice():
+            return {"slice": [_canonical(part) for part in (value.start, value.stop, value.step)]}
+        case Tensor():
+            return {"Tensor": [value.dtype, value.shape, value.digest]}
+    if value is Ellipsis:
+        return {"ellipsis": True}
+    given = ((field, getattr(value, field.name)) for field in fields(value))
+    return {type(value).__name__: {field.name: _canonical(item) for field, item in given if item != field.default}}

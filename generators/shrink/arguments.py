@@ -4,33 +4,33 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fuzzer.triage.shrinker import Shrinker
 from generators.program.model import Arg, Program
 from generators.shrink.graph import with_call
+from generators.shrink.problem import Problem
 
 
-def drop_keywords(state: Shrinker) -> Iterator[Program]:
-    for call in state.program.calls:
-        yield with_call(state.program, call, replace(call, kwargs=()))
+def drop_keywords(problem: Problem) -> Iterator[Program]:
+    for call in problem.program.calls:
+        yield with_call(problem.program, call, replace(call, kwargs=()))
         for key, _ in call.kwargs:
             kept = tuple(pair for pair in call.kwargs if pair[0] != key)
-            yield with_call(state.program, call, replace(call, kwargs=kept))
+            yield with_call(problem.program, call, replace(call, kwargs=kept))
         if len(call.args) > 1 and call.spelling[-1].isalnum():  # a recorded call may give optional ones by position
-            yield with_call(state.program, call, replace(call, args=call.args[:-1]))
+            yield with_call(problem.program, call, replace(call, args=call.args[:-1]))
 
 
-def spell_plainly(state: Shrinker) -> Iterator[Program]:
-    for call in state.program.calls:
-        yield with_call(state.program, call, replace(call, spelling=state.spellings[call.op][0]))
+def spell_plainly(problem: Problem) -> Iterator[Program]:
+    for call in problem.program.calls:
+        yield with_call(problem.program, call, replace(call, spelling=problem.spellings[call.op][0]))
 
 
-def simplify_arguments(state: Shrinker) -> Iterator[Program]:
-    for call in state.program.calls:
+def simplify_arguments(problem: Problem) -> Iterator[Program]:
+    for call in problem.program.calls:
         for args in _one_simpler(call.args):
-            yield with_call(state.program, call, replace(call, args=args))
+            yield with_call(problem.program, call, replace(call, args=args))
         keys = [key for key, _ in call.kwargs]
         for values in _one_simpler(tuple(value for _, value in call.kwargs)):
-            yield with_call(state.program, call, replace(call, kwargs=tuple(zip(keys, values, strict=True))))
+            yield with_call(problem.program, call, replace(call, kwargs=tuple(zip(keys, values, strict=True))))
 
 
 def _one_simpler(items: tuple[Arg, ...]) -> Iterator[tuple[Arg, ...]]:

@@ -3,44 +3,46 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from fuzzer.triage.shrinker import Shrinker
 from generators.program.model import Arg, Call, Leaf, LeafKind, Program, Ref
 from generators.program.values import to_array
+from generators.shrink.problem import Problem
 
 
-def isolate_a_call(state: Shrinker) -> Iterator[Program]:
+def isolate_a_call(problem: Problem) -> Iterator[Program]:
     """Most failures need one op only, so this is tried first."""
-    calls = state.program.calls
-    for call in reversed(calls) if len(calls) > 1 else ():
+    calls = problem.program.calls
+    if len(calls) < 2:
+        return
+    for call in reversed(calls):
         others = [other for other in calls if other is not call]
-        yield replace(_cut(state, others, "input"), outputs=call.results)
+        yield replace(_cut(problem, others, "input"), outputs=call.results)
 
 
-def drop_outputs(state: Shrinker) -> Iterator[Program]:
-    program = state.program
+def drop_outputs(problem: Problem) -> Iterator[Program]:
+    program = problem.program
     for name in program.outputs:
         yield replace(program, outputs=(name,))
     for name in program.outputs:
         yield replace(program, outputs=tuple(other for other in program.outputs if other != name))
 
 
-def end_earlier(state: Shrinker) -> Iterator[Program]:
-    yield from prefixes(state.program)
+def end_earlier(problem: Problem) -> Iterator[Program]:
+    yield from prefixes(problem.program)
 
 
-def cut_the_graph(state: Shrinker) -> Iterator[Program]:
+def cut_the_graph(problem: Problem) -> Iterator[Program]:
     """A result becomes a leaf, and what led to it falls away."""
-    for call in reversed(state.program.calls):
-        yield _cut(state, [call], "input")
-        yield _cut(state, [call], "constant")
+    for call in reversed(problem.program.calls):
+        yield _cut(problem, [call], "input")
+        yield _cut(problem, [call], "constant")
 
 
-def inline_numbers(state: Shrinker) -> Iterator[Program]:
+def inline_numbers(problem: Problem) -> Iterator[Program]:
     """A size, or any 0-d result, becomes a Python number, unless a method is called on it."""
-    program = state.program
+    program = problem.program
     receivers = [call.args[0] for call in program.calls if call.spelling.startswith((".", "["))]
     for call in program.calls:
-        value = state.values().get(call.results[0]) if len(call.results) == 1 else None
+        value = problem.values(0).get(call.results[0]) if len(call.results) == 1 else None
         if (
             value
             and not value.shape
@@ -50,16 +52,16 @@ def inline_numbers(state: Shrinker) -> Iterator[Program]:
             yield _rewired(program, call, {call.results[0]: to_array(value).item()})
 
 
-def bypass_a_call(state: Shrinker) -> Iterator[Program]:
-    for call in reversed(state.program.calls):
+def bypass_a_call(problem: Problem) -> Iterator[Program]:
+    for call in reversed(problem.program.calls):
         for operand in list(dict.fromkeys(call.reads()))[:2]:
-            yield _rewired(state.program, call, dict.fromkeys(call.results, Ref(operand)))
+            yield _rewired(problem.program, call, dict.fromkeys(call.results, Ref(operand)))
 
 
-def write_out_of_place(state: Shrinker) -> Iterator[Program]:
-    program = state.program
+def write_out_of_place(problem: Problem) -> Iterator[Program]:
+    program = problem.program
     for call in program.calls:
-        if call.op.endswith("_") and isinstance(call.args[0], Ref) and (plain := state.spellings.get(call.op[:-1])):
+        if call.op.endswith("_") and isinstance(call.args[0], Ref) and (plain := problem.spellings.get(call.op[:-1])):
             position, target = program.calls.index(call), call.args[0].name
             # Whatever read the target afterwards reads the result instead.
             later = Program((), program.calls[position + 1 :], program.outputs)
@@ -94,14 +96,14 @@ def with_call(program: Program, old: Call, new: Call) -> Program:
     return replace(program, calls=tuple(new if call is old else call for call in program.calls))
 
 
-def _cut(state: Shrinker, calls: Iterable[Call], kind: LeafKind) -> Program:
-    program, gone = state.program, list(calls)
-    runs = 1 + max((len(leaf.more_values) for leaf in program.inputs), default=0) * (kind == "input")
-    if not all(state.values(run) for run in range(runs)):
+def _cut(problem: Problem, calls: Iterable[Call], kind: LeafKind) -> Program:
+    program, gone = problem.program, list(calls)
+    runs = program.run_count if kind == "input" else 1
+    if not all(problem.values(run) for run in range(runs)):
         return program
     leaves = []
     for name in (name for call in gone for name in call.results):
-        first, *more = (state.values(run)[name] for run in range(runs))
+        first, *more = (problem.values(run)[name] for run in range(runs))
         varying = [
             axis for axis, size in enumerate(first.shape) if any(v.shape[axis : axis + 1] != (size,) for v in more)
         ]

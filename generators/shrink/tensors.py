@@ -6,11 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from fuzzer.triage.shrinker import Shrinker
 from generators.program.model import Arg, DType, Leaf, Program
 from generators.program.values import convert, from_array, to_array
 from generators.shrink.order import plain_values
-from oracles.results.failures import DEATHS
+from generators.shrink.problem import Problem
 
 Change = Callable[[np.ndarray], np.ndarray]
 
@@ -19,29 +18,26 @@ _PLAIN_DTYPES = ("float32", "int64", "int32", "float64", "float16")
 _FEW_ELEMENTS = 8
 
 
-def make_static(state: Shrinker) -> Iterator[Program]:
-    program = state.program
-
-    failing = state.best.failure.run
-    runs = 1 + max((len(leaf.more_values) for leaf in program.inputs), default=0)
-    unknown = range(runs) if state.best.failure.symptom in DEATHS else ()  # a death does not say which run it came in
-    yield from (static(program, run) for run in (failing, 0, *unknown))
+def make_static(problem: Problem) -> Iterator[Program]:
+    program, failing = problem.program, problem.failing_run
+    for run in range(program.run_count) if failing is None else (failing, 0):
+        yield static(program, run)
     yield _each(program, lambda leaf: replace(leaf, more_values=()))
     if failing:
         yield _each(program, lambda leaf: replace(leaf, more_values=leaf.more_values[failing - 1 : failing]))
 
 
-def make_inputs(state: Shrinker) -> Iterator[Program]:
-    program = state.program
-    runs = max((len(leaf.more_values) for leaf in program.inputs), default=0)
+def make_inputs(problem: Problem) -> Iterator[Program]:
+    program = problem.program
+    more_runs = program.run_count - 1
     given = [leaf for leaf in program.leaves if leaf.kind != "input"]
     for some in (given, *([leaf] for leaf in given)):
-        yield _each(program, lambda leaf: replace(leaf, kind="input", more_values=(leaf.value,) * runs), some)
+        yield _each(program, lambda leaf: replace(leaf, kind="input", more_values=(leaf.value,) * more_runs), some)
     yield _each(program, lambda leaf: replace(leaf, kind="constant"), given)
 
 
-def simplify_dtypes(state: Shrinker) -> Iterator[Program]:
-    program = state.program
+def simplify_dtypes(problem: Problem) -> Iterator[Program]:
+    program = problem.program
     named = [atom.name for call in program.calls for atom in call.atoms() if isinstance(atom, DType)]
     present = list(dict.fromkeys([leaf.value.dtype for leaf in program.leaves] + named))
     for old in present:
@@ -54,11 +50,13 @@ def simplify_dtypes(state: Shrinker) -> Iterator[Program]:
             yield _changed(program, partial(convert, dtype=_PLAIN_DTYPES[0]), some)
 
 
-def crop(state: Shrinker) -> Iterator[Program]:
+def crop(problem: Problem) -> Iterator[Program]:
     """For a piece of a real model, on which every later step would be slow."""
-    program = state.program
+    program = problem.program
     long = {size for leaf in program.leaves for size in leaf.value.shape if size > _FEW_ELEMENTS}
-    for length in (2, 4, _FEW_ELEMENTS) if long else ():
+    if not long:
+        return
+    for length in (2, 4, _FEW_ELEMENTS):
         axes = [
             (leaf.name, axis) for leaf in program.leaves for axis, size in enumerate(leaf.value.shape) if size in long
         ]
@@ -66,42 +64,44 @@ def crop(state: Shrinker) -> Iterator[Program]:
         yield from (cropped, _renumbered(cropped, dict.fromkeys(long, length)))
 
 
-def leap(state: Shrinker) -> Iterator[Program]:
+def leap(problem: Problem) -> Iterator[Program]:
     """Many steps at once. Most failures need little, and each step that succeeds costs an export of its own."""
-    program = state.program
-    if any(leaf.more_values or leaf.dynamic_axes for leaf in program.leaves):
+    program = problem.program
+    if not program.leaves or any(leaf.more_values or leaf.dynamic_axes for leaf in program.leaves):
         return
     inputs = _changed(_each(program, lambda leaf: replace(leaf, kind="input")), _plain)
-    spelled = tuple(replace(call, spelling=state.spellings[call.op][0]) for call in program.calls)
-    first = program.leaves[0].value.dtype if program.leaves else ""
-    for dtype in dict.fromkeys([*_PLAIN_DTYPES[:2], first]) if first else ():
+    spelled = tuple(replace(call, spelling=problem.spellings[call.op][0]) for call in program.calls)
+    first = program.leaves[0].value.dtype
+    for dtype in dict.fromkeys([*_PLAIN_DTYPES[:2], first]):
         for calls in (tuple(replace(call, kwargs=()) for call in spelled), spelled):
             plain = retyped(replace(inputs, calls=calls), first, dtype)
             yield from (_changed(plain, partial(_resized, (1,))), plain)
 
 
-def pick_the_wrong_element(state: Shrinker) -> Iterator[Program]:
+def pick_the_wrong_element(problem: Problem) -> Iterator[Program]:
     """An elementwise program needs only the element that is wrong."""
-    program, mismatch = state.program, state.best.failure.mismatch
-    output = state.values().get(program.outputs[min(mismatch.output if mismatch else 0, len(program.outputs) - 1)])
-    if output and not _is_dynamic(program):
-        shape, element = output.shape, mismatch.element if mismatch else 0
-        if element < output.size and all(_broadcasts(leaf.value.shape, shape) for leaf in program.leaves):
-            yield _changed(program, lambda array: np.broadcast_to(array, shape).reshape(-1)[element : element + 1])
+    program, element = problem.program, problem.wrong_element
+    output = problem.values(0).get(program.outputs[min(problem.wrong_output, len(program.outputs) - 1)])
+    if output is None or program.is_dynamic or element >= output.size:
+        return
+    shape = output.shape
+    if all(_broadcasts(leaf.value.shape, shape) for leaf in program.leaves):
+        yield _changed(program, lambda array: np.broadcast_to(array, shape).reshape(-1)[element : element + 1])
 
 
-def flatten(state: Shrinker) -> Iterator[Program]:
+def flatten(problem: Problem) -> Iterator[Program]:
     """Also gives a 0-d or an empty tensor an ordinary shape."""
-    program = state.program
-    for size in (1, 2) if not _is_dynamic(program) else ():
-        yield _changed(program, partial(_resized, (size,)))
+    program = problem.program
+    if not program.is_dynamic:
+        for size in (1, 2):
+            yield _changed(program, partial(_resized, (size,)))
     for leaf in program.leaves:
         if not leaf.value.shape:
             yield _changed(program, partial(_resized, (1,)), [leaf])
 
 
-def fill_empty_tensors(state: Shrinker) -> Iterator[Program]:
-    program = state.program
+def fill_empty_tensors(problem: Problem) -> Iterator[Program]:
+    program = problem.program
     empty = [leaf for leaf in program.leaves if leaf.value.size == 0]
     for some in (empty, *([leaf] for leaf in empty)):
         for size in (1, 2, 3):
@@ -109,13 +109,15 @@ def fill_empty_tensors(state: Shrinker) -> Iterator[Program]:
             yield from (filled, _renumbered(filled, {0: size}))
 
 
-def drop_axes(state: Shrinker) -> Iterator[Program]:
-    program = state.program
+def drop_axes(problem: Problem) -> Iterator[Program]:
+    program = problem.program
     rank = max((len(leaf.value.shape) for leaf in program.leaves), default=0)
     tallest = [leaf for leaf in program.leaves if len(leaf.value.shape) == rank]
     for some in filter(None, (tallest, *([leaf] for leaf in program.leaves))):
         rank = len(some[0].value.shape)
-        for axis in range(rank) if rank > 1 else ():
+        if rank < 2:
+            continue
+        for axis in range(rank):
             for end in (0, -1):
                 smaller = _each(program, partial(_without_axis, axis, end), some)
                 # Arguments that name an axis beyond the dropped one move with it.
@@ -125,8 +127,8 @@ def drop_axes(state: Shrinker) -> Iterator[Program]:
                 yield from (smaller, _renumbered(smaller, later))
 
 
-def shorten_axes(state: Shrinker) -> Iterator[Program]:
-    program = state.program
+def shorten_axes(problem: Problem) -> Iterator[Program]:
+    program = problem.program
     axes = [
         (leaf.name, axis, size) for leaf in program.leaves for axis, size in enumerate(leaf.value.shape) if size > 1
     ]
@@ -137,32 +139,33 @@ def shorten_axes(state: Shrinker) -> Iterator[Program]:
         for length in sorted({1, 2, size // 2, size - 1} - {size}):
             for part in (slice(length), slice(-length, None)):
                 shorter = _each(program, partial(_sliced, [axis[:2] for axis in group], part))
-                yield from (shorter, _renumbered(shorter, {size: length}))[: 1 + (part.start is None)]
+                yield shorter
+                if part.start is None:
+                    yield _renumbered(shorter, {size: length})
 
 
-def make_values_plain(state: Shrinker) -> Iterator[Program]:
-    program = state.program
+def make_values_plain(problem: Problem) -> Iterator[Program]:
+    program = problem.program
     yield _changed(program, _plain)
     for leaf in program.leaves:
         yield _changed(program, _plain, [leaf])
 
 
-def simplify_values(state: Shrinker) -> Iterator[Program]:
-    program = state.program
+def simplify_values(problem: Problem) -> Iterator[Program]:
+    program = problem.program
     for leaf in program.leaves:
         for is_odd in _ODD_VALUES:
             yield _changed(program, partial(_plain_where, is_odd), [leaf])
         for change in _TAMINGS:
             yield _changed(program, partial(_in_float64, change), [leaf])
-        for index in range(leaf.value.size) if leaf.value.size <= _FEW_ELEMENTS else ():
-            yield _changed(program, partial(_plain_where, partial(_is_at, index)), [leaf])
+        if leaf.value.size <= _FEW_ELEMENTS:
+            for index in range(leaf.value.size):
+                yield _changed(program, partial(_plain_where, partial(_is_at, index)), [leaf])
 
 
 def static(program: Program, run: int) -> Program:
     """With one of its sets of inputs, and no dynamic axes."""
-    return _each(
-        program, lambda leaf: Leaf(leaf.name, (leaf.value, *leaf.more_values)[run * bool(leaf.more_values)], leaf.kind)
-    )
+    return _each(program, lambda leaf: Leaf(leaf.name, leaf.value_in(run), leaf.kind))
 
 
 def retyped(program: Program, old: str, new: str) -> Program:
@@ -249,10 +252,6 @@ def _in_float64(change: Change, array: np.ndarray) -> np.ndarray:
     wide = array.astype(np.float64)
     changed = change(wide)
     return np.where(changed == wide, array, convert(changed, array.dtype.name))  # large integers keep their low bits
-
-
-def _is_dynamic(program: Program) -> bool:
-    return any(leaf.dynamic_axes for leaf in program.leaves)
 
 
 def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:

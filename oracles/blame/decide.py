@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from oracles.cases import Case, OnnxModel
-from oracles.pipeline.client import Lab
+from oracles.cases import Case, OnnxFile
+from oracles.pipeline.client import WorkerClient
 from oracles.remote import CHECK, MAKING, Died
 from oracles.results.failures import (
     DEATHS,
@@ -24,14 +24,14 @@ FIRST_WITNESS, REFERENCE = "onnxruntime", "reference"
 _EDGES = frozenset(["a 0-d tensor", "an empty tensor"])
 
 
-def blame(lab: Lab, case: Case, failure: Failure, backends: Sequence[str] = ()) -> Blame:
+def blame(worker: WorkerClient, case: Case, failure: Failure, backends: Sequence[str] = ()) -> Blame:
     """`backends` may be asked for their opinion, beside `onnx.reference`."""
-    return _Inquiry(lab, case, failure).decide(backends)
+    return _Inquiry(worker, case, failure).decide(backends)
 
 
 class _Inquiry:
-    def __init__(self, lab: Lab, case: Case, failure: Failure) -> None:
-        self.lab, self.case, self.failure = lab, case, failure
+    def __init__(self, worker: WorkerClient, case: Case, failure: Failure) -> None:
+        self.worker, self.case, self.failure = worker, case, failure
         self.evidence: list[str] = []
 
     def decide(self, backends: Sequence[str]) -> Blame:
@@ -57,7 +57,7 @@ class _Inquiry:
         self.evidence += [f"{name} {opinion}." for name, opinion in opinions.items()]
         heard = list(opinions.values())
         errs = self.failure.symptom == Symptom.RUNTIME_ERROR
-        if isinstance(self.case.subject, OnnxModel):
+        if isinstance(self.case.subject, OnnxFile):
             # onnx.reference gave the expected result, so for a wrong one it is no second voice.
             if heard.count(Opinion.RIGHT) > (not errs) and Opinion.SAME not in heard:
                 return self._backend()
@@ -99,9 +99,9 @@ class _Inquiry:
 
     def _maker_of_the_model(self) -> Blame:
         case, failure = self.case, self.failure
-        if isinstance(case.subject, OnnxModel):
+        if isinstance(case.subject, OnnxFile):
             return self._blame(EXPORTER, "The file itself breaks the specification.")
-        native, has_optimizer, converts = self.lab.call("oracles.blame.experiments:ways_around", case)
+        native, has_optimizer, converts = self.worker.call("oracles.blame.experiments:ways_around", case)
         if native != case.opset and self._goes_away(replace(case, opset=native)):
             if converts and self._goes_away(replace(case, optimize=False)):  # it optimizes after it has converted
                 return self._export_optimizer()
@@ -116,7 +116,7 @@ class _Inquiry:
         if failure.raised_in:
             return replace(self._blame(EXPORTER), site=failure.raised_in.function, translators=(failure.raised_in,))
         try:
-            site, translators = self.lab.call("oracles.blame.experiments:translators", case, failure)
+            site, translators = self.worker.call("oracles.blame.experiments:translators", case, failure)
         except Died as death:
             node = death.stage.partition(MAKING)[2]
             reason = f"It happens while the exporter adds a {node} node to the graph." if node else ""
@@ -137,7 +137,7 @@ class _Inquiry:
         """Whether the case gets as far as the failure did, and passes there."""
         failure = self.failure
         # Without its optimizer, a wrong model may keep its flaw from the checker until it runs.
-        judgement = self.lab.judge(case, (failure.backend or FIRST_WITNESS,), quick=True)
+        judgement = self.worker.judge(case, (failure.backend or FIRST_WITNESS,), quick=True)
         if failure.symptom == Symptom.EXPORT_ERROR:
             return all(other.stage != "export" for other in judgement.failures)
         excused = [other for other in judgement.failures if other.optimized and not failure.optimized]
@@ -149,7 +149,7 @@ class _Inquiry:
         return len(set(excused)) == len(judgement.failures)
 
     def _ask(self, experiment: str, *args: Any, if_it_dies: Any) -> Any:
-        return self.lab.ask(experiment, self.case, self.failure, *args, if_it_dies=if_it_dies)
+        return self.worker.ask(experiment, self.case, self.failure, *args, if_it_dies=if_it_dies)
 
     def _blame(self, project: str, reason: str = "") -> Blame:
         return Blame(project, (*self.evidence, *filter(None, [reason])))

@@ -27,7 +27,7 @@ from oracles.onnx_graphs import graphs
 from oracles.pipeline.judging import failures_of, is_right, try_backend
 from oracles.pipeline.loading import ProgramTrial, Run, TorchTrial, Trial, new_trial, open_trial
 from oracles.remote import EAGER, EXPORT, enter
-from oracles.results.failures import DECLARED, OUTPUT_COUNT, Failure, Mismatch, Opinion, Source, Symptom, Verdict
+from oracles.results.failures import DECLARED, OUTPUT_COUNT, CodeLocation, Failure, Mismatch, Opinion, Symptom, Verdict
 
 IMPLICIT_CASTS = "the casts that the exporter adds after translating"
 _NODE_TYPES_OF_AN_ALGORITHM = 4  # a function that makes fewer only does as its caller says
@@ -153,7 +153,7 @@ def rewrite_rules(case: Case, failure: Failure, skip: str = "") -> tuple[list[st
     return fired, any(other.identity == failure.identity for other in failures)
 
 
-def translators(case: Case, failure: Failure) -> tuple[str, tuple[Source, ...]]:
+def translators(case: Case, failure: Failure) -> tuple[str, tuple[CodeLocation, ...]]:
     """The function that made the node at fault, if there is one, and the functions to look at."""
     exporter = EXPORTERS[case.exporter]
     # The same case that blame has just tried, so its export is at hand.
@@ -184,7 +184,7 @@ def translators(case: Case, failure: Failure) -> tuple[str, tuple[Source, ...]]:
     return "", sources
 
 
-def _sources(made: Sequence[Translation]) -> tuple[Source, ...]:
+def _sources(made: Sequence[Translation]) -> tuple[CodeLocation, ...]:
     """The translating functions, last first. A lone one gives way to a private one that makes most of its nodes."""
     computing = [one for one in reversed(made) if one.node != "Constant"]
     sources = tuple(dict.fromkeys(one.translator for one in computing))
@@ -195,7 +195,7 @@ def _sources(made: Sequence[Translation]) -> tuple[Source, ...]:
     return sources
 
 
-def _float_caster(trial: TorchTrial, failure: Failure, made: Sequence[Translation]) -> Source | None:
+def _float_caster(trial: TorchTrial, failure: Failure, made: Sequence[Translation]) -> CodeLocation | None:
     """A function, shared by several ops, that puts large integers through floats."""
     has_large_integers = any("large integers" in traits for traits in trial.traits(failure.run).values())
     if not has_large_integers or not failure.mismatch or is_float(trial.expected[0][failure.mismatch.output]):

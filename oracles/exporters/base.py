@@ -17,10 +17,10 @@ from torch.utils import _pytree as pytree
 
 from oracles import messages
 from oracles.cases import PLUGIN_MODULE
-from oracles.results.failures import Failure, Source, Symptom, Verdict
+from oracles.results.failures import CodeLocation, Failure, Symptom, Verdict
 
 Inputs = tuple[Any, ...]
-STAND_IN_DOMAIN = "fuzz"
+PLACEHOLDER_DOMAIN = "fuzz"
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Translation:
     """Where one ONNX node came from."""
 
     node: str
-    translator: Source  # the function registered for the torch op
-    emitter: Source  # the function, maybe another op's, that made the node
+    translator: CodeLocation  # the function registered for the torch op
+    emitter: CodeLocation  # the function, maybe another op's, that made the node
     origin: str = ""  # the stack at which the torch op was traced
     to: str = ""  # the dtype that a Cast gives, where known
 
@@ -95,7 +95,7 @@ class Exporter(ABC):
 
     @contextmanager
     def going_on_after_errors(self) -> Iterator[list[Exception]]:
-        """While active, an op that fails to translate may leave a node of `STAND_IN_DOMAIN` and not end the export.
+        """While active, an op that fails to translate may leave a node of `PLACEHOLDER_DOMAIN` and not end the export.
 
         That node's one attribute is the position of its error in the list.
         """
@@ -144,15 +144,17 @@ class Exporter(ABC):
             Symptom.EXPORT_ERROR,
             messages.normalize(summary),
             summary,
-            raised_in=source_of(*inside[-1]) if inside and inside[-1][0].co_name not in self.shared_functions else None,
+            raised_in=location_of(*inside[-1])
+            if inside and inside[-1][0].co_name not in self.shared_functions
+            else None,
             details=messages.format_traceback(cause),
         )
 
 
-def source_of(code: CodeType, line: int | None = None) -> Source:
+def location_of(code: CodeType, line: int | None = None) -> CodeLocation:
     # A closure goes by the function that made it: many share a name such as `symbolic_fn`.
     function = code.co_qualname.partition(".<locals>")[0]
-    return Source(function, messages.short_path(code.co_filename), line or code.co_firstlineno)
+    return CodeLocation(function, messages.short_path(code.co_filename), line or code.co_firstlineno)
 
 
 @contextmanager

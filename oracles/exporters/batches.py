@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 import torch
 
-from oracles.exporters.base import STAND_IN_DOMAIN, Export, Exporter, ExportFailed, Inputs, Request
+from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, ExportFailed, Inputs, Request
 from oracles.onnx_graphs import graphs
 
 Outcome = Export | ExportFailed
@@ -42,10 +42,10 @@ def export_together(exporter: Exporter, requests: dict[int, tuple[Request, int]]
             continue
         names = whole.input_names[batch.span(i)]
         model, outputs = splitter.part(names, outputs[: requests[key][1]]), outputs[requests[key][1] :]
-        stand_ins = (
-            node for graph in graphs.all_graphs(model.graph) for node in graph.node if node.domain == STAND_IN_DOMAIN
+        placeholders = (
+            node for graph in graphs.all_graphs(model.graph) for node in graph.node if node.domain == PLACEHOLDER_DOMAIN
         )
-        if first := next(stand_ins, None):
+        if first := next(placeholders, None):
             yield key, _failed(errors[first.attribute[0].i])
         elif _keeps_axes_dynamic(model, parts[i]):
             yield key, Export(model, names, partial(_admits, whole, batch, i))

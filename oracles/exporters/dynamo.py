@@ -17,7 +17,7 @@ from torch.onnx import _constants
 from torch.utils import _pytree as pytree
 
 from oracles.exporters.base import (
-    STAND_IN_DOMAIN,
+    PLACEHOLDER_DOMAIN,
     Export,
     Exporter,
     ExportFailed,
@@ -25,7 +25,7 @@ from oracles.exporters.base import (
     Request,
     Translation,
     keywords,
-    source_of,
+    location_of,
     under_test,
 )
 from oracles.onnx_graphs.graphs import opset_of
@@ -142,22 +142,22 @@ class Dynamo(Exporter):
                 results = node.meta.get("val")
                 several = isinstance(results, list | tuple)
                 reads = [values.get(source.name) for source in node.all_input_nodes]
-                stand_in = ir.Node(
-                    STAND_IN_DOMAIN,
+                placeholder = ir.Node(
+                    PLACEHOLDER_DOMAIN,
                     "Failed",
                     [value for value in reads if isinstance(value, ir.Value)],
                     [ir.AttrInt64("error", len(errors))],
                     num_outputs=len(results) if several else 1,
                 )
                 for i, (value, result) in enumerate(
-                    zip(stand_in.outputs, results if several else [results], strict=True)
+                    zip(placeholder.outputs, results if several else [results], strict=True)
                 ):
                     value.name = f"{node.name}__{i}"
                     pkgutil.resolve_name(_SET_TYPE)(value, result, complex_to_float=True)
                 errors.append(error)
-                values[node.name] = stand_in.outputs if several else stand_in.outputs[0]
-                options["graph_like"].append(stand_in)
-                model.opset_imports[STAND_IN_DOMAIN] = 1
+                values[node.name] = placeholder.outputs if several else placeholder.outputs[0]
+                options["graph_like"].append(placeholder)
+                model.opset_imports[PLACEHOLDER_DOMAIN] = 1
 
         with mock.patch(_TRANSLATE, tolerant):
             yield errors
@@ -216,7 +216,7 @@ def _translations(program: Any, opset: int) -> list[Translation]:
         own = (meta.onnx_function for meta in registry.get_decomps(target) if not meta.is_complex) if target else ()
         if function := translation_table.get(target) or next(iter(own), None):
             function = getattr(function, "func", None) or getattr(function, "function", function)
-            source = source_of(inspect.unwrap(function).__code__)
+            source = location_of(inspect.unwrap(function).__code__)
             found.append(Translation(node.op_type, source, source))
     return found
 

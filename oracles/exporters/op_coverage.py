@@ -12,7 +12,7 @@ import torch
 
 from generators.catalogue import catalogue
 from generators.eager import execution
-from generators.eager.undefined import AtenMode
+from generators.eager.recorder import AtenRecorder
 from generators.grow.builder import grow
 from generators.grow.recipe import Recipe
 from generators.program.model import Program
@@ -116,24 +116,14 @@ def _traced(program: Program) -> set[str]:
     return set()
 
 
-class _Recorder(AtenMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.names: set[str] = set()
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.names.add(func.overloadpacket.__name__)
-        return func(*args, **(kwargs or {}))
-
-
 def _dispatched(program: Program) -> set[str]:
     """torch.export keeps an op that has a translation and decomposes the others, so each level of a call counts."""
-    with _Recorder() as recorder:
+    with AtenRecorder() as recorder:
         execution.build_module(program)(*execution.input_sets(program)[0])
     called = {
         call.spelling.removeprefix("torch.").removeprefix("F.").strip(".").replace(".", "_") for call in program.calls
     }
-    return recorder.names | called | _traced(program)
+    return {step.function.overloadpacket.__name__ for step in recorder.calls} | called | _traced(program)
 
 
 _EXPORTERS = {"torchscript": (_torchscript_registry, _traced), "dynamo": (_dynamo_registry, _dispatched)}

@@ -25,7 +25,7 @@ from oracles.exporters.base import (
     Request,
     Translation,
     keywords,
-    source_of,
+    location_of,
     under_test,
 )
 from oracles.remote import EXPORT, MAKING, enter
@@ -79,7 +79,7 @@ class TorchScript(Exporter):
             node = frame.f_locals["opname"].rpartition("::")[2]
             enter(EXPORT + (MAKING + node) * (event == "call"))  # its shape is inferred in C++, which may crash
             if event == "call" and (stack := self._symbolic_stack(frame, with_helpers=node == "Cast")):
-                inner, outer = (source_of(code) for code in stack)
+                inner, outer = (location_of(code) for code in stack)
                 origin = frame.f_locals["graph_context"].original_node.sourceRange()
                 to = frame.f_locals["kwargs"].get("to_i")
                 dtype = onnx.helper.tensor_dtype_to_np_dtype(int(to)).name if to and int(to) else ""

@@ -11,7 +11,7 @@ from oracles.remote import CHECK, EAGER, EXPORT, OPTIMIZED, OURS, Died, Internal
 from oracles.results.failures import Depth, Failure, Judgement, Symptom, Verdict
 
 
-class Lab:
+class WorkerClient:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self.call = runner.call

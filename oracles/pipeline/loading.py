@@ -21,7 +21,7 @@ from generators.program.values import to_array
 from oracles import cache as export_cache
 from oracles.backends.base import Failed, Feeds, Refused
 from oracles.backends.registry import WITNESSES
-from oracles.cases import BadInput, Case, OnnxModel, Script
+from oracles.cases import BadInput, Case, OnnxFile, Script
 from oracles.checks import onnx_rounding, torch_rounding
 from oracles.checks.compare import as_number
 from oracles.checks.tolerance import Spread
@@ -94,7 +94,7 @@ def _is_small(case: Case) -> bool:
 
 
 def new_trial(case: Case, quick: bool = False) -> Trial:
-    if isinstance(case.subject, OnnxModel):
+    if isinstance(case.subject, OnnxFile):
         return FileTrial(case.subject)
     if isinstance(case.subject, Script):
         return ScriptTrial(case, case.subject.path)
@@ -275,7 +275,7 @@ class ScriptTrial(TorchTrial):
 class FileTrial(Trial):
     """A user's ONNX file. `onnx.reference` gives the expected outputs, or else ONNX Runtime."""
 
-    def __init__(self, subject: OnnxModel) -> None:
+    def __init__(self, subject: OnnxFile) -> None:
         self._subject = subject
 
     @cached_property

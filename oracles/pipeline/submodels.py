@@ -7,11 +7,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from generators.eager.model_calls import Recording
+from generators.eager.model_calls import ModelCalls, new_recorder
 from generators.program.model import Program
 from generators.program.values import from_array
 from oracles.backends.registry import WITNESSES
-from oracles.cases import Case, OnnxModel
+from oracles.cases import Case, OnnxFile
 from oracles.onnx_graphs import graphs
 from oracles.pipeline.loading import ScriptTrial, open_trial
 from oracles.remote import EAGER, enter
@@ -31,12 +31,12 @@ def torch_piece(case: Case, run: int, end: int, length: int) -> tuple[Program, s
 
 
 @lru_cache(maxsize=1)
-def _recording(case: Case, run: int) -> Recording:
-    trial, recording = open_trial(case, quick=True), Recording()
+def _recording(case: Case, run: int) -> ModelCalls:
+    trial, recorder = open_trial(case, quick=True), new_recorder()
     assert isinstance(trial, ScriptTrial)
     enter(EAGER)
-    trial.compute(trial.input_sets[run], recording)
-    return recording
+    trial.compute(trial.input_sets[run], recorder)
+    return ModelCalls(recorder)
 
 
 def cuttable_nodes(case: Case, failure: Failure) -> list[int]:
@@ -68,7 +68,7 @@ def onnx_piece(case: Case, failure: Failure, kept: Collection[int]) -> Case | No
         graph, opset_imports=model.opset_import, ir_version=max(model.ir_version, 4), functions=model.functions
     )
     tensors = tuple((name, from_array(array)) for name, array in feeds.items())
-    subject = OnnxModel(case.name, piece.SerializeToString(), tensors, tuple(node.op_type for node in nodes))
+    subject = OnnxFile(case.name, piece.SerializeToString(), tensors, tuple(node.op_type for node in nodes))
     return Case(subject, "", graphs.opset_of(model))
 
 

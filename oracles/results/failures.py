@@ -103,7 +103,7 @@ class Inventory:
 
 
 @dataclass(frozen=True)
-class Source:
+class CodeLocation:
     """A function, located relative to the folder that it was imported from."""
 
     function: str
@@ -140,7 +140,7 @@ class Failure:
     depth: Depth | None = None
     node: str = ""  # the type of the ONNX node at fault, where that is known
     mismatch: Mismatch | None = None
-    raised_in: Source | None = None
+    raised_in: CodeLocation | None = None
     user_line: str = ""
     details: str = ""  # a traceback, or the checker's whole message
 
@@ -172,12 +172,12 @@ class Blame:
     evidence: tuple[str, ...] = ()
     site: str = ""  # the pass, function or node at fault, where an experiment found it
     traits: tuple[str, ...] = ()  # of that node's inputs
-    translators: tuple[Source, ...] = ()
+    translators: tuple[CodeLocation, ...] = ()
     backend_view: str = ""  # what the backend made of the model
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class Repro:
     """What a report shows of a failure."""
 
     script: str

@@ -19,7 +19,7 @@ from google.protobuf.message import DecodeError
 from generators.program import values
 from generators.program.dtypes import DTYPES
 from oracles import messages
-from oracles.cases import BadInput, Case, OnnxModel
+from oracles.cases import BadInput, Case, OnnxFile
 from oracles.exporters.base import Inputs
 from oracles.onnx_graphs import graphs
 
@@ -97,7 +97,7 @@ def load_onnx(path: str, inputs_path: str | None) -> Case:
             raise BadInput(f"{value.name!r} is not a tensor of numbers; other inputs and outputs cannot be checked")
     arrays = _read_inputs(source, wanted) if source else [_generate(value, seed) for seed, value in enumerate(wanted)]
     feeds = tuple((value.name, values.from_array(array)) for value, array in zip(wanted, arrays, strict=True))
-    return Case(OnnxModel(Path(path).name, model.SerializeToString(), feeds), "", graphs.opset_of(model))
+    return Case(OnnxFile(Path(path).name, model.SerializeToString(), feeds), "", graphs.opset_of(model))
 
 
 def _read_model(path: Path) -> onnx.ModelProto:

@@ -5,14 +5,14 @@ import pytest
 from corpus.output.reports import Report
 from corpus.store.corpus import Corpus
 from oracles.cases import BadInput
-from oracles.results.failures import Blame, Exhibit, Source, Symptom
+from oracles.results.failures import Blame, CodeLocation, Repro, Symptom
 from tests.support import specimen
 
 
 def report_on(found, folder):
     with Corpus(folder / "corpus.db", create=True) as corpus:
         finding, _ = corpus.add(found, corpus.begin(1, {}, {"torch": "1.0"}, ()))
-        return Report(corpus.finding(finding), found, Exhibit("print(1)\n", b"model", "graph"), None, {"torch": "1.0"})
+        return Report(corpus.finding(finding), found, Repro("print(1)\n", b"model", "graph"), None, {"torch": "1.0"})
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ def report_on(found, folder):
     [
         (Blame("exporter"), "pytorch/pytorch", "Describe the bug"),
         (
-            Blame("exporter", translators=(Source("f", "onnxscript/core.py", 1),)),
+            Blame("exporter", translators=(CodeLocation("f", "onnxscript/core.py", 1),)),
             "microsoft/onnxscript",
             "To reproduce",
         ),
@@ -47,7 +47,7 @@ def test_error_text_stays_text_and_shows_no_home(tmp_path):
     assert f"{Path.home()}/" not in text
 
 
-def test_a_program_that_is_no_longer_valid_gets_a_reason_and_no_script(lab):
+def test_a_program_that_is_no_longer_valid_gets_a_reason_and_no_script(worker):
     stored = specimen("bitwise_not")  # of float32
     with pytest.raises(BadInput, match="no longer valid"):
-        lab.call("oracles.repro.script:exhibit", stored.case, stored.failure, False, (), True)
+        worker.call("oracles.repro.script:repro", stored.case, stored.failure, False, (), True)

@@ -4,7 +4,7 @@ import pytest
 
 from corpus.findings import Extent
 from corpus.identity import short_id, signature, trigger
-from corpus.output.titles import describe_extent, pattern, title
+from corpus.output.titles import describe_extent, group_title, title
 from oracles.results.failures import (
     DECLARED,
     EXPORT_OPTIMIZER,
@@ -85,4 +85,4 @@ def test_titles_read_like_a_persons():
 
 def test_ops_that_miss_the_same_cast_share_a_pattern():
     sin, cos = (invalid(op, TYPE_NOT_ALLOWED, op.title(), op, traits=["integers"]) for op in ("sin", "cos"))
-    assert pattern(sin) == pattern(cos) != pattern(specimen())
+    assert group_title(sin) == group_title(cos) != group_title(specimen())

@@ -1,11 +1,11 @@
 import random
 
-from fuzzer.search.fresh_programs import Explorer, Space
+from fuzzer.search.fresh_programs import FreshPrograms, Space
 from fuzzer.search.scheduler import Lane
 
 
 def explorer(ops=("sin",)):
-    return Explorer(Space(ops, ops, ("float32", "int64"), 1), [17], random.Random(0), True, True)
+    return FreshPrograms(Space(ops, ops, ("float32", "int64"), 1), [17], random.Random(0), True, True)
 
 
 def lane():
@@ -26,7 +26,7 @@ def test_a_rich_lane_goes_first_until_it_dries_up():
 def test_an_op_that_lacks_one_dtype_gets_its_turn_at_another():
     many = explorer(tuple(f"op{i}" for i in range(50)))
     (first,) = many.plan(1)[1]
-    many.risks.learn_barren(first.op, first.recipe.first_dtype)
+    many.rates.learn_barren(first.op, first.recipe.first_dtype)
     many.put_back(first.op)
     (second,) = many.plan(1)[1]
     assert second.op == first.op

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from corpus.identity import signature
-from fuzzer.triage.known import Known, Suspect
+from fuzzer.triage.known_triggers import FailingCase, KnownTriggers
 from fuzzer.triage.minimize import triage
 from generators.grow.builder import grow
 from generators.grow.recipe import Recipe
@@ -18,67 +18,69 @@ ORT = ("onnxruntime",)
 SAFE_OPS = ("add", "mul", "abs", "neg", "relu", "sigmoid", "unsqueeze", "cat", "sum", "flip")
 
 
-def suspect_of(lab, subject, opset=17):
+def failing_case(worker, subject, opset=17):
     case = Case(subject, "torchscript", opset)
-    judgement = lab.judge(case, ORT, quick=True)
-    return Suspect(case, judgement.bugs[0], judgement.traits) if judgement.bugs else None
+    judgement = worker.judge(case, ORT, quick=True)
+    return FailingCase(case, judgement.bugs[0], judgement.traits) if judgement.bugs else None
 
 
-def minimal(lab, toolchain, subject, opset=17):
-    return triage(lab, suspect_of(lab, subject, opset), Known(), toolchain).specimen
+def minimal(worker, toolchain, subject, opset=17):
+    return triage(worker, failing_case(worker, subject, opset), KnownTriggers(), toolchain).specimen
 
 
-def test_shrinking_keeps_the_failure_and_ends_at_one_signature(lab_with, toolchain, tmp_path):
-    lab = lab_with(plant(tmp_path, "sin", "return g.op('Cos', x)"))
-    rng, signatures, known = random.Random(0), [], Known()
+def test_shrinking_keeps_the_failure_and_ends_at_one_signature(worker_with, toolchain, tmp_path):
+    worker = worker_with(plant(tmp_path, "sin", "return g.op('Cos', x)"))
+    rng, signatures, known = random.Random(0), [], KnownTriggers()
     while len(signatures) < 12:
         drawn = grow(rng.randrange, Recipe(6, SAFE_OPS, ("sin",), ("float32", "float16")))
-        suspect = drawn and suspect_of(lab, drawn)
-        if not suspect or suspect.failure.symptom != "value":
+        failing = drawn and failing_case(worker, drawn)
+        if not failing or failing.failure.symptom != "value":
             continue
-        result = triage(lab, suspect, Known(), toolchain)
+        result = triage(worker, failing, KnownTriggers(), toolchain)
         shrunk = result.specimen.case
-        assert lab.judge(shrunk, ORT).like(suspect.failure)
+        assert worker.judge(shrunk, ORT).like(failing.failure)
         assert not is_simpler(drawn, shrunk.subject, toolchain.inventory.spellings)
         assert [render_call(one) for one in shrunk.subject.calls] == ["v0 = torch.sin(x0)"]
         for trigger in result.triggers:
             known.add(trigger, "sin")
-        assert known.recognise(suspect) == "sin"
+        assert known.recognise(failing) == "sin"
         signatures.append(signature(result.specimen))
     assert len(set(signatures)) == 1
 
 
-def test_what_the_failure_needs_stays(lab_with, toolchain, tmp_path):
-    lab = lab_with(plant(tmp_path, "neg", "return g.op('Where', g.op('IsNaN', x), g.op('Sub', x, x), g.op('Abs', x))"))
+def test_what_the_failure_needs_stays(worker_with, toolchain, tmp_path):
+    worker = worker_with(
+        plant(tmp_path, "neg", "return g.op('Where', g.op('IsNaN', x), g.op('Sub', x, x), g.op('Abs', x))")
+    )
     values = np.array([[-3.5, -1], [-2, 7.25]], np.float64)
     found = minimal(
-        lab, toolchain, program([values], call("-", X, op="neg"), call("torch.relu", X), outputs=("v1", "v0"))
+        worker, toolchain, program([values], call("-", X, op="neg"), call("torch.relu", X), outputs=("v1", "v0"))
     )
     assert to_array(found.case.subject.leaves[0].value).tolist() == [1]
     assert (found.ops, found.dtypes) == (("neg",), ("float32",))
 
 
-def test_a_pair_of_ops_stays_a_pair(lab_with, toolchain, tmp_path):
-    lab = lab_with(plant(tmp_path, "sin", "return g.op('Cos' if x.node().kind() == 'onnx::Exp' else 'Sin', x)"))
+def test_a_pair_of_ops_stays_a_pair(worker_with, toolchain, tmp_path):
+    worker = worker_with(plant(tmp_path, "sin", "return g.op('Cos' if x.node().kind() == 'onnx::Exp' else 'Sin', x)"))
     chain = call("torch.abs", X), call("torch.exp", V0), call("torch.sin", V1)
-    assert minimal(lab, toolchain, program([[0.5, 2]], *chain)).ops == ("exp", "sin")
+    assert minimal(worker, toolchain, program([[0.5, 2]], *chain)).ops == ("exp", "sin")
 
 
-def test_a_consequence_gives_way_to_its_cause(lab_with, toolchain, tmp_path):
-    lab = lab_with(plant(tmp_path, "sin", "return g.op('Cast', g.op('Sin', x), to_i=7)"))
-    found = minimal(lab, toolchain, program([[1, 2]], call("torch.sin", X), call("torch.cos", V0)))
+def test_a_consequence_gives_way_to_its_cause(worker_with, toolchain, tmp_path):
+    worker = worker_with(plant(tmp_path, "sin", "return g.op('Cast', g.op('Sin', x), to_i=7)"))
+    found = minimal(worker, toolchain, program([[1, 2]], call("torch.sin", X), call("torch.cos", V0)))
     assert (found.ops, found.failure.symptom) == (("sin",), "dtype")
 
 
-def test_another_failure_on_the_way_is_kept(lab_with, toolchain, tmp_path):
-    lab = lab_with(plant(tmp_path, "sin", "return g.op('Cos', x) if x.type().dim() == 2 else [][0]"))
-    result = triage(lab, suspect_of(lab, program([[[1, 2]]], call("torch.sin", X))), Known(), toolchain)
+def test_another_failure_on_the_way_is_kept(worker_with, toolchain, tmp_path):
+    worker = worker_with(plant(tmp_path, "sin", "return g.op('Cos', x) if x.type().dim() == 2 else [][0]"))
+    result = triage(worker, failing_case(worker, program([[[1, 2]]], call("torch.sin", X))), KnownTriggers(), toolchain)
     assert [other.failure.symptom for other in result.others] == ["export_error"]
 
 
-def test_a_failure_that_does_not_show_again_is_no_finding(lab, lab_with, toolchain, tmp_path):
-    suspect = suspect_of(lab_with(plant(tmp_path, "sin", "return x")), program([[1, 2]], call("torch.sin", X)))
-    assert triage(lab, suspect, Known(), toolchain).specimen is None
+def test_a_failure_that_does_not_show_again_is_no_finding(worker, worker_with, toolchain, tmp_path):
+    failing = failing_case(worker_with(plant(tmp_path, "sin", "return x")), program([[1, 2]], call("torch.sin", X)))
+    assert triage(worker, failing, KnownTriggers(), toolchain).specimen is None
 
 
 @only_with(torch="2.13")
@@ -98,10 +100,10 @@ def test_a_failure_that_does_not_show_again_is_no_finding(lab, lab_with, toolcha
     ],
     ids=["a crash in one node", "a bool scalar", "an in-place dtype", "a lost write"],
 )
-def test_one_real_cause_in_several_ops_is_one_finding(lab, toolchain, twins):
-    assert len({signature(minimal(lab, toolchain, twin, 18)) for twin in twins}) == 1
+def test_one_real_cause_in_several_ops_is_one_finding(worker, toolchain, twins):
+    assert len({signature(minimal(worker, toolchain, twin, 18)) for twin in twins}) == 1
 
 
-def test_a_composite_op_gives_way_to_the_op_inside_it(lab_with, toolchain, tmp_path):
-    lab = lab_with(plant(tmp_path, "tanh", "return g.op('Sin', x)"))
-    assert minimal(lab, toolchain, program([[1, 2]], call("F.tanhshrink", X))).ops == ("tanh",)
+def test_a_composite_op_gives_way_to_the_op_inside_it(worker_with, toolchain, tmp_path):
+    worker = worker_with(plant(tmp_path, "tanh", "return g.op('Sin', x)"))
+    assert minimal(worker, toolchain, program([[1, 2]], call("F.tanhshrink", X))).ops == ("tanh",)

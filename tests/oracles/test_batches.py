@@ -29,9 +29,9 @@ def dynamic(subject):
     return replace(subject, leaves=(Leaf("x0", subject.leaves[0].value, "input", (0,), more),))
 
 
-def test_batched_and_lone_verdicts_agree(lab_with, tmp_path):
+def test_batched_and_lone_verdicts_agree(worker_with, tmp_path):
     (tmp_path / "faults.py").write_text(FAULTS)
-    lab = lab_with(str(tmp_path / "faults.py"))
+    worker = worker_with(str(tmp_path / "faults.py"))
     programs = [
         program([[1, 2]], call("torch.abs", X), call("torch.mul", V0, 0.5), outputs=("v0", "v1")),
         program([[1, 2]], call("torch.sin", X)),
@@ -40,9 +40,9 @@ def test_batched_and_lone_verdicts_agree(lab_with, tmp_path):
         program([[3, 4]], call("torch.mul", X, 0.5)),
     ]
     cases = [Case(subject, "dynamo", 18) for subject in programs]
-    lab.export_ahead(cases)
-    together = [[one.identity for one in lab.judge(case, ORT, quick=True).failures] for case in cases]
+    worker.export_ahead(cases)
+    together = [[one.identity for one in worker.judge(case, ORT, quick=True).failures] for case in cases]
     assert (tmp_path / "faults.py.log").read_text() == "export\n"
-    alone = [[one.identity for one in lab.judge(case, ORT).failures] for case in cases]
+    alone = [[one.identity for one in worker.judge(case, ORT).failures] for case in cases]
     assert together == alone
     assert [[identity[1] for identity in one] for one in alone] == [[], ["value"], ["export_error"], [], []]

@@ -19,32 +19,32 @@ from tests.support import V0, X, Y, call, only_with, program
 ORT = ("onnxruntime",)
 
 
-def blamed(lab, subject, opset):
+def blamed(worker, subject, opset):
     case = Case(subject, "torchscript", opset)
-    return blame(lab, case, lab.judge(case, ORT).bugs[0])
+    return blame(worker, case, worker.judge(case, ORT).bugs[0])
 
 
 @only_with(torch="2.13", onnxruntime="1.32")
-def test_the_pass_of_onnx_runtime_that_does_it_is_named(lab):
+def test_the_pass_of_onnx_runtime_that_does_it_is_named(worker):
     calls = call("torch.div", Ref("c0"), X, rounding_mode="trunc"), call("torch.mul", Y, V0)
     base = program([np.array([4]), np.array([100])], *calls)
     one = Leaf("c0", from_array(np.array([1])), "constant")
-    culprit = blamed(lab, Program((*base.leaves, one), base.calls, base.outputs), 14)
+    culprit = blamed(worker, Program((*base.leaves, one), base.calls, base.outputs), 14)
     assert (culprit.project, culprit.site) == ("onnxruntime-optimizer", "DivMulFusion")
 
 
 @only_with(torch="2.13")
-def test_a_runtime_is_right_to_refuse_what_only_the_reference_lets_pass(lab):
+def test_a_runtime_is_right_to_refuse_what_only_the_reference_lets_pass(worker):
     scatter = program([[1, 2], np.array([0]), [3, 4]], call("torch.scatter_add", X, 0, Y, Ref("x2")))
-    culprit = blamed(lab, scatter, 15)
+    culprit = blamed(worker, scatter, 15)
     assert culprit.project == "exporter"
     assert "the spec rules out" in culprit.evidence[0]
 
 
 @only_with(torch="2.13")
-def test_a_crash_names_the_node_that_was_being_made(lab):
+def test_a_crash_names_the_node_that_was_being_made(worker):
     reshape = program([np.zeros(0, np.float32)], call("torch.reshape", X, (0,)))
-    assert blamed(lab, reshape, 18).site == "adding a Reshape node"
+    assert blamed(worker, reshape, 18).site == "adding a Reshape node"
 
 
 @pytest.mark.parametrize(
@@ -69,10 +69,10 @@ def test_preconditions(node, shapes, is_broken):
 
 
 @only_with(torch="2.13", onnx="1.24")
-def test_dynamos_own_conversion_is_judged_at_the_opset_that_comes_out(lab):
+def test_dynamos_own_conversion_is_judged_at_the_opset_that_comes_out(worker):
     def judged(op, *args):
         case = Case(program([[[1, 2], [3, 4]]], call(op, X, *args)), "dynamo", 13)
-        return case, lab.judge(case, ORT).failures
+        return case, worker.judge(case, ORT).failures
 
     assert judged("torch.sin")[1] == ()
     (refusal,) = judged("F.layer_norm", (2,))[1]
@@ -80,21 +80,21 @@ def test_dynamos_own_conversion_is_judged_at_the_opset_that_comes_out(lab):
 
 
 @only_with(torch="2.13")
-def test_broadcasting_before_its_opset_is_the_exporters_fault(lab):
-    assert blamed(lab, program([[1, 2], [3]], call("torch.maximum", X, Y)), 7).project == "exporter"
+def test_broadcasting_before_its_opset_is_the_exporters_fault(worker):
+    assert blamed(worker, program([[1, 2], [3]], call("torch.maximum", X, Y)), 7).project == "exporter"
 
 
 @only_with(torch="2.13")
-def test_ops_that_one_private_function_translates_name_it(lab):
+def test_ops_that_one_private_function_translates_name_it(worker):
     for op in ("torch.var", "torch.std"):
-        culprit = blamed(lab, program([np.array([1.0, 2.0])], call(op, X)), 16)
+        culprit = blamed(worker, program([np.array([1.0, 2.0])], call(op, X)), 16)
         assert [source.function for source in culprit.translators] == ["_var_mean"]
 
 
 @only_with(torch="2.13")
-def test_a_cast_that_no_translation_asked_for_is_not_laid_on_one(lab):
+def test_a_cast_that_no_translation_asked_for_is_not_laid_on_one(worker):
     subject = program([np.array([1, 2], "bfloat16")], call("torch.var", X))
-    assert blamed(lab, subject, 13).site == IMPLICIT_CASTS
+    assert blamed(worker, subject, 13).site == IMPLICIT_CASTS
 
 
 @pytest.mark.parametrize(
@@ -106,14 +106,14 @@ def test_a_cast_that_no_translation_asked_for_is_not_laid_on_one(lab):
         program([np.zeros(0, np.int64), np.array([0])], call("torch.remainder", X, Y)),
     ],
 )
-def test_what_nobody_promises_is_no_bug(lab, subject):
-    assert not lab.judge(Case(subject, "torchscript", 17), ORT).bugs
+def test_what_nobody_promises_is_no_bug(worker, subject):
+    assert not worker.judge(Case(subject, "torchscript", 17), ORT).bugs
 
 
-def test_a_program_that_holds_at_one_size_only_is_refused_with_dynamic_axes(lab):
+def test_a_program_that_holds_at_one_size_only_is_refused_with_dynamic_axes(worker):
     base = program([[1, 2]], call("[]", X, (slice(1, None),), op="getitem"), call("torch.add", X, V0))
     subject = Program((replace(base.leaves[0], dynamic_axes=(0,)),), base.calls, base.outputs)
-    assert [failure.verdict for failure in lab.judge(Case(subject, "dynamo", 18), ORT).failures] == ["gap"]
+    assert [failure.verdict for failure in worker.judge(Case(subject, "dynamo", 18), ORT).failures] == ["gap"]
 
 
 def test_a_runtimes_message_loses_its_source_location_and_no_more():
@@ -149,15 +149,15 @@ def test_open_points(opset, node, second, is_open):
 
 
 @only_with(torch="2.13")
-def test_ops_that_one_helper_puts_through_floats_name_it(lab):
+def test_ops_that_one_helper_puts_through_floats_name_it(worker):
     for one in (call("torch.relu", X), call("torch.clamp", X, min=1)):
-        assert blamed(lab, program([np.array([2**24 + 1])], one), 10).site == "_op_with_optional_float_cast"
+        assert blamed(worker, program([np.array([2**24 + 1])], one), 10).site == "_op_with_optional_float_cast"
 
 
 @only_with(onnx="1.24")
-def test_what_the_converter_turns_down_is_a_gap(lab):
+def test_what_the_converter_turns_down_is_a_gap(worker):
     def judged(op):
-        return lab.judge(Case(program([[1, 2]], call(op, X)), "torchscript", 6), ORT).failures
+        return worker.judge(Case(program([[1, 2]], call(op, X)), "torchscript", 6), ORT).failures
 
     assert judged("torch.tanh") == ()
     assert [(one.verdict, "No Previous Version" in one.message) for one in judged("torch.asin")] == [("gap", True)]

@@ -15,7 +15,7 @@ from generators.program.values import from_array
 from oracles import messages
 from oracles.backends.base import Backend, Failed, Refused, Unavailable
 from oracles.backends.registry import BACKENDS
-from oracles.cases import Case, OnnxModel
+from oracles.cases import Case, OnnxFile
 from oracles.pipeline.judging import judge
 from oracles.results.failures import Depth, Symptom, Verdict
 
@@ -53,7 +53,7 @@ def floats(*shape: int) -> np.ndarray:
 
 
 def verdicts(backend: Backend, model: onnx.ModelProto, **feeds: np.ndarray) -> list[tuple[Verdict, Symptom]]:
-    subject = OnnxModel("test.onnx", model.SerializeToString(), tuple((k, from_array(v)) for k, v in feeds.items()))
+    subject = OnnxFile("test.onnx", model.SerializeToString(), tuple((k, from_array(v)) for k, v in feeds.items()))
     judgement = judge(Case(subject, "", model.opset_import[0].version), ["onnxruntime", backend.name])
     return [(failure.verdict, failure.symptom) for failure in judgement.failures]
 

@@ -27,30 +27,30 @@ SIN = Case(program([[1, 2]], call("torch.sin", X)), "torchscript", 17)
         ("return ctypes.string_at(0)", "bug", "crash", "SIGSEGV"),
     ],
 )
-def test_a_planted_fault_is_seen_and_laid_at_the_exporter(lab_with, tmp_path, body, verdict, symptom, words):
-    lab = lab_with(plant(tmp_path, "sin", body))
-    (failure,) = lab.judge(SIN, ORT).failures
+def test_a_planted_fault_is_seen_and_laid_at_the_exporter(worker_with, tmp_path, body, verdict, symptom, words):
+    worker = worker_with(plant(tmp_path, "sin", body))
+    (failure,) = worker.judge(SIN, ORT).failures
     assert (failure.verdict, failure.symptom) == (verdict, symptom)
     assert words in failure.message
-    culprit = blame(lab, SIN, failure)
+    culprit = blame(worker, SIN, failure)
     assert culprit.project == "exporter"
     assert symptom == "crash" or ("planted", "plant.py") in [(one.function, one.file) for one in culprit.translators]
 
 
-def test_a_hang_is_a_timeout_of_the_stage_that_hangs(lab_with, tmp_path):
-    (failure,) = lab_with(plant(tmp_path, "sin", "time.sleep(60)"), seconds=2).judge(SIN, ORT).failures
+def test_a_hang_is_a_timeout_of_the_stage_that_hangs(worker_with, tmp_path):
+    (failure,) = worker_with(plant(tmp_path, "sin", "time.sleep(60)"), seconds=2).judge(SIN, ORT).failures
     assert (failure.symptom, failure.stage) == ("timeout", "export")
 
 
 @pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
-def test_a_right_translation_passes(lab, exporter):
-    judgement = lab.judge(Case(SIN.subject, exporter, 18), ORT)
+def test_a_right_translation_passes(worker, exporter):
+    judgement = worker.judge(Case(SIN.subject, exporter, 18), ORT)
     assert (judgement.failures, judgement.depths) == ((), {"onnxruntime": "cpu"})
 
 
-def test_an_undefined_program_gets_no_verdict(lab):
+def test_an_undefined_program_gets_no_verdict(worker):
     division = program([np.array([1]), np.array([0])], call("torch.floor_divide", X, X), call("torch.fmod", X, 0))
-    assert lab.judge(Case(division, "torchscript", 17), ORT).rejected
+    assert worker.judge(Case(division, "torchscript", 17), ORT).rejected
 
 
 BACKEND = """
@@ -70,17 +70,17 @@ register_backend(Confused())
 """
 
 
-def test_a_backend_is_blamed_for_the_node_that_it_gets_wrong(lab_with, tmp_path):
+def test_a_backend_is_blamed_for_the_node_that_it_gets_wrong(worker_with, tmp_path):
     (tmp_path / "backend.py").write_text(BACKEND)
-    lab = lab_with(str(tmp_path / "backend.py"))
+    worker = worker_with(str(tmp_path / "backend.py"))
     case = Case(program([[1, 2]], call("torch.sin", X), call("torch.abs", X), outputs=("v0", "v1")), "torchscript", 17)
-    (failure,) = lab.judge(case, ("onnxruntime", "confused")).failures
-    culprit = blame(lab, case, failure)
+    (failure,) = worker.judge(case, ("onnxruntime", "confused")).failures
+    culprit = blame(worker, case, failure)
     assert (culprit.project, culprit.site) == ("confused", "Sin")
 
 
 @only_with(torch="2.13", onnxscript="0.7.2")
-def test_an_optimizers_bug_names_its_rule(lab):
+def test_an_optimizers_bug_names_its_rule(worker):
     case = Case(program([np.array([1.0])], call("torch.add", X, 1e-8)), "dynamo", 18)
-    culprit = blame(lab, case, *lab.judge(case, ORT).failures)
+    culprit = blame(worker, case, *worker.judge(case, ORT).failures)
     assert (culprit.project, culprit.site) == ("onnxscript-optimizer", "Add rule")

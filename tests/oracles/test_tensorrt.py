@@ -15,7 +15,7 @@ from oracles.backends.base import Failed, Refused
 from oracles.backends.registry import BACKENDS
 from oracles.backends.tensorrt import precision
 from oracles.backends.tensorrt.backend import translate
-from oracles.cases import Case, OnnxModel
+from oracles.cases import Case, OnnxFile
 from oracles.pipeline.judging import judge
 from oracles.results.failures import Depth, Symptom, Verdict
 
@@ -44,7 +44,7 @@ def ramp(*shape):
 
 
 def failures(model, feeds):
-    subject = OnnxModel("test", model.SerializeToString(), tuple((k, from_array(x)) for k, x in feeds.items()))
+    subject = OnnxFile("test", model.SerializeToString(), tuple((k, from_array(x)) for k, x in feeds.items()))
     judgement = judge(Case(subject, "", model.opset_import[0].version), ["onnxruntime", RTX.name])
     return [(failure.verdict, failure.symptom) for failure in judgement.failures if failure.backend == RTX.name]
 

@@ -10,7 +10,7 @@ from oracles.results.failures import Failure
 
 
 @dataclass(frozen=True)
-class Suspect:
+class FailingCase:
     case: Case
     failure: Failure
     traits: Traits
@@ -21,7 +21,7 @@ class Suspect:
         return (self.failure.backend,) if self.failure.backend else ()
 
 
-class Known:
+class KnownTriggers:
     """Recognises a failure as a finding's before any time goes into shrinking it."""
 
     def __init__(self, triggers: Iterable[tuple[Trigger, str]] = ()) -> None:
@@ -32,15 +32,15 @@ class Known:
     def add(self, trigger: Trigger, finding: str) -> None:
         self._triggers[trigger.exporter, *trigger.identity].setdefault(trigger, finding)
 
-    def recognise(self, suspect: Suspect) -> str | None:
+    def recognise(self, failing: FailingCase) -> str | None:
         """The finding with the most exacting trigger that matches."""
-        matches = [pair for pair in self._like(suspect) if pair[0].matches(suspect.traits)]
+        matches = [pair for pair in self._like(failing) if pair[0].matches(failing.traits)]
         best = max(matches, key=lambda pair: sum(1 + len(traits) for _, traits in pair[0].needs), default=None)
         return best[1] if best else None
 
-    def about(self, suspect: Suspect) -> "Known":
-        """The small part that can match this suspect, however it shrinks."""
-        return Known(self._like(suspect))
+    def about(self, failing: FailingCase) -> "KnownTriggers":
+        """The small part that can match this case, however it shrinks."""
+        return KnownTriggers(self._like(failing))
 
-    def _like(self, suspect: Suspect) -> list[tuple[Trigger, str]]:
-        return list(self._triggers.get((suspect.case.exporter, *suspect.failure.identity), {}).items())
+    def _like(self, failing: FailingCase) -> list[tuple[Trigger, str]]:
+        return list(self._triggers.get((failing.case.exporter, *failing.failure.identity), {}).items())

@@ -16,7 +16,7 @@ from oracles.exporters.base import ExportFailed
 from oracles.pipeline.loading import Run, TorchTrial, Trial, open_trial
 from oracles.remote import enter
 from oracles.repro import endings, literals
-from oracles.results.failures import OUTPUT_COUNT, Exhibit, Failure
+from oracles.results.failures import OUTPUT_COUNT, Failure, Repro
 
 _PRELUDE = """\
 # Exits 1 while the bug is there (or dies by its signal), 0 once it is fixed, 2 if it could not run.
@@ -51,7 +51,7 @@ _LIBRARIES = {"np": "numpy as np", "onnx": "onnx", "onnx.parser": "onnx.parser",
 _LIBRARIES |= {"onnx.version_converter": "onnx.version_converter", "F": "torch.nn.functional as F"}
 
 
-def exhibit(case: Case, failure: Failure, from_onnx: bool, plugins: Sequence[str], look_inside: bool) -> Exhibit:
+def build_repro(case: Case, failure: Failure, from_onnx: bool, plugins: Sequence[str], look_inside: bool) -> Repro:
     """`from_onnx` leaves PyTorch out of the script. Without `look_inside`, the backend never sees the model."""
     try:
         trial = open_trial(case, quick=True)
@@ -75,9 +75,9 @@ def exhibit(case: Case, failure: Failure, from_onnx: bool, plugins: Sequence[str
     parts = [definitions, backend, values + endings.check(failure, backend)]
     script = _with_imports("\n\n\n".join(part.strip() for part in parts if part) + "\n", plugins)
     if model is None:
-        return Exhibit(script, b"", "")
+        return Repro(script, b"", "")
     nodes = tuple((one.op_type, tuple(filter(None, one.input)), tuple(one.output)) for one in model.graph.node)
-    return Exhibit(script, literals.model_bytes(model), literals.model_text(model), nodes)
+    return Repro(script, literals.model_bytes(model), literals.model_text(model), nodes)
 
 
 def _from_torch(case: Case, trial: TorchTrial, failure: Failure, run: Run | None) -> tuple[str, str]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Trusted:
+class UserFiles:
     """The Python files that the user has named on this command line."""
 
     plugins: tuple[str, ...] = ()
@@ -34,22 +34,22 @@ def toolchain_for(pool: Pool, findings: Sequence[Finding]) -> Toolchain:
     return assemble(pool, inventory, names, required=False) if names else Toolchain(inventory, ())
 
 
-def runnable(corpus: "Corpus", finding: Finding, toolchain: Toolchain, trusted: Trusted) -> Specimen:
+def runnable(corpus: "Corpus", finding: Finding, toolchain: Toolchain, user_files: UserFiles) -> Specimen:
     """Raises `BadInput` with the reason why it cannot run here."""
     specimen = corpus.specimen(finding.id)
     case, backend, inventory = specimen.case, specimen.failure.backend, toolchain.inventory
     if backend and backend not in toolchain.names:
         known = next((one for one in toolchain.left_out if one.name == backend), None)
-        hint = f"{known.problem}. Install it with: {known.install}" if known else trusted.missing_plugins(finding)
+        hint = f"{known.problem}. Install it with: {known.install}" if known else user_files.missing_plugins(finding)
         raise BadInput(f"it needs the backend {backend}: {hint or 'there is none of that name'}")
     if case.exporter not in ("", *(exporter.name for exporter in inventory.exporters)):
         raise BadInput(f"there is no exporter {case.exporter!r}")
     if unknown := [op for op in specimen.ops if case.exporter and op not in inventory.spellings]:
-        raise BadInput(trusted.missing_plugins(finding) or f"it calls {unknown[0]!r}, which is not in the catalogue")
+        raise BadInput(user_files.missing_plugins(finding) or f"it calls {unknown[0]!r}, which is not in the catalogue")
     if not isinstance(case.subject, Script):
         return specimen
     name = PurePath(case.subject.path).name
-    for path in trusted.scripts:
+    for path in user_files.scripts:
         if Path(path).name == name:
             return replace(specimen, case=replace(case, subject=Script(path)))
     raise BadInput(f"it comes from the script {name}: name it with --script")

@@ -1,0 +1,41 @@
+"""Reads what the first release wrote in another way than today's code does. None of this may ever change."""
+
+import hashlib
+
+from generators.program.model import Arg, DType, Program, Ref, Tensor
+
+
+def digest(program: Program) -> str:
+    """A hash of Python's `repr` of the types as they were then."""
+    leaves = [
+        f"Leaf(name={leaf.name!r}, value={_text(leaf.value)}, kind={leaf.kind!r},"
+        f" dynamic_axes={leaf.dynamic_axes!r}, more_values={_text(leaf.more_values)})"
+        for leaf in program.leaves
+    ]
+    calls = [
+        f"Call(op={call.op!r}, spelling={call.spelling!r}, args={_text(call.args)}, kwargs={_text(call.kwargs)},"
+        f" results={call.results!r}, unpacks={call.unpacks!r})"
+        for call in program.calls
+    ]
+    return hashlib.sha256(_tuple([_tuple(leaves), _tuple(calls), repr(program.outputs)]).encode()).hexdigest()
+
+
+def _text(value: Arg) -> str:
+    match value:
+        case Tensor():
+            return f"Tensor({value.dtype}, {value.shape}, {value.digest})"
+        case Ref(name):
+            return f"Ref(name={name!r})"
+        case DType(name):
+            return f"DType(name={name!r})"
+        case slice():
+            return f"slice({_text(value.start)}, {_text(value.stop)}, {_text(value.step)})"
+        case list():
+            return f"[{', '.join(map(_text, value))}]"
+        case tuple():
+            return _tuple([_text(item) for item in value])
+    return repr(value)
+
+
+def _tuple(items: list[str]) -> str:
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
