@@ -14,7 +14,7 @@ from generators.eager import execution
 def seconds_for(cases):
     total = 0.0
     for case in cases:
-        module, inputs = execution.build_module(case.subject), execution.input_sets(case.subject)[0]
+        module, inputs = execution.build_module(case.program), execution.input_sets(case.program)[0]
         names, file = [f"x{i}" for i in range(len(inputs))], io.BytesIO()
         options = {"opset_version": case.opset, "input_names": names, "verbose": False}
         started = time.perf_counter()

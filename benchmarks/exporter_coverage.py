@@ -35,15 +35,16 @@ def export_one(exporter_name: str, name: str, seed: str) -> None:
     from generators.grow.builder import grow
     from generators.grow.recipe import Recipe
     from generators.program.dtypes import DTYPES
-    from oracles.exporters.base import ExportFailed, Request
+    from oracles.exporters.base import Request
     from oracles.exporters.registry import EXPORTERS
+    from oracles.stages import StepFailed
 
     rng, exporter = random.Random(seed), EXPORTERS[exporter_name]
     recipe = Recipe(rng.choice([1, 1, 2, 3]), tuple(catalogue()), (name,), ("float32",) * 4 + DTYPES)
     if program := grow(rng.randrange, recipe):
         axes = {i: leaf.dynamic_axes for i, leaf in enumerate(program.inputs) if leaf.dynamic_axes}
         module, inputs = execution.build_module(program), execution.input_sets(program)[0]
-        with suppress(ExportFailed), exporter.shortcuts():
+        with suppress(StepFailed), exporter.shortcuts():
             exporter.export(Request(module, inputs, rng.choice(exporter.opsets), False, axes))
 
 

@@ -13,29 +13,29 @@ from pathlib import Path
 
 from corpus.store.corpus import Corpus
 from fuzzer.search.campaign import Campaign
-from fuzzer.search.fresh_programs import FreshPrograms, Pick
 from fuzzer.search.options import Options
 from fuzzer.search.scheduler import Lane
+from fuzzer.search.sources import ToDraw
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
 from fuzzer.workers.system import end_descendants
 from generators.grow.recipe import Recipe
 
 
-def plan_uniformly(explorer, count):
-    space, rng = explorer._space, explorer._rng
+def plan_uniformly(lane, count):
+    space, rng = lane.sources[0]._space, lane.rng
     recipes = (
         Recipe(
             rng.randint(1, space.max_nodes), space.ops, (rng.choice(space.ops),), space.dtypes, rng.choice(space.dtypes)
         )
         for _ in range(count)
     )
-    return rng.choice(explorer._opsets), [Pick(recipe, rng.getrandbits(63)) for recipe in recipes]
+    return rng.choice(lane.opsets), [ToDraw(recipe, rng.getrandbits(63)) for recipe in recipes]
 
 
 def bugs(seed, seconds, is_uniform):
     if is_uniform:
-        FreshPrograms.plan, Lane.boost = plan_uniformly, 1.0
+        Lane.plan, Lane.boost = plan_uniformly, 1.0
     options = Options(seed, backends=("onnxruntime",), seconds=seconds)
     with tempfile.TemporaryDirectory() as folder, Corpus(Path(folder, "new.db"), create=True) as corpus:
         with Pool(1, WorkerSettings(warm=((), ()))) as pool:

@@ -5,6 +5,7 @@ Each campaign starts from a copy of the given corpus, which should be warm: `fuz
 
 import argparse
 import contextlib
+import os
 import shutil
 import statistics
 import subprocess
@@ -23,7 +24,7 @@ from fuzzer.search.options import Options
 from fuzzer.search.scheduler import Lane
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerProcess, WorkerSettings
-from oracles.remote import Died
+from oracles.remote import Died, in_worker
 
 SETTINGS = WorkerSettings(seconds=300, warm=((), ()))
 BARE_CASES = {"torchscript": 1500, "dynamo": 40}
@@ -34,18 +35,18 @@ class Run:
 
     def __init__(self, pool, source, exporter, seconds, triages=False):
         self.cases, self.found, self.stages = [], [], Counter()
-        judge_all, call = tasks.judge_all, WorkerProcess.call
+        judge_all, call = tasks.judge_all, WorkerProcess.run
 
-        def keep(worker, cases, *args):
+        def keep(worker, cases, **options):
             self.cases += cases
-            return judge_all(worker, cases, *args)
+            return judge_all(worker, cases, **options)
 
         def timed(worker, function, *args):
             started = time.perf_counter()
             try:
                 return call(worker, function, *args)
             finally:
-                self.stages[function.partition(":")[2]] += time.perf_counter() - started
+                self.stages[getattr(function, "name", "").partition(":")[2]] += time.perf_counter() - started
 
         with contextlib.ExitStack() as stack:
             path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "copy.db")
@@ -54,11 +55,11 @@ class Run:
             corpus = stack.enter_context(Corpus(path, create=True))
             if type(pool) is Pool:
                 stack.enter_context(mock.patch.object(tasks, "judge_all", keep))
-                stack.enter_context(mock.patch.object(WorkerProcess, "call", timed))
+                stack.enter_context(mock.patch.object(WorkerProcess, "run", timed))
             if not triages:
                 stack.enter_context(mock.patch.object(Lane, "is_due_for_triage", lambda *_, **__: False))
             with pool:
-                list(pool.map(lambda worker, _: worker.call("os:getpid"), range(pool.size)))
+                list(pool.map(lambda worker, _: worker.call(os.getpid), range(pool.size)))
                 options = Options(1, exporters=(exporter,), backends=("onnxruntime",), seconds=seconds)
                 self.progress = Campaign(options, corpus, pool, self._listen, time.monotonic()).run()
         self.rate = self.progress.nodes / (self._last_change - self._started)
@@ -81,8 +82,8 @@ def bare_rate(cases, exporter):
     with WorkerProcess(SETTINGS) as worker:
         for start in range(0, len(cases), 10):
             with contextlib.suppress(Died):
-                seconds += worker.call("bare_loop:seconds_for", cases[start : start + 10])
-                nodes += sum(len(case.subject.calls) for case in cases[start : start + 10])
+                seconds += worker.call(in_worker("bare_loop").seconds_for, cases[start : start + 10])
+                nodes += sum(len(case.program.calls) for case in cases[start : start + 10])
     return nodes / seconds
 
 

@@ -20,10 +20,11 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
 
-from oracles.backends.base import Failed, Output, Refused
+from oracles.backends.base import Failed, Refused
 from oracles.backends.tensorrt import BACKENDS
 from oracles.backends.tensorrt.backend import TensorRT
 from oracles.backends.tensorrt.layers import RULES
+from oracles.results.outputs import Output
 
 # Model-labelled, from each test's parsed layers: a pattern of test names, and what the parser did.
 EXPLAINED = {

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from oracles.cases import Case, Script
-from oracles.results.failures import Blame, Failure, Symptom, Verdict
+from generators.program.traits import AnyTrait, TraitsByOp
+from oracles.cases import Case
+from oracles.results.blame import Blame
+from oracles.results.failures import Failure, Symptom, Verdict
 
-Traits = Mapping[str, frozenset[str]]  # by op family
 Versions = Mapping[str, str]
 
 
@@ -34,18 +35,18 @@ class Specimen:
     case: Case
     failure: Failure
     blame: Blame
-    traits: Traits = field(default_factory=dict)
+    traits: TraitsByOp = field(default_factory=dict)
     stand_ins: tuple[int, ...] = ()  # calls whose op does not matter: other ops fail alike in their place
     core: str = ""  # the ATen op that does all the work of the last call that matters, if one does
     rate: float = 1.0  # the share of runs in which it shows
 
     @property
     def ops(self) -> tuple[str, ...]:
-        return () if isinstance(self.case.subject, Script) else self.case.subject.ops
+        return self.case.subject.ops
 
     @property
     def dtypes(self) -> tuple[str, ...]:
-        return self.case.dtypes
+        return self.case.subject.dtypes
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,9 @@ class Trigger:
 
     exporter: str
     identity: tuple[str, ...]
-    needs: tuple[tuple[str, tuple[str, ...]], ...]  # op families, each with its traits
+    needs: tuple[tuple[str, frozenset[AnyTrait]], ...]  # op families, each with its traits
 
-    def matches(self, traits: Traits) -> bool:
+    def matches(self, traits: TraitsByOp) -> bool:
         return all(family in traits and traits[family].issuperset(needed) for family, needed in self.needs)
 
 

@@ -6,42 +6,32 @@ cause: no opset, shape, spelling, value or path. So an id is the same on every m
 
 import hashlib
 import json
-import re
 from collections.abc import Sequence
 
-from corpus.findings import Specimen, Traits, Trigger
-from generators.program.model import family
-from oracles.cases import Case, OnnxFile, Script
-from oracles.results.failures import (
-    DECLARED,
-    EXPORT_OPTIMIZER,
-    EXPORTER,
-    FLOAT32_PRECISION,
-    INFERRED,
-    LOST_WRITE,
-    NODE_TOO_NEW,
-    ONNX,
-    TYPE_NOT_ALLOWED,
-    TYPE_TOO_NEW,
-    TYPES_DIFFER,
-    UNDETERMINED,
-    UNTRANSLATED,
-    Failure,
-    Symptom,
-    Verdict,
-)
+from corpus.findings import Specimen, Trigger
+from generators.program.model import AUTOCAST, family
+from generators.program.traits import DTYPE_TRAITS, SHAPE_TRAITS, AnyTrait, Keyword, Trait, TraitsByOp, keys_of
+from oracles.blame.named_causes import FindingFacts, is_shared, shared_cause
+from oracles.cases import Case
+from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, ONNX, UNDETERMINED, Function, Site, TorchOp
+from oracles.results.failures import SILENT, STEP_ERRORS, TYPE_FLAWS, Failure, Flaw, Symptom, Verdict
 
 SCHEME = 1  # raise it with any change to `signature`; old ids then become aliases
 
 # These tell one case from another, but one cause shows with and without them.
 WEAK_TRAITS = frozenset(
-    ["zeros", "negative values", "equal values", "extreme floats", "a Python scalar", "a negative argument", "rank 2+"]
+    [
+        Trait.ZEROS,
+        Trait.NEGATIVE_VALUES,
+        Trait.EQUAL_VALUES,
+        Trait.EXTREME_FLOATS,
+        Trait.PYTHON_SCALAR,
+        Trait.NEGATIVE_ARGUMENT,
+        Trait.HIGH_RANK,
+    ]
 )
-DTYPE_TRAITS = frozenset(["integers", "half precision", "float64", "mixed dtypes"])
-SHAPE_TRAITS = frozenset(["a 0-d tensor", "an empty tensor", "dynamic axes"])
+_DTYPE_KEYWORDS = (Keyword("dtype"), Keyword(AUTOCAST))
 _WITH = "with"  # the traits follow it
-# Nothing names the cause of these, so the circumstances have to.
-SILENT = (Symptom.VALUE, Symptom.SHAPE, Symptom.DTYPE)
 
 
 def signature(specimen: Specimen) -> tuple[str, ...]:
@@ -65,7 +55,7 @@ def is_variant(one: Sequence[str], other: Sequence[str]) -> bool:
     return ours <= theirs or theirs <= ours or bool((ours & theirs) - DTYPE_TRAITS)
 
 
-def pending_signature(case: Case, failure: Failure, traits: Traits) -> tuple[str, ...]:
+def pending_signature(case: Case, failure: Failure, traits: TraitsByOp) -> tuple[str, ...]:
     return ("pending", case.exporter, *failure.identity, *sorted(traits))
 
 
@@ -79,13 +69,13 @@ def culprit(specimen: Specimen) -> str:
     return family(ops[-1]) if ops else ""
 
 
-def strong_traits(specimen: Specimen) -> tuple[str, ...]:
+def strong_traits(specimen: Specimen) -> tuple[AnyTrait, ...]:
     op = culprit(specimen)
     traits = specimen.traits.get(op, ()) if op else frozenset().union(*specimen.traits.values())
-    return tuple(sorted(set(traits) - WEAK_TRAITS))
+    return tuple(sorted(set(traits) - WEAK_TRAITS, key=str))
 
 
-def trigger(exporter: str, failure: Failure, minimal: Traits, original: Traits) -> Trigger:
+def trigger(exporter: str, failure: Failure, minimal: TraitsByOp, original: TraitsByOp) -> Trigger:
     """From a minimal program and the one that it was shrunk from, which the trigger then matches."""
     needs = {}
     for op, traits in minimal.items():
@@ -95,78 +85,67 @@ def trigger(exporter: str, failure: Failure, minimal: Traits, original: Traits) 
             needs[op] |= before & DTYPE_TRAITS
         if failure.symptom not in SILENT and (failure.node or failure.raised_in):
             needs[op] = frozenset()
-    return Trigger(exporter, failure.identity, tuple((op, tuple(sorted(needs[op]))) for op in sorted(needs)))
+    return Trigger(exporter, failure.identity, tuple((op, needs[op]) for op in sorted(needs)))
 
 
 def _cause(specimen: Specimen) -> tuple[str, ...]:
-    failure, blame, subject = specimen.failure, specimen.blame, specimen.case.subject
-    # Whether a wrong dtype or shape is declared, inferred or returned depends on what the exporter can see.
-    kind = "" if failure.kind in (DECLARED, INFERRED) else failure.kind
-    is_empty = "an empty tensor" in strong_traits(specimen)
+    failure, blame = specimen.failure, specimen.blame
+    facts = FindingFacts(failure, blame, strong_traits(specimen), specimen.ops[-1] if specimen.ops else "")
     if failure.verdict != Verdict.BUG:
-        return (kind, "" if failure.backend else culprit(specimen))
-    if failure.kind in (TYPE_TOO_NEW, LOST_WRITE):
-        return (kind,)
-    if blame.project == ONNX and failure.node:  # the converter has one adapter for many kinds of node
-        return (kind.replace(failure.node, ""),)
-    if kind == NODE_TOO_NEW:
-        return (kind, failure.node)
-    if blame.project == EXPORT_OPTIMIZER and kind == FLOAT32_PRECISION:  # a wrong rewrite may be wrong by little
-        kind = ""
-    if blame.project == EXPORT_OPTIMIZER and not blame.site and _is_from_the_checker(failure):
-        return (kind,)  # it writes that node, whichever op was there before
-    if _is_from_the_checker(failure) and failure.node and "a 0-d tensor" in strong_traits(specimen):
-        # PyTorch lets it have an axis and ONNX does not, in op after op.
-        return (re.sub(r"(?<=^Reduce).*|(?<=^Arg).*", "", failure.node), "a 0-d tensor")
-    if blame.site and blame.project in (failure.backend, UNDETERMINED):
-        return (
-            kind,
-            blame.site,
-            _WITH,
-            *(sorted(set(blame.traits) - WEAK_TRAITS) if failure.symptom in SILENT else ()),
-        )
-    if failure.symptom == Symptom.RUNTIME_ERROR and blame.project in (failure.backend, UNDETERMINED):
-        return (kind,)  # no node fails alone, as with dynamic axes, and the torch op means nothing to a backend
-    if failure.symptom == Symptom.SHAPE and blame.project == failure.backend and is_empty:
-        return ("an empty tensor",)  # no node fails alone, so it is how the backend holds them
-    if failure.symptom == Symptom.DTYPE and specimen.ops and specimen.ops[-1].endswith("_"):
-        return ("in place",)  # out of place, the op has the right dtype
-    if failure.symptom == Symptom.RUNTIME_ERROR and failure.node and is_empty:
-        return (failure.node, "an empty tensor")  # the exporter overlooks one rule of that node, in op after op
-    if blame.site and (_is_from_the_checker(failure) or (failure.node and failure.symptom == Symptom.RUNTIME_ERROR)):
-        return (blame.site, *_shape_traits(specimen))
-    if blame.site and kind in (TYPE_NOT_ALLOWED, TYPES_DIFFER):  # one missing cast, whichever node meets it first
-        return (TYPE_NOT_ALLOWED, blame.site)
+        return (facts.kind, "" if failure.backend else culprit(specimen))
+    if shared := shared_cause(facts):
+        return shared
+    if facts.is_in_a_backend and (blame.site or failure.symptom == Symptom.RUNTIME_ERROR):
+        return _in_a_backend(specimen, facts.kind)
     if blame.site:
-        return (kind, blame.site, failure.node)
-    if isinstance(subject, OnnxFile | Script):
-        return (kind, failure.node, *(specimen.ops or [specimen.case.name]))
-    if failure.symptom == Symptom.EXPORT_ERROR or (_is_from_the_checker(failure) and not failure.node):
-        # Raised in code that all ops share, or about the graph as a whole.
+        return _at_a_site(specimen, facts.kind, blame.site)
+    if specimen.case.subject.program is None:
+        return (facts.kind, failure.node, *(specimen.ops or [specimen.case.subject.name]))
+    if failure.symptom in STEP_ERRORS or (failure.is_from_the_checker and not failure.node):
+        return (facts.kind,)  # raised in code that all ops share, or about the graph as a whole
+    return _in_an_op(specimen, facts.kind, _translator_of_the_op(specimen))
+
+
+def _in_a_backend(specimen: Specimen, kind: str) -> tuple[str, ...]:
+    """The torch op means nothing to a backend."""
+    blame = specimen.blame
+    if blame.site is None:  # no node fails alone, as with dynamic axes
         return (kind,)
-    op = family(specimen.core) or culprit(specimen)
-    if len(blame.translators) == 1 and blame.translators[0].function.startswith("_"):
-        op = blame.translators[0].function  # private, so shared by several ops
-    if failure.symptom not in SILENT:
-        return (kind if failure.symptom == Symptom.CRASH else "", op, *_shape_traits(specimen))
-    writes = subject.calls[-1].mutates
-    if failure.symptom == Symptom.DTYPE:  # an op has one rule for its dtype, and an argument that overrides it
-        return (op, *(trait for trait in strong_traits(specimen) if trait in ("dtype=", "autocast=")))
-    if kind == FLOAT32_PRECISION:  # one constant or cast, whichever argument leads to it
-        return (kind, op)
-    if len(subject.calls) > 1 + writes:  # a write needs one op before it, since it may not go to an input
-        return (kind, op, "after other ops")  # whose needs would pass for the culprit's
-    return (kind, op, _WITH, *strong_traits(specimen))
+    traits = set(blame.traits) - WEAK_TRAITS if specimen.failure.symptom in SILENT else ()
+    return (kind, blame.site.key, _WITH, *keys_of(traits))
+
+
+def _at_a_site(specimen: Specimen, kind: str, site: Site) -> tuple[str, ...]:
+    failure = specimen.failure
+    # The checker and the runtimes have many wordings for one malformed node.
+    if failure.is_from_the_checker or (failure.node and failure.symptom == Symptom.RUNTIME_ERROR):
+        return (site.key, *_shape_traits(specimen))
+    if failure.kind in TYPE_FLAWS:  # one missing cast, whichever node meets it first
+        return (Flaw.TYPE_NOT_ALLOWED, site.key)
+    return (kind, site.key, failure.node)
+
+
+def _translator_of_the_op(specimen: Specimen) -> Function | TorchOp:
+    translators = specimen.blame.translators
+    if len(translators) == 1 and is_shared(translators[0]):
+        return Function(translators[0].function)
+    return TorchOp(family(specimen.core) or culprit(specimen))
+
+
+def _in_an_op(specimen: Specimen, kind: str, site: Site) -> tuple[str, ...]:
+    """No experiment has named the cause, so the circumstances have to."""
+    symptom, calls, traits = specimen.failure.symptom, specimen.case.program.calls, strong_traits(specimen)
+    if symptom not in SILENT:
+        return (kind if symptom == Symptom.CRASH else "", site.key, *_shape_traits(specimen))
+    if symptom == Symptom.DTYPE:  # an op has one rule for its dtype, and an argument that overrides it
+        return (site.key, *keys_of(trait for trait in traits if trait in _DTYPE_KEYWORDS))
+    if kind == Flaw.FLOAT32_PRECISION:  # one constant or cast, whichever argument leads to it
+        return (kind, site.key)
+    fewest_calls = 2 if calls[-1].mutates else 1  # a write may not go to an input
+    if len(calls) > fewest_calls:
+        return (kind, site.key, "after other ops")  # whose needs would pass for the culprit's
+    return (kind, site.key, _WITH, *keys_of(traits))
 
 
 def _shape_traits(specimen: Specimen) -> list[str]:
-    return [trait for trait in strong_traits(specimen) if trait in SHAPE_TRAITS]
-
-
-def _is_from_the_checker(failure: Failure) -> bool:
-    """ONNX's checker and the runtimes have many wordings for one malformed node, so theirs names no cause."""
-    return failure.symptom == Symptom.INVALID_MODEL and failure.kind not in (
-        TYPE_NOT_ALLOWED,
-        TYPES_DIFFER,
-        UNTRANSLATED,
-    )
+    return keys_of(SHAPE_TRAITS.intersection(strong_traits(specimen)))

@@ -4,9 +4,11 @@ from fuzzer.assertions import assert_exports
 from generators.catalogue import Args, op
 from generators.grow.draw import Draw
 from generators.grow.strategies import programs
-from oracles.backends.base import Backend, Failed, Output, Refused, Result, Unavailable
+from oracles.backends.base import Backend, Failed, Refused, Result, Unavailable
 from oracles.backends.registry import register_backend
-from oracles.results.failures import Depth, Installation
+from oracles.results.failures import Depth
+from oracles.results.installed import Installation
+from oracles.results.outputs import Output
 
 __all__ = [
     "Args",

@@ -7,7 +7,7 @@ from unittest import mock
 from generators.program.model import Program
 from generators.program.render import render
 from oracles.backends.registry import BACKENDS
-from oracles.cases import Case
+from oracles.cases import program_case
 from oracles.exporters.dynamo import translation_table
 from oracles.exporters.registry import EXPORTERS
 from oracles.pipeline.judging import judge
@@ -27,7 +27,7 @@ def assert_exports(
     for kind, names, known in (("exporter", [exporter], EXPORTERS), ("backend", backends, BACKENDS)):
         if unknown := [name for name in names if name not in known]:
             raise ValueError(f"there is no {kind} {unknown[0]!r}: choose from {', '.join(known)}")
-    case = Case(program, exporter, opset or EXPORTERS[exporter].default_opset)
+    case = program_case(program, exporter, opset or EXPORTERS[exporter].default_opset)
     with mock.patch.dict(translation_table, custom_translation_table or {}):
         judgement = judge(case, backends)
     if judgement.rejected:

@@ -25,7 +25,7 @@ def _keep_quiet() -> None:
 
 def _load_libraries() -> None:
     gc.disable()
-    for module in ("fuzzer.cli", "fuzzer.search.drawing", "oracles.blame.experiments"):
+    for module in ("fuzzer.cli", "fuzzer.search.drawing", "fuzzer.triage.in_eager", "oracles.blame.experiments"):
         importlib.import_module(module)
     if wanted := json.loads(os.environ.get(system.WARM, "null")):
         _warm_up_exporters(*wanted)

@@ -1,24 +1,30 @@
-"""Recent exports, by all that an export depends on. A shrinker tries many values on one graph."""
+"""The one kind of cache that a worker has."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
 
-from oracles.exporters.base import Export, ExportFailed
-
-_SIZE = 96
-_outcomes: OrderedDict[Hashable, Export | ExportFailed] = OrderedDict()
+T = TypeVar("T")
 
 
-def recall(key: Hashable) -> Export | ExportFailed | None:
-    return _outcomes.get(key)
+class Recent(Generic[T]):
+    """Keeps the values that were used last."""
 
+    def __init__(self, capacity: int = 1) -> None:
+        self._capacity = capacity
+        self._values: OrderedDict[Hashable, T] = OrderedDict()
 
-def remember(key: Hashable, outcome: Export | ExportFailed) -> None:
-    _outcomes[key] = outcome
-    _outcomes.move_to_end(key)
-    if len(_outcomes) > _SIZE:
-        _outcomes.popitem(last=False)
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._values
 
+    def fetch(self, key: Hashable, make: Callable[[], T], afresh: bool = False) -> T:
+        if afresh or key not in self._values:
+            self.keep(key, make())
+        self._values.move_to_end(key)
+        return self._values[key]
 
-def forget(key: Hashable) -> None:
-    _outcomes.pop(key, None)
+    def keep(self, key: Hashable, value: T) -> None:
+        self._values[key] = value
+        self._values.move_to_end(key)
+        if len(self._values) > self._capacity:
+            self._values.popitem(last=False)

@@ -1,9 +1,11 @@
-"""A case: what is put through the oracles. Plain data that imports nothing heavy."""
+"""A case: a subject, and the steps that it goes through. Plain data that imports nothing heavy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
+from typing import ClassVar, Protocol
 
 from generators.program.model import Program, Tensor
+from oracles.stages import Stage
 
 OLDEST_OPSET = 6
 PLUGIN_MODULE = "fuzz_plugin"  # the `__name__` under which a plugin runs
@@ -13,45 +15,128 @@ class BadInput(Exception):
     """Something that the user gave us cannot be used. The message names the cause, in one line."""
 
 
+class Subject(Protocol):
+    """What a case starts from. A worker turns it into a `LoadedSubject`, which can be run."""
+
+    judge: ClassVar[str]  # what gives the expected outputs
+
+    @property
+    def name(self) -> str:
+        """Of the user's file that it comes from, if it does."""
+
+    @property
+    def program(self) -> Program | None:
+        """Only a program can be shrunk, varied and shown as source."""
+
+    @property
+    def script(self) -> str:
+        """The path of the Python file that has to be run for it, if there is one."""
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        """Its torch ops or its ONNX nodes, unless it is a whole model."""
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        """Of the tensors that it is given, the first one's first."""
+
+
+@dataclass(frozen=True)
+class ProgramSubject:
+    """A program that was drawn, or cut out of a user's model."""
+
+    program: Program
+    judge: ClassVar[str] = "PyTorch"
+    name = script = ""
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        return self.program.ops
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(leaf.value.dtype for leaf in self.program.leaves))
+
+
 @dataclass(frozen=True)
 class Script:
     """A user's Python file that defines `model` and `inputs`."""
 
-    path: str
+    script: str
+    judge: ClassVar[str] = "PyTorch"
+    program = None
+    ops = dtypes = ()
+
+    @property
+    def name(self) -> str:
+        return PurePath(self.script).name
 
 
 @dataclass(frozen=True)
 class OnnxFile:
-    """A user's ONNX model and the inputs to run it on."""
+    """A user's ONNX model, or a piece of one, and the inputs to run it on."""
 
     name: str
     model: bytes
     feeds: tuple[tuple[str, Tensor], ...]
-    ops: tuple[str, ...] = ()  # the types of its nodes, once it has been cut down
+    ops: tuple[str, ...] = ()
+    judge: ClassVar[str] = "onnx.reference"
+    program = None
+    script = ""
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(tensor.dtype for _, tensor in self.feeds))
 
 
-Subject = Program | Script | OnnxFile
+@dataclass(frozen=True)
+class Step:
+    """One use of a transform."""
+
+    transform: str
+    option: str = ""  # the "13" of "version-converter:13"
+    skip: str = ""  # a pass to leave out
+    stage: Stage = Stage.TRANSFORM  # EXPORT or RUN, where it is part of what an exporter or a backend does
+
+    @classmethod
+    def parse(cls, text: str) -> "Step":
+        transform, _, option = text.partition(":")
+        return cls(transform, option)
+
+    def __str__(self) -> str:
+        return f"{self.transform}:{self.option}" if self.option else self.transform
 
 
 @dataclass(frozen=True)
 class Case:
+    """The subject is exported, goes through the steps in order, and is then checked and run."""
+
     subject: Subject
-    exporter: str  # empty for an ONNX model
+    exporter: str  # empty for an ONNX file
     opset: int
-    optimize: bool = True  # whether the exporter's optimizer is on
+    steps: tuple[Step, ...] = ()
+    # An export and a run imply steps of their own, such as an optimizer. Blame lists them all, to leave some out.
+    is_spelled_out: bool = False
 
     @property
-    def name(self) -> str:
-        """Of the user's file."""
-        if isinstance(self.subject, Script):
-            return PurePath(self.subject.path).name
-        return self.subject.name if isinstance(self.subject, OnnxFile) else ""
+    def program(self) -> Program:
+        assert self.subject.program is not None, "the subject is a user's file"
+        return self.subject.program
 
-    @property
-    def dtypes(self) -> tuple[str, ...]:
-        """Of the tensors that the subject is given, the first one's first."""
-        if isinstance(self.subject, Program):
-            return tuple(dict.fromkeys(leaf.value.dtype for leaf in self.subject.leaves))
-        if isinstance(self.subject, OnnxFile):
-            return tuple(dict.fromkeys(tensor.dtype for _, tensor in self.subject.feeds))
-        return ()
+    def with_program(self, program: Program) -> "Case":
+        return replace(self, subject=ProgramSubject(program))
+
+    def before(self, position: int) -> "Case":
+        return replace(self, steps=self.steps[:position])
+
+    def without(self, position: int) -> "Case":
+        return replace(self, steps=self.steps[:position] + self.steps[position + 1 :])
+
+    def skipping(self, position: int, name: str) -> "Case":
+        """With one pass of the step at this position left out."""
+        step = replace(self.steps[position], skip=name)
+        return replace(self, steps=(*self.steps[:position], step, *self.steps[position + 1 :]))
+
+
+def program_case(program: Program, exporter: str, opset: int) -> Case:
+    return Case(ProgramSubject(program), exporter, opset)

@@ -1,22 +1,35 @@
-"""The line between code that must survive and code that may crash."""
+"""The line between code that must survive and code that may crash. Imports nothing heavy.
 
+The main process may not import a module that runs in a worker. It names the module twice instead: in an import for
+the type checker, and in `in_worker` for the run. mypy then follows each call from its caller to its function:
+
+    if TYPE_CHECKING:
+        from oracles.pipeline import judging
+    else:
+        judging = in_worker("oracles.pipeline.judging")
+
+    judgement = worker.call(judging.judge, case, backends)
+"""
+
+import pkgutil
+import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-# Kinds of death besides the signals and exit statuses.
-TIME_LIMIT, MEMORY_LIMIT = "time limit", "memory limit"
+from oracles.results.failures import Crash, OverLimit
+from oracles.stages import Activity
+
+# Set in a worker that must not take another call: a CUDA error sticks to its process.
+spoiled = threading.Event()
 
 
 class Died(Exception):
     """The process that ran a call crashed, or was ended for passing a limit."""
 
-    def __init__(self, stage: str, kind: str, cause: str) -> None:
-        super().__init__(f"{cause} in stage {stage!r}")
-        self.stage, self.kind, self.cause = stage, kind, cause
-
-    @property
-    def timed_out(self) -> bool:
-        return self.kind == TIME_LIMIT
+    def __init__(self, activity: Activity, kind: Crash | OverLimit) -> None:
+        super().__init__(f"{kind.description} in the stage {activity.stage} {activity.project}".rstrip())
+        self.activity, self.kind, self.cause = activity, kind, kind.description
 
 
 class InternalError(Exception):
@@ -24,25 +37,32 @@ class InternalError(Exception):
 
 
 class Runner(Protocol):
-    def call(self, function: str, *args: Any) -> Any:
-        """Run `"module:function"` elsewhere. Raises `Died`, `InternalError`, or the function's own `BadInput`."""
+    def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call it in another process. Raises `Died`, `InternalError`, or the function's own `BadInput`."""
 
     def retire(self) -> None:
         """Run the next call in a fresh process."""
 
 
-# Stages besides the backends' names.
-OURS, EAGER, EXPORT, CHECK = "oracle", "eager", "export", "check"
-OPTIMIZED, MAKING = " optimized", " making "  # follow a stage's name; the second is followed by a type of node
-
-_listeners: list[Callable[[str], None]] = []
+def in_worker(module: str) -> Any:
+    """Stands for a module. Its functions cannot be called here, only passed to a worker."""
+    return _RemoteModule(module)
 
 
-def listen_to_stages(listener: Callable[[str], None]) -> None:
-    _listeners.append(listener)
+@dataclass(frozen=True)
+class _RemoteModule:
+    _name: str
+
+    def __getattr__(self, function: str) -> "_RemoteFunction":
+        if function.startswith("_"):
+            raise AttributeError(function)
+        return _RemoteFunction(f"{self._name}:{function}")
 
 
-def enter(stage: str) -> None:
-    """Say whose code runs next, so that a death can be laid at the right door."""
-    for listener in _listeners:
-        listener(stage)
+@dataclass(frozen=True)
+class _RemoteFunction:
+    name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It arrives in the worker as the function itself."""
+        return pkgutil.resolve_name, (self.name,)

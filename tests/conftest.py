@@ -8,6 +8,9 @@ from fuzzer.cli.app import invoke
 from fuzzer.workers.process import WorkerProcess, WorkerSettings
 from fuzzer.workers.toolchain import Toolchain
 from oracles.pipeline.client import WorkerClient
+from oracles.remote import in_worker
+
+installed = in_worker("oracles.pipeline.installed")
 
 
 @pytest.fixture(scope="session")
@@ -15,13 +18,13 @@ def worker():
     # The first worker of a process decides what the parent of all later ones has loaded.
     with WorkerProcess(WorkerSettings(warm=((), ()))) as process:
         worker = WorkerClient(process)
-        worker.call("oracles.pipeline.installed:inventory")
+        worker.call(installed.inventory)
         yield worker
 
 
 @pytest.fixture(scope="session")
 def toolchain(worker):
-    return Toolchain(worker.call("oracles.pipeline.installed:inventory"), ())
+    return Toolchain(worker.call(installed.inventory), ())
 
 
 @pytest.fixture

@@ -10,9 +10,12 @@ import pytest
 
 from corpus.findings import Specimen
 from generators.program.model import Call, Leaf, Program, Ref
+from generators.program.traits import trait_from_key
 from generators.program.values import from_array
-from oracles.cases import Case
-from oracles.results.failures import Blame, Failure, Mismatch, Symptom, Verdict
+from oracles.cases import program_case
+from oracles.results.blame import Blame
+from oracles.results.failures import Failure, Flaw, Mismatch, Symptom, Verdict
+from oracles.stages import Stage
 
 X, Y, V0, V1 = Ref("x0"), Ref("x1"), Ref("v0"), Ref("v1")
 
@@ -32,15 +35,17 @@ def program(inputs, *calls, outputs=None):
 def specimen(op="sin", dtype="float32", opset=17, traits=(), message="expected 1, got 2", size=1, **changes):
     subject = program([np.ones(size, dtype)], call(f"torch.{op}", X))
     fields = {
-        "kind": "",
-        "stage": "run",
+        "kind": Flaw.PLAIN,
+        "stage": Stage.RUN,
         "backend": "onnxruntime",
         "mismatch": Mismatch(0, "1", "2"),
         "symptom": Symptom.VALUE,
     }
     blame = changes.pop("blame", Blame("exporter"))
     failure = Failure(Verdict.BUG, message=message, **fields | changes)
-    return Specimen(Case(subject, "torchscript", opset), failure, blame, {op: frozenset(traits)})
+    return Specimen(
+        program_case(subject, "torchscript", opset), failure, blame, {op: frozenset(map(trait_from_key, traits))}
+    )
 
 
 def plant(folder, op, body, name="plant.py"):

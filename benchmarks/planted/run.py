@@ -14,14 +14,14 @@ from pathlib import Path
 from corpus.store.corpus import Corpus
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
+from oracles.remote import in_worker
 
 PLUGIN = str(Path(__file__).with_name("faults.py"))
 
 
 def fails_with(worker, specimen, faults):
-    worker.call("planted_faults:activate", faults)
-    backend = specimen.failure.backend
-    return bool(worker.judge(specimen.case, (backend,) if backend else ()).like(specimen.failure))
+    worker.call(in_worker("planted_faults").activate, faults)
+    return bool(worker.judge(specimen.case, specimen.failure.backends).like(specimen.failure))
 
 
 def owners(worker, specimen, faults):
@@ -42,7 +42,7 @@ def main():
 
     found = defaultdict(list)
     with Corpus(options.corpus) as corpus, Pool(2, WorkerSettings(plugins=(PLUGIN,), warm=((), (17,)))) as pool:
-        blames = pool.call("planted_faults:blames")
+        blames = pool.call(in_worker("planted_faults").blames)
         bugs = [one for one in corpus.findings() if one.verdict == "bug" and one.status != "pending"]
         pairs = [(finding, corpus.specimen(finding.id)) for finding in bugs if finding.symptom != "timeout"]
         for (finding, _), task in pool.map(lambda worker, pair: owners(worker, pair[1], list(blames)), pairs):

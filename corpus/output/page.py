@@ -3,22 +3,29 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
-from corpus.findings import Finding, Outcome
+from corpus.findings import Cell, Finding, Outcome, Specimen, Versions
 from corpus.output.reports import template, without_home
-from corpus.store.corpus import Corpus
 from generators.program.dtypes import FLOATS, INTEGERS
-from generators.program.model import InvalidProgram, Program
+from generators.program.model import InvalidProgram
 from generators.program.render import render
 from oracles.cases import BadInput
-from oracles.results.failures import Repro
+from oracles.results.repro import Repro
 
 _NODES_DRAWN = 60
 _SCRIPT_LENGTH = 50_000
 
 
-def page(corpus: Corpus, findings: Sequence[Finding], repros: Mapping[str, Repro]) -> str:
+class PageData(Protocol):
+    """What the page reads of a corpus."""
+
+    def specimen(self, finding: str) -> Specimen: ...
+    def environments(self) -> dict[str, Versions]: ...
+    def tallies(self, environment: str) -> Counter[tuple[Cell, Outcome]]: ...
+
+
+def page(corpus: PageData, findings: Sequence[Finding], repros: Mapping[str, Repro]) -> str:
     """A finding without a repro is shown by its program."""
     data = {
         "findings": [_entry(corpus, finding, repros.get(finding.id)) for finding in findings],
@@ -30,13 +37,13 @@ def page(corpus: Corpus, findings: Sequence[Finding], repros: Mapping[str, Repro
     return template("page.html").render(data=text)
 
 
-def _entry(corpus: Corpus, finding: Finding, repro: Repro | None) -> dict[str, Any]:
+def _entry(corpus: PageData, finding: Finding, repro: Repro | None) -> dict[str, Any]:
     specimen = corpus.specimen(finding.id)
-    subject, nodes, script = specimen.case.subject, repro.nodes if repro else (), repro.script if repro else ""
-    if isinstance(subject, Program):
-        nodes = nodes or tuple((call.op, tuple(call.reads()), call.results) for call in subject.calls)
+    nodes, script = (repro.nodes, repro.script) if repro else ((), "")
+    if program := specimen.case.subject.program:
+        nodes = nodes or tuple((call.op, tuple(call.reads()), call.results) for call in program.calls)
         try:
-            script = script or "# For `fuzz check`. `fuzz report` writes the whole script.\n" + render(subject)
+            script = script or "# For `fuzz check`. `fuzz report` writes the whole script.\n" + render(program)
         except InvalidProgram as error:
             raise BadInput(f"finding {finding.id} is damaged: {error}") from error
     keys = ("id", "title", "symptom", "blame", "exporter", "status", "opsets", "dtypes", "found")
@@ -52,7 +59,7 @@ def _entry(corpus: Corpus, finding: Finding, repro: Repro | None) -> dict[str, A
     }
 
 
-def _maps(corpus: Corpus) -> list[dict[str, Any]]:
+def _maps(corpus: PageData) -> list[dict[str, Any]]:
     """One for each set of versions, exporter, backend and opset, with the outcomes by op and dtype."""
     maps: dict[tuple[str, str, str, int], dict[str, dict[str, Counter[Outcome]]]] = {}
     for environment, versions in corpus.environments().items():

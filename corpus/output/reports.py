@@ -10,8 +10,8 @@ import jinja2
 
 from corpus.findings import Extent, Finding, Specimen, Versions
 from corpus.output import titles
-from generators.program.model import Program
-from oracles.results.failures import EXPORTER, Repro
+from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, ONNX
+from oracles.results.repro import Repro
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,13 @@ class Tracker:
 
 _PYTORCH = Tracker("pytorch/pytorch", "pytorch", "[ONNX] ")
 _ONNXSCRIPT = Tracker("microsoft/onnxscript")
-# By the first word of the blame.
+_ONNXRUNTIME = Tracker("microsoft/onnxruntime", "onnxruntime")
+# By the blamed project. A backend's optimizer goes with its backend.
 _TRACKERS = {
-    "onnxscript": _ONNXSCRIPT,
-    "onnxruntime": Tracker("microsoft/onnxruntime", "onnxruntime"),
-    "onnx": Tracker("onnx/onnx", "onnx"),
+    EXPORT_OPTIMIZER: _ONNXSCRIPT,
+    "onnxruntime": _ONNXRUNTIME,
+    "onnxruntime-cuda": _ONNXRUNTIME,
+    ONNX: Tracker("onnx/onnx", "onnx"),
     "reference": Tracker("onnx/onnx", "onnx"),
     "tensorrt-rtx": Tracker("NVIDIA/TensorRT-RTX", "tensorrt"),
     "tensorrt": Tracker("NVIDIA/TensorRT", "tensorrt"),
@@ -49,9 +51,9 @@ class Report:
     @property
     def tracker(self) -> Tracker | None:
         """None where the blame is open, or falls on the user's own code."""
-        blame = self.specimen.blame
+        blame, backend = self.specimen.blame, self.specimen.failure.backend
         if blame.project != EXPORTER:
-            return _TRACKERS.get(blame.project) or _TRACKERS.get(blame.project.partition("-")[0])
+            return _TRACKERS.get(backend if blame.is_on(backend) else blame.project)
         files = [source.file for source in blame.translators]
         if not self.finding.exporter or any(file in self.finding.plugins for file in files):
             return None
@@ -68,9 +70,10 @@ class Report:
             finding=self.finding,
             failure=self.specimen.failure,
             blame=self.specimen.blame,
+            site=titles.describe_site(self.specimen.blame.site),
             case=self.specimen.case,
             extent=self.extent and titles.describe_extent(self.extent),
-            from_fuzzing=isinstance(self.specimen.case.subject, Program) and not self.specimen.failure.user_line,
+            from_fuzzing=not self.specimen.case.subject.name and not self.specimen.failure.user_line,
             platform=platform,
         )
         return without_home(text)

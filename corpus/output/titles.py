@@ -4,26 +4,41 @@ from collections.abc import Iterable, Mapping
 from itertools import groupby
 
 from corpus.findings import Extent, Specimen
-from corpus.identity import DTYPE_TRAITS, SILENT, strong_traits
-from oracles.cases import OnnxFile, Script
-from oracles.results.failures import (
-    DECLARED,
-    FLOAT32_PRECISION,
-    LOST_WRITE,
-    OUTPUT_COUNT,
-    TYPE_NOT_ALLOWED,
-    TYPE_TOO_NEW,
-    TYPES_DIFFER,
-    UNTRANSLATED,
-    Symptom,
-    Verdict,
-)
+from corpus.identity import strong_traits
+from generators.program.traits import DTYPE_TRAITS, AnyTrait, Trait
+from oracles.cases import Case
+from oracles.results.blame import EXPORTER, Machinery, NamedCause, Site
+from oracles.results.failures import SILENT, TYPE_FLAWS, Failure, Flaw, Symptom, Verdict
+from oracles.stages import Stage
 
 _MESSAGE_LENGTH = 110
+_TRAITS = {
+    Trait.INTEGERS: "integers",
+    Trait.HALF: "half precision",
+    Trait.FLOAT64: "float64",
+    Trait.MIXED_DTYPES: "mixed dtypes",
+    Trait.RANK_0: "a 0-d tensor",
+    Trait.HIGH_RANK: "rank 2 or more",
+    Trait.EMPTY: "an empty tensor",
+    Trait.DYNAMIC_AXES: "dynamic axes",
+    Trait.NOT_FINITE: "inf or NaN",
+    Trait.ZEROS: "zeros",
+    Trait.NEGATIVE_VALUES: "negative values",
+    Trait.EQUAL_VALUES: "equal values",
+    Trait.EXTREME_FLOATS: "extreme floats",
+    Trait.LARGE_INTEGERS: "large integers",
+    Trait.PYTHON_SCALAR: "a Python scalar",
+    Trait.NEGATIVE_ARGUMENT: "a negative argument",
+}
+_MACHINERY = {
+    Machinery.IMPLICIT_CASTS: "the casts that the exporter adds after translating",
+    Machinery.NODE_CREATION: "adding a {node} node",
+    Machinery.SHAPE_INFERENCE: "shape inference for {node}",
+}
 
 
 def title(specimen: Specimen) -> str:
-    if specimen.failure.kind == LOST_WRITE:
+    if specimen.failure.kind == Flaw.LOST_WRITE:
         return f"{_ops(specimen)}: the write does not reach other views of the same memory"
     return f"{_subject(specimen)} {_predicate(specimen)}"
 
@@ -31,18 +46,22 @@ def title(specimen: Specimen) -> str:
 def group_title(specimen: Specimen) -> str:
     failure, project = specimen.failure, specimen.blame.project
     traits = strong_traits(specimen)
-    who = specimen.case.exporter if project == "exporter" else project
+    who = specimen.case.exporter if project == EXPORTER else project
     if failure.verdict != Verdict.BUG:
         return f"{who}: {failure.verdict}"
-    if failure.kind in (TYPE_NOT_ALLOWED, TYPES_DIFFER):
-        operands = next((trait for trait in traits if trait in DTYPE_TRAITS), "operands")
-        ending = "that does not allow them" if failure.kind == TYPE_NOT_ALLOWED else "without making their types agree"
+    if failure.kind in TYPE_FLAWS:
+        operands = next((_trait_words(trait) for trait in traits if trait in DTYPE_TRAITS), "operands")
+        ending = (
+            "that does not allow them" if failure.kind == Flaw.TYPE_NOT_ALLOWED else "without making their types agree"
+        )
         return f"{who}: ops that pass {operands} to a node {ending}"
-    if failure.kind == FLOAT32_PRECISION:
+    if failure.kind == Flaw.FLOAT32_PRECISION:
         return f"{who}: float64 results that have only float32 precision"
     if failure.symptom in SILENT:
-        return f"{who}: wrong {failure.symptom}" + (f" with {_and(traits)}" if traits else f" from {_ops(specimen)}")
-    return f"{who}: {failure.symptom.replace('_', ' ')}: {_short(failure.kind)}"
+        return f"{who}: wrong {failure.symptom}" + (
+            f" with {_and(map(_trait_words, traits))}" if traits else f" from {_ops(specimen)}"
+        )
+    return f"{who}: {failure.symptom.replace('_', ' ')}: {_short(str(failure.kind))}"
 
 
 def describe_extent(extent: Extent) -> str:
@@ -55,12 +74,23 @@ def describe_extent(extent: Extent) -> str:
     elif len(dtypes) > len(extent.dtypes) / 2:
         parts.append(f"every dtype but {_and(name for name in extent.dtypes if name not in dtypes)}")
     elif dtypes:
-        parts.append(_and(dtypes) + " only" * (len(extent.dtypes) > 1))
+        parts.append(f"{_and(dtypes)} only" if len(extent.dtypes) > 1 else _and(dtypes))
     if opsets:
-        parts.append(f"opset{'s' * (len(opsets) > 1)} {ranges(opsets)}")
+        parts.append(f"{'opsets' if len(opsets) > 1 else 'opset'} {ranges(opsets)}")
     if clear := [opset for opset, fails in extent.opsets.items() if not fails]:
         parts.append(f"not at {ranges(clear)}")
     return "; ".join([", ".join(parts), *_other_exporters(extent.exporters)])
+
+
+def describe_site(site: Site | None) -> str:
+    if isinstance(site, NamedCause):
+        return _MACHINERY[site.machinery].format(node=site.node)
+    return site.name if site else ""
+
+
+def describe_steps(case: Case) -> str:
+    """For example "dynamo at opset 18, then onnxslim"."""
+    return ", then ".join([f"{case.exporter or 'an ONNX file'} at opset {case.opset}", *map(str, case.steps)])
 
 
 def ranges(numbers: Iterable[int]) -> str:
@@ -74,13 +104,13 @@ def _other_exporters(exporters: Mapping[str, bool]) -> list[str]:
 
 def _subject(specimen: Specimen) -> str:
     subject = specimen.case.subject
-    if isinstance(subject, OnnxFile | Script):
-        part = _ops(specimen) if specimen.ops else specimen.blame.site
-        return f"{part} in {specimen.case.name}" if part else specimen.case.name
+    if subject.name:
+        part = _ops(specimen) if specimen.ops else describe_site(specimen.blame.site)
+        return f"{part} in {subject.name}" if part else subject.name
     words = _ops(specimen)
     if any(traits & DTYPE_TRAITS for traits in specimen.traits.values()):
         words += f" of {_and(specimen.dtypes)}"
-    traits = [trait.removesuffix("=") for trait in strong_traits(specimen) if trait not in DTYPE_TRAITS]
+    traits = [_trait_words(trait).removesuffix("=") for trait in strong_traits(specimen) if trait not in DTYPE_TRAITS]
     return f"{words} with {_and(traits)}" if traits and specimen.failure.verdict == Verdict.BUG else words
 
 
@@ -92,12 +122,11 @@ def _ops(specimen: Specimen) -> str:
 
 def _predicate(specimen: Specimen) -> str:
     failure = specimen.failure
-    place = failure.backend + "'s optimizer" * failure.optimized
-    place = place or ("the exporter" if failure.stage == "export" else "ONNX's checker")
+    place = _place(failure)
     if failure.verdict == Verdict.GAP:
         return f"is refused by {place}: {_short(failure.message)}"
     if failure.verdict == Verdict.UNSPECIFIED:
-        return f"differs where nothing is promised: {_short(failure.kind)}"
+        return f"differs where nothing is promised: {_short(str(failure.kind))}"
     match failure.symptom:
         case Symptom.CRASH:
             return f"crashes {place} ({failure.kind})"
@@ -105,23 +134,30 @@ def _predicate(specimen: Specimen) -> str:
             return f"hangs {place}"
         case Symptom.EXPORT_ERROR:
             return f"fails to export: {_short(failure.message)}"
-        case Symptom.RUNTIME_ERROR:
+        case Symptom.RUNTIME_ERROR | Symptom.TRANSFORM_ERROR:
             return f"fails in {place}: {_short(failure.message)}"
         case Symptom.INVALID_MODEL:
             return _flaw(specimen)
         case Symptom.ACCEPTS_INVALID:
             return f"has an invalid {failure.node} node that {place} accepts, and then {_difference(specimen)}"
-    blamed_backend = failure.backend and specimen.blame.project.startswith(failure.backend)
-    return (f"in {place} " if blamed_backend else "") + _difference(specimen)
+    if specimen.blame.is_on(failure.backend):
+        return f"in {place} {_difference(specimen)}"
+    return _difference(specimen)
+
+
+def _place(failure: Failure) -> str:
+    if failure.backend:
+        return f"{failure.backend}'s optimizer" if failure.optimized else failure.backend
+    return failure.transform or ("the exporter" if failure.stage == Stage.EXPORT else "ONNX's checker")
 
 
 def _flaw(specimen: Specimen) -> str:
     failure = specimen.failure
-    if failure.kind == TYPE_TOO_NEW:
+    if failure.kind == Flaw.TYPE_TOO_NEW:
         return "is exported at an opset that does not have its dtype"
-    if failure.kind == UNTRANSLATED:
+    if failure.kind == Flaw.UNTRANSLATED:
         return f"is left untranslated, as {failure.node}"
-    if failure.kind in (TYPE_NOT_ALLOWED, TYPES_DIFFER):
+    if failure.kind in TYPE_FLAWS:
         return f"makes an invalid model: {failure.message.partition(' (')[0].partition(' for ')[0]}"
     return f"makes an invalid model: {_short(failure.message)}"
 
@@ -129,11 +165,16 @@ def _flaw(specimen: Specimen) -> str:
 def _difference(specimen: Specimen) -> str:
     failure, mismatch = specimen.failure, specimen.failure.mismatch
     assert mismatch is not None
-    judge = "onnx.reference" if isinstance(specimen.case.subject, OnnxFile) else "PyTorch"
-    verb = "gives" if Symptom.VALUE in (failure.symptom, failure.kind) else "returns"
-    verb = "is declared to return" if failure.kind == DECLARED else verb
-    shape = " shape" * (Symptom.SHAPE in (failure.symptom, failure.kind) and failure.kind != OUTPUT_COUNT)
-    return f"{verb}{shape} {mismatch.actual}, {judge} gives {mismatch.expected}"
+    verb = "gives" if failure.difference == Symptom.VALUE else "returns"
+    if failure.kind == Flaw.DECLARED:
+        verb = "is declared to return"
+    if failure.difference == Symptom.SHAPE and failure.kind != Flaw.OUTPUT_COUNT:
+        verb += " shape"
+    return f"{verb} {mismatch.actual}, {specimen.case.subject.judge} gives {mismatch.expected}"
+
+
+def _trait_words(trait: AnyTrait) -> str:
+    return _TRAITS[trait] if isinstance(trait, Trait) else str(trait)
 
 
 def _short(message: str) -> str:

@@ -1,15 +1,36 @@
 """Specimens, triggers and extents as JSON. Nothing is pickled: corpora travel between people."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 
 from corpus.findings import Extent, Specimen, Trigger
 from corpus.store import format_1
 from generators.program import codec
 from generators.program.codec import Blobs, Json
-from generators.program.model import InvalidProgram, Program
-from oracles.cases import Case, OnnxFile, Script, Subject
-from oracles.results.failures import Blame, CodeLocation, Depth, Failure, Mismatch, Symptom, Verdict
+from generators.program.model import InvalidProgram
+from generators.program.traits import AnyTrait, keys_of, trait_from_key
+from oracles.cases import Case, OnnxFile, ProgramSubject, Script, Step, Subject
+from oracles.results.blame import Blame, Function, Machinery, NamedCause, Node, Pass, Site, TorchOp
+from oracles.results.failures import (
+    DEATHS,
+    CodeLocation,
+    Crash,
+    Depth,
+    Excuse,
+    Failure,
+    Flaw,
+    Kind,
+    Limit,
+    Miscomputed,
+    Mismatch,
+    OverLimit,
+    Symptom,
+    Verdict,
+    Wording,
+)
+from oracles.stages import Stage
+
+_SITES: dict[str, Callable[[str], Site]] = {site.__name__: site for site in (Pass, Function, Node, TorchOp)}
 
 
 def specimen_to_json(specimen: Specimen, blobs: Blobs) -> Json:
@@ -18,9 +39,10 @@ def specimen_to_json(specimen: Specimen, blobs: Blobs) -> Json:
         "subject": _subject_to_json(case.subject, blobs),
         "exporter": case.exporter,
         "opset": case.opset,
-        "failure": asdict(specimen.failure),
-        "blame": asdict(specimen.blame),
-        "traits": {op: sorted(traits) for op, traits in specimen.traits.items()},
+        "transforms": [[step.transform, step.option] for step in case.steps],
+        "failure": _failure_to_json(specimen.failure),
+        "blame": _blame_to_json(specimen.blame),
+        "traits": {op: keys_of(traits) for op, traits in specimen.traits.items()},
         "stand_ins": specimen.stand_ins,
         "core": specimen.core,
         "rate": specimen.rate,
@@ -28,39 +50,47 @@ def specimen_to_json(specimen: Specimen, blobs: Blobs) -> Json:
 
 
 def specimen_from_json(data: Json, blobs: Mapping[str, bytes]) -> Specimen:
+    data = format_1.upgraded(data)
+    steps = tuple(Step(name, option) for name, option in data["transforms"])
     return Specimen(
-        Case(_subject_from_json(data["subject"], blobs), data["exporter"], int(data["opset"])),
+        Case(_subject_from_json(data["subject"], blobs), data["exporter"], int(data["opset"]), steps),
         _failure_from_json(data["failure"]),
         _blame_from_json(data["blame"]),
-        {op: frozenset(traits) for op, traits in data["traits"].items()},
+        {op: _traits_from_json(traits) for op, traits in data["traits"].items()},
         tuple(data["stand_ins"]),
         data["core"],
         float(data["rate"]),
     )
 
 
+def trigger_to_json(trigger: Trigger) -> Json:
+    needs = [[op, keys_of(traits)] for op, traits in trigger.needs]
+    return {"exporter": trigger.exporter, "identity": trigger.identity, "needs": needs}
+
+
 def trigger_from_json(data: Json) -> Trigger:
-    return Trigger(
-        data["exporter"], tuple(data["identity"]), tuple((op, tuple(traits)) for op, traits in data["needs"])
-    )
+    needs = tuple((op, _traits_from_json(traits)) for op, traits in data["needs"])
+    return Trigger(data["exporter"], tuple(data["identity"]), needs)
 
 
 def extent_from_json(data: Json) -> Extent:
     return Extent({int(opset): fails for opset, fails in data["opsets"].items()}, data["dtypes"], data["exporters"])
 
 
+def _traits_from_json(keys: Json) -> frozenset[AnyTrait]:
+    return frozenset(map(trait_from_key, keys))
+
+
 def _subject_to_json(subject: Subject, blobs: Blobs) -> Json:
-    if isinstance(subject, Program):
-        return {"program": codec.program_to_json(subject, blobs), "digest": subject.digest}
-    if isinstance(subject, Script):
-        return {"script": subject.path}
-    feeds = [[name, codec.tensor_to_json(tensor, blobs)] for name, tensor in subject.feeds]
-    return {
-        "name": subject.name,
-        "model": codec.bytes_to_json(subject.model, blobs),
-        "feeds": feeds,
-        "ops": subject.ops,
-    }
+    match subject:
+        case ProgramSubject(program):
+            return {"program": codec.program_to_json(program, blobs), "digest": program.digest}
+        case Script(path):
+            return {"script": path}
+        case OnnxFile(name, model, feeds, ops):
+            tensors = [[feed, codec.tensor_to_json(tensor, blobs)] for feed, tensor in feeds]
+            return {"name": name, "model": codec.bytes_to_json(model, blobs), "feeds": tensors, "ops": ops}
+    raise TypeError(f"a {type(subject).__name__} cannot be stored")
 
 
 def _subject_from_json(data: Json, blobs: Mapping[str, bytes]) -> Subject:
@@ -68,23 +98,42 @@ def _subject_from_json(data: Json, blobs: Mapping[str, bytes]) -> Subject:
         program = codec.program_from_json(data["program"], blobs)
         if data["digest"] != program.digest and data["digest"] != format_1.digest(program):
             raise InvalidProgram("the program was changed after it was stored")
-        return program
+        return ProgramSubject(program)
     if "script" in data:
         return Script(data["script"])
     feeds = tuple((name, codec.tensor_from_json(tensor, blobs)) for name, tensor in data["feeds"])
     return OnnxFile(data["name"], codec.bytes_from_json(data["model"], blobs), feeds, tuple(data["ops"]))
 
 
+def _failure_to_json(failure: Failure) -> Json:
+    limit = failure.kind.amount if isinstance(failure.kind, OverLimit) else None
+    return asdict(failure) | {"kind": str(failure.kind), "limit": limit}
+
+
 def _failure_from_json(data: Json) -> Failure:
     typed = {
         "verdict": Verdict(data["verdict"]),
         "symptom": Symptom(data["symptom"]),
+        "kind": _kind_from_json(data),
+        "stage": Stage(data["stage"]),
         "run": int(data["run"]),
         "depth": data["depth"] and Depth(data["depth"]),
         "mismatch": data["mismatch"] and _mismatch_from_json(data["mismatch"]),
         "raised_in": data["raised_in"] and CodeLocation(**data["raised_in"]),
     }
-    return Failure(**data | typed)
+    return Failure(**{key: value for key, value in (data | typed).items() if key != "limit"})
+
+
+def _kind_from_json(failure: Json) -> Kind:
+    """Only its key is stored. The verdict and the symptom tell its type."""
+    key = failure["kind"]
+    if failure["verdict"] == Verdict.UNSPECIFIED:
+        return Excuse(key)
+    if failure["symptom"] in DEATHS:
+        return OverLimit(Limit(key), float(failure["limit"])) if key in list(Limit) else Crash(key)
+    if failure["symptom"] == Symptom.ACCEPTS_INVALID:
+        return Miscomputed(Symptom(key))
+    return Flaw(key) if key in list(Flaw) else Wording(key)
 
 
 def _mismatch_from_json(data: Json) -> Mismatch:
@@ -94,6 +143,22 @@ def _mismatch_from_json(data: Json) -> Mismatch:
     )
 
 
+def _blame_to_json(blame: Blame) -> Json:
+    site = blame.site and {"type": type(blame.site).__name__, **asdict(blame.site)}
+    return asdict(blame) | {"site": site, "traits": keys_of(blame.traits)}
+
+
 def _blame_from_json(data: Json) -> Blame:
-    typed = {key: tuple(data[key]) for key in ("evidence", "traits")}
-    return Blame(**data | typed | {"translators": tuple(CodeLocation(**source) for source in data["translators"])})
+    typed = {
+        "evidence": tuple(data["evidence"]),
+        "site": data["site"] and _site_from_json(data["site"]),
+        "traits": tuple(map(trait_from_key, data["traits"])),
+        "translators": tuple(CodeLocation(**location) for location in data["translators"]),
+    }
+    return Blame(**data | typed)
+
+
+def _site_from_json(data: Json) -> Site:
+    if data["type"] == NamedCause.__name__:
+        return NamedCause(Machinery(data["machinery"]), data["node"])
+    return _SITES[data["type"]](data["name"])

@@ -72,7 +72,7 @@ class Corpus:
             raise BadInput(f"no finding has the id {prefix!r}: see `fuzz list --all`")
         if len(matches) > 1:
             some = ", ".join(match["id"] for match in matches[:5])
-            raise BadInput(f"{len(matches)} ids start with {prefix!r}: {some}{', …' * (len(matches) > 5)}")
+            raise BadInput(f"{len(matches)} ids start with {prefix!r}: {some}{', …' if len(matches) > 5 else ''}")
         return _finding(self._query(_LISTING.replace("?1 is null or ", ""), matches[0]["id"])[0])
 
     def confirmed_bug(self, prefix: str) -> Finding:
@@ -160,7 +160,7 @@ class Corpus:
     def add_triggers(self, finding: str, triggers: Iterable[Trigger]) -> None:
         with self.writing():
             for trigger in triggers:
-                self._insert("triggers", {"finding": finding, "trigger": json.dumps(asdict(trigger))})
+                self._insert("triggers", {"finding": finding, "trigger": json.dumps(codec.trigger_to_json(trigger))})
 
     def add_pending(self, specimen: Specimen, origin: Origin) -> str:
         signature = identity.pending_signature(specimen.case, specimen.failure, specimen.traits)

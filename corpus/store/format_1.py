@@ -1,8 +1,37 @@
 """Reads what the first release wrote in another way than today's code does. None of this may ever change."""
 
 import hashlib
+import re
 
+from generators.program.codec import Json
 from generators.program.model import Arg, DType, Program, Ref, Tensor
+
+_NAMED_CAUSES = (
+    "the casts that the exporter adds after translating",
+    "adding a {node} node",
+    "shape inference for {node}",
+)
+
+
+def upgraded(specimen: Json) -> Json:
+    """A stored specimen in today's form."""
+    if "transforms" in specimen:
+        return specimen
+    failure, blame = specimen["failure"], specimen["blame"]
+    is_over_a_limit = failure["kind"] in ("time limit", "memory limit")
+    limit = re.findall(r"[\d.]+", failure["message"])[0] if is_over_a_limit else None
+    site = _site(blame["site"], blame["project"], failure) if blame["site"] else None
+    return specimen | {"transforms": [], "failure": failure | {"limit": limit}, "blame": blame | {"site": site}}
+
+
+def _site(text: str, project: str, failure: Json) -> Json:
+    """It was a bare string, whatever it named."""
+    for cause in _NAMED_CAUSES:
+        if found := re.fullmatch(cause.format(node=r"(?P<node>\w+)"), text):
+            return {"type": "NamedCause", "machinery": cause, "node": found.groupdict().get("node", "")}
+    if project in (failure["backend"], "undetermined"):
+        return {"type": "Node", "name": text}
+    return {"type": "Function" if project == "exporter" or failure["raised_in"] else "Pass", "name": text}
 
 
 def digest(program: Program) -> str:

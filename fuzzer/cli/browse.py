@@ -17,7 +17,7 @@ from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
 from generators.program.dtypes import DTYPES
-from generators.program.model import InvalidProgram, Program, family
+from generators.program.model import InvalidProgram, family
 from oracles.cases import BadInput
 from oracles.results.failures import Symptom, Verdict
 
@@ -93,8 +93,8 @@ def _show_list(findings: Sequence[Finding], fold: bool, flag: str) -> None:
                 show(*terminal.finding_line(finding))
             continue
         ops = list(dict.fromkeys(finding.ops[-1] for finding in members if finding.ops))
-        some = ", ".join(ops[:_OPS_SHOWN]) + ", …" * (len(ops) > _OPS_SHOWN)
-        state = f", {first.status}" * (first.status != Status.OPEN)
+        some = ", ".join(ops if len(ops) <= _OPS_SHOWN else [*ops[:_OPS_SHOWN], "…"])
+        state = "" if first.status == Status.OPEN else f", {first.status}"
         kind = first.symptom if first.verdict == Verdict.BUG else first.verdict
         size = f" {count(len(members), 'finding'):13} "
         show((f"{first.group:10}", "magenta"), "  ", (f"{kind:15}", "yellow"), size, f"{first.pattern} ({some}{state})")
@@ -133,7 +133,7 @@ def show_(
         details = {
             "message": specimen.failure.message,
             "source": source,
-            "site": specimen.blame.site,
+            "site": titles.describe_site(specimen.blame.site),
             "evidence": specimen.blame.evidence,
             "translators": [asdict(one) for one in specimen.blame.translators],
             "extent": reach and asdict(reach),
@@ -152,8 +152,9 @@ def show_(
 def _source(finding: Finding, specimen: Specimen) -> str:
     from generators.program.render import render
 
+    program = specimen.case.subject.program
     try:
-        return render(specimen.case.subject) if isinstance(specimen.case.subject, Program) else ""
+        return render(program) if program else ""
     except InvalidProgram as error:
         raise BadInput(f"finding {finding.id} is damaged: {error}") from error
 
@@ -181,13 +182,13 @@ def _show_finding(
     show((finding.id, "cyan"), "  ", (finding.title, "bold"), "\n")
     _row("verdict", f"{finding.verdict}, {finding.symptom}; {finding.status}; {count(finding.hits, 'hit')}")
     _row("note", " ".join(filter(None, [finding.note, finding.url])))
-    _row("case", f"{case.exporter or 'an ONNX file'} at opset {case.opset}")
+    _row("case", titles.describe_steps(case))
     _row("backend", failure.backend and failure.backend + (f": {failure.depth.meaning}" if failure.depth else ""))
     _row("failure", failure.message)
     _row("line", failure.user_line)
     _row("rate", finding.rate < 1 and f"shows in {finding.rate:.0%} of runs")
     _row("extent", extent and titles.describe_extent(extent))
-    _row("blame", blame.project + (f", in {blame.site}" if blame.site else ""))
+    _row("blame", blame.project + (f", in {titles.describe_site(blame.site)}" if blame.site else ""))
     for line in (*blame.evidence, *(f"See {source}" for source in blame.translators)):
         _row("", line)
     _row("plugins", ", ".join(finding.plugins))

@@ -18,12 +18,16 @@ from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
 from fuzzer.workers.system import core_count
 from fuzzer.workers.toolchain import assemble, take_inventory
-from oracles.cases import BadInput
+from oracles.cases import BadInput, Step
+from oracles.remote import in_worker
 from oracles.results.failures import Verdict
 
 if TYPE_CHECKING:
     from corpus.store.corpus import Corpus, Origin
     from fuzzer.models.check import Checked
+    from oracles.pipeline import installed
+else:
+    installed = in_worker("oracles.pipeline.installed")
 
 _STYLES = {Verdict.PASS: "green", Verdict.BUG: "red", Verdict.GAP: "yellow", Verdict.UNSPECIFIED: "yellow"}
 
@@ -39,6 +43,12 @@ def check(
     exporter: Annotated[str | None, typer.Option(metavar="NAME", help="For .py files.  [default: torch's]")] = None,
     backend: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Repeatable.  [default: onnxruntime]")
+    ] = None,
+    transform: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME[:OPTION]", help="Apply this to the model before it is checked. Repeatable, in order."
+        ),
     ] = None,
     inputs: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="An .npz file with the inputs of an .onnx model.")
@@ -74,12 +84,13 @@ def check(
         pool = stack.enter_context(Pool(min(workers or core_count(), len(files)), settings))
         inventory = take_inventory(pool)
         choice = exporter_and_opset(inventory, exporter, opset)
+        steps = tuple(Step.parse(name) for name in transform or ())
+        pool.call(installed.require_transforms, steps)
         toolchain = assemble(pool, inventory, backend or ["onnxruntime"])
         origin = corpus.begin(None, {"check": len(files)}, toolchain.versions(), plugins) if corpus else None
+        checker = Checker(toolchain, *choice, str(inputs.absolute()) if inputs else None, reduce, steps)
         try:
-            for checked in Checker(toolchain, *choice, str(inputs.absolute()) if inputs else None, reduce).check_all(
-                pool, files
-            ):
+            for checked in checker.check_all(pool, files):
                 ids = [_store(corpus, origin, one) if corpus and origin else None for one in checked.specimens]
                 rows += _rows(checked, ids)
                 if checked.error:

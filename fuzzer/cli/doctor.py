@@ -1,16 +1,22 @@
 """`fuzz doctor`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit, show
 from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
-from fuzzer.workers.toolchain import prove, take_inventory
-from oracles.results.failures import Component
+from fuzzer.workers.toolchain import prove_backend, prove_exporter, take_inventory
+from oracles.results.installed import Component
 
 _FIRST_IMPORT_SECONDS = 180.0
+
+
+class _Proved(NamedTuple):
+    kind: str
+    component: Component
+    opsets: tuple[int, ...] = ()
 
 
 def doctor(plugin: flags.Plugins = None, as_json: flags.AsJson = False) -> Exit:
@@ -21,28 +27,30 @@ def doctor(plugin: flags.Plugins = None, as_json: flags.AsJson = False) -> Exit:
     settings = WorkerSettings(_FIRST_IMPORT_SECONDS, plugins=all_plugins(plugin))
     with Pool(1, settings) as pool, terminal.progress("Loading PyTorch…") as update:
         inventory = take_inventory(pool)
-        proved = []
-        for kind, components in (("exporter", inventory.exporters), ("backend", inventory.backends)):
-            for component in components:
-                update(f"Trying {component.name}…")
-                proved.append((kind, pool.run(prove, kind, component)))
+        proved: list[_Proved] = []
+        for exporter in inventory.exporters:
+            update(f"Trying {exporter.name}…")
+            proved.append(_Proved("exporter", prove_exporter(pool, exporter), exporter.opsets))
+        for backend in inventory.backends:
+            update(f"Trying {backend.name}…")
+            proved.append(_Proved("backend", prove_backend(pool, backend)))
     if as_json:
-        terminal.show_json([_as_json(kind, component) for kind, component in proved])
+        terminal.show_json([_as_json(*one) for one in proved])
         return Exit.DONE
     show(", ".join(f"{name} {version}" for name, version in inventory.versions.items()), "\n")
-    for kind, component in proved:
+    for kind, component, opsets in proved:
         found, name = component.installation, f"{kind:9}{component.name:18}"
         if found is None:
             show(name, ("unavailable", "yellow"), f"  {component.problem}\n{'':40}{component.install}")
             continue
-        reach = f"opsets {component.opsets[0]}-{component.opsets[-1]}" if component.opsets else found.depth.meaning
+        reach = f"opsets {opsets[0]}-{opsets[-1]}" if opsets else found.depth.meaning
         show(name, ("works      ", "green"), f"  {found.version}, {reach}\n", (f"{'':40}{found.path}", "dim"))
         if found.warning:
             show(f"{'':40}", ("warning: ", "yellow"), found.warning)
     return Exit.DONE
 
 
-def _as_json(kind: str, component: Component) -> dict[str, Any]:
+def _as_json(kind: str, component: Component, opsets: tuple[int, ...]) -> dict[str, Any]:
     found = component.installation
     return {
         "kind": kind,
@@ -51,7 +59,7 @@ def _as_json(kind: str, component: Component) -> dict[str, Any]:
         "version": found.version if found else None,
         "path": found.path if found else None,
         "depth": found.depth if found and kind == "backend" else None,
-        "opsets": component.opsets,
+        "opsets": opsets,
         "problem": (found.warning if found else component.problem) or None,
         "install": None if found else component.install,
     }

@@ -1,7 +1,7 @@
 """`fuzz ops`."""
 
 import textwrap
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,6 +12,12 @@ from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
 from fuzzer.workers.system import core_count
 from fuzzer.workers.toolchain import take_inventory
+from oracles.remote import in_worker
+
+if TYPE_CHECKING:
+    from oracles.exporters import op_coverage
+else:
+    op_coverage = in_worker("oracles.exporters.op_coverage")
 
 _SAMPLING_SECONDS = 600.0
 
@@ -31,9 +37,7 @@ def ops(
     with Pool(min(core_count(), 2), settings) as pool, terminal.progress("Loading PyTorch…"):
         inventory = take_inventory(pool)
         names = [exporter.name for exporter in inventory.exporters] if missing else []
-        tasks = dict(
-            pool.map(lambda worker, name: worker.call("oracles.exporters.op_coverage:reach_as_data", name), names)
-        )
+        tasks = dict(pool.map(lambda worker, name: worker.call(op_coverage.reach_as_data, name), names))
         reaches = [tasks[name].result() for name in names]
     rows = reaches if missing else [{"name": name, "spellings": ways} for name, ways in inventory.spellings.items()]
     if as_json:

@@ -58,7 +58,7 @@ def replay(
         settings = WorkerSettings(seconds, case_memory, user_files.plugins, flags.exporters_of(findings))
         pool = stack.enter_context(flags.pool_for(findings, workers, settings))
         try:
-            for one in replaying.replay(corpus, pool, findings, user_files) if findings else ():
+            for one in replaying.replay(corpus, pool, findings, user_files):
                 done[one.finding.id] = one
                 update(f"{len(done)} of {len(findings)} replayed")
                 status = max(status, terminal.complain(one.error) if one.error else Exit(one.is_a_bug))
@@ -69,7 +69,10 @@ def replay(
             status = Exit.INTERRUPTED
     results = [done[finding.id] for finding in findings if finding.id in done]
     write = terminal.say if as_json else terminal.show
-    _show_table(results, others, theirs, write) if others else _show_news(results, bool(ids), write)
+    if others:
+        _show_table(results, others, theirs, write)
+    else:
+        _show_news(results, bool(ids), write)
     if junit_path:
         terminal.write_file(junit_path, junit("fuzz replay", [_entry(one) for one in results]))
     if as_json:
@@ -115,7 +118,8 @@ def _show_table(
 
 
 def _tally(results: "list[ReplayResult]") -> str:
-    return ": " * bool(results) + ", ".join(f"{number} {result}" for result, number in Counter(results).items())
+    counts = ", ".join(f"{number} {result}" for result, number in Counter(results).items())
+    return f": {counts}" if counts else ""
 
 
 def _entry(one: "Replayed") -> Entry:

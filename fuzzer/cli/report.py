@@ -74,7 +74,7 @@ class _Maker:
         warm = ((), ()) if with_extent else flags.exporters_of(findings)
         settings = WorkerSettings(plugins=self._user_files.plugins, warm=warm)
         with flags.pool_for(findings, self._workers, settings) as pool, terminal.progress("Loading PyTorch…") as update:
-            made = reports(self._corpus, pool, findings, self._user_files, with_extent) if findings else iter(())
+            made = reports(self._corpus, pool, findings, self._user_files, with_extent)
             for done, (finding, result) in enumerate(made, 1):
                 update(f"{done} of {len(findings)}")
                 if not isinstance(result, BaseException):
@@ -116,4 +116,5 @@ def _write_folders(maker: _Maker, chosen: dict[str, list[Finding]], out: Path) -
                 terminal.write_file(out / name / file, content)
             terminal.show(str(out / name), f"  {whole.title}")
             written += 1
-    terminal.say(f"{terminal.count(written, 'report')} in {out}." + " Read each before you file it." * bool(written))
+    advice = " Read each before you file it." if written else ""
+    terminal.say(f"{terminal.count(written, 'report')} in {out}.{advice}")

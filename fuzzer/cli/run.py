@@ -134,10 +134,11 @@ def _not_in_baseline(
 ) -> list[Finding]:
     """A bug is excused only if it is seen to be there: not if its script could not run."""
     from fuzzer.recheck.other_python import compare
+    from fuzzer.recheck.replay import ReplayResult
 
     with flags.pool_for(findings, workers, settings) as pool, terminal.progress(f"Trying them with {base.python}…"):
         results = dict(compare(corpus, pool, findings, UserFiles(settings.plugins), [base]))
-    return [finding for finding in findings if results[finding] != ["still failing"]]
+    return [finding for finding in findings if results[finding] != [ReplayResult.STILL_FAILING]]
 
 
 def _entries(progress: Progress, seen: list[Finding], failing: list[Finding]) -> list[Entry]:
@@ -215,7 +216,17 @@ def _summarize(
 
 
 def _as_json(progress: Progress, seen: list[Finding]) -> dict[str, Any]:
-    counts = ("seed", "cases", "nodes", "gaps", "known_failures", "unconfirmed", "pending", "internal_errors")
+    counts = (
+        "seed",
+        "cases",
+        "nodes",
+        "gaps",
+        "known_failures",
+        "unconfirmed",
+        "pending",
+        "internal_errors",
+        "side_deaths",
+    )
     return {name: getattr(progress, name) for name in counts} | {
         "seconds": round(progress.seconds, 1),
         "new_bugs": len(progress.new_ids),

@@ -67,7 +67,7 @@ def _parameters(command: Any) -> dict[str, Any]:
 def _as_flag_values(key: str, value: Any, is_repeatable: bool) -> str | list[str]:
     items = value if isinstance(value, list) and is_repeatable else [value]
     if any(type(item) not in (str, int, float) for item in items):
-        wanted = "a text or a number" + ", or a list of them" * is_repeatable
+        wanted = "a text or a number, or a list of them" if is_repeatable else "a text or a number"
         raise BadInput(f"{PYPROJECT}: {key} in [tool.fuzz] must be {wanted}, not {value!r}")
     return [str(item) for item in items] if is_repeatable else str(value)
 

@@ -12,9 +12,11 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from corpus.findings import Finding
+from corpus.findings import Finding, Status
 from oracles.cases import BadInput
 from oracles.remote import InternalError
+from oracles.results.blame import EXPORTER
+from oracles.results.failures import Depth, Verdict
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -62,10 +64,15 @@ def finding_json(finding: Finding) -> dict[str, Any]:
 
 
 def finding_line(finding: Finding) -> tuple[Part, ...]:
-    where = finding.exporter if finding.blame == "exporter" and finding.exporter else finding.blame
-    remarks = [str(finding.status)] * (finding.status != "open") + ["flaky"] * (finding.rate < 1)
-    remarks += ["not run on a GPU"] * (finding.depth == "translation")
-    kind = finding.symptom if finding.verdict == "bug" else finding.verdict
+    where = finding.exporter if finding.blame == EXPORTER and finding.exporter else finding.blame
+    remarks = []
+    if finding.status != Status.OPEN:
+        remarks.append(str(finding.status))
+    if finding.rate < 1:
+        remarks.append("flaky")
+    if finding.depth == Depth.TRANSLATION:
+        remarks.append("not run on a GPU")
+    kind = finding.symptom if finding.verdict == Verdict.BUG else finding.verdict
     remark = f"  ({', '.join(remarks)})" if remarks else ""
     return (finding.id, "cyan"), "  ", (f"{kind:15}", "yellow"), f" {where:13} {finding.title}", (remark, "dim")
 
@@ -101,7 +108,7 @@ def progress(first: str) -> Iterator[Callable[[str], None]]:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _write(parts: tuple[Part, ...], stderr: bool) -> None:

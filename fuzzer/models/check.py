@@ -1,21 +1,27 @@
 """Puts a user's own files through the oracles."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from corpus.findings import Specimen
 from corpus.identity import signature
-from fuzzer.search.corpus_writer import unexamined
-from fuzzer.triage.known_triggers import FailingCase
+from fuzzer.triage.failing_case import FailingCase, unexamined
 from fuzzer.triage.reduce_model import reduce
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.toolchain import Toolchain, opsets_by_exporter
 from oracles.blame.decide import blame
-from oracles.cases import BadInput, Case, Script
+from oracles.cases import BadInput, Case, Script, Step
 from oracles.pipeline.client import WorkerClient
-from oracles.remote import Died
-from oracles.results.failures import Depth, Inventory, Verdict
+from oracles.remote import Died, in_worker
+from oracles.results.failures import Depth, Verdict
+from oracles.results.installed import Inventory
+
+if TYPE_CHECKING:
+    from oracles.subjects import onnx_file
+else:
+    onnx_file = in_worker("oracles.subjects.onnx_file")
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Checker:
     opset: int
     inputs: str | None = None
     reduces: bool = True
+    steps: tuple[Step, ...] = ()
 
     def check_all(self, pool: Pool, files: Sequence[str]) -> Iterator[Checked]:
         """In the order given."""
@@ -50,7 +57,7 @@ class Checker:
 
     def _check(self, worker: WorkerClient, file: str) -> Checked:
         try:
-            case = self._case(worker, Path(file))
+            case = replace(self._case(worker, Path(file)), steps=self.steps)
             judgement = worker.judge(case, self.toolchain.names)
             specimens = [
                 Specimen(case, failure, blame(worker, case, failure, self.toolchain.witnesses))
@@ -66,7 +73,13 @@ class Checker:
 
     def _cut_down(self, worker: WorkerClient, whole: Specimen) -> list[Specimen]:
         """The whole model's failure stays beside its pieces, unless one of them says the same."""
-        pieces = reduce(worker, whole, self.toolchain) if self.reduces and whole.failure.verdict == Verdict.BUG else []
+        if not self.reduces or whole.failure.verdict != Verdict.BUG:
+            return [whole]
+        earlier = len(worker.deaths)
+        pieces = reduce(worker, whole, self.toolchain)
+        if not pieces and worker.deaths[earlier:]:
+            mishap = f"Cutting the model down gave no answer: {worker.deaths[-1].cause}."
+            return [replace(whole, blame=replace(whole.blame, evidence=(*whole.blame.evidence, mishap)))]
         said = [(piece.failure.symptom, piece.blame.project) for piece in pieces]
         return pieces if (whole.failure.symptom, whole.blame.project) in said else [whole, *pieces]
 
@@ -80,14 +93,13 @@ class Checker:
         if path.suffix.lower() != ".onnx":
             raise BadInput("only .py and .onnx files can be checked")
         try:
-            case: Case = worker.call("oracles.subjects.script:load_onnx", str(path.absolute()), self.inputs)
+            return worker.call(onnx_file.read_case, str(path.absolute()), self.inputs)
         except Died as death:
             raise BadInput(f"while the file is read, {death.cause}") from death
-        return case
 
 
 def exporter_and_opset(inventory: Inventory, name: str | None, opset: int | None) -> tuple[str, int]:
     """Torch's own defaults, as far as the user's choices allow."""
     able = opsets_by_exporter(inventory, [name] if name else [], [] if opset is None else [opset])
-    exporter = max((one for one in inventory.exporters if one.name in able), key=lambda one: one.by_default)
+    exporter = max((one for one in inventory.exporters if one.name in able), key=lambda one: one.is_torchs_default)
     return exporter.name, opset or exporter.default_opset

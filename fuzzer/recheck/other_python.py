@@ -66,9 +66,9 @@ def compare(
 ) -> Iterator[tuple[Finding, list[ReplayResult]]]:
     """Each finding's result in each environment. It goes into its history, and leaves its status alone."""
     environments = [corpus.environment(other.versions) for other in others]
-    for finding, report in (
-        reports(corpus, pool, findings, user_files, with_extent=False) if others and findings else ()
-    ):
+    if not others:
+        return
+    for finding, report in reports(corpus, pool, findings, user_files, with_extent=False):
         if isinstance(report, BaseException) and not isinstance(report, BadInput):
             raise report
         script = None if isinstance(report, BadInput) else report.repro.script

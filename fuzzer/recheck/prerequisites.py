@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from corpus.findings import Finding, Specimen
@@ -46,9 +46,9 @@ def runnable(corpus: "Corpus", finding: Finding, toolchain: Toolchain, user_file
         raise BadInput(f"there is no exporter {case.exporter!r}")
     if unknown := [op for op in specimen.ops if case.exporter and op not in inventory.spellings]:
         raise BadInput(user_files.missing_plugins(finding) or f"it calls {unknown[0]!r}, which is not in the catalogue")
-    if not isinstance(case.subject, Script):
+    if not case.subject.script:
         return specimen
-    name = PurePath(case.subject.path).name
+    name = case.subject.name
     for path in user_files.scripts:
         if Path(path).name == name:
             return replace(specimen, case=replace(case, subject=Script(path)))

@@ -39,6 +39,8 @@ class Replayed:
 
 
 def replay(corpus: Corpus, pool: Pool, findings: Sequence[Finding], user_files: UserFiles) -> Iterator[Replayed]:
+    if not findings:
+        return
     toolchain = toolchain_for(pool, findings)
     environment = corpus.environment(toolchain.versions())
     ready = []
@@ -65,7 +67,7 @@ def replay(corpus: Corpus, pool: Pool, findings: Sequence[Finding], user_files: 
 def _rerun(worker: WorkerClient, specimen: Specimen) -> tuple[ReplayResult, str]:
     failure = specimen.failure
     for _ in range(1 if specimen.rate == 1 else _TRIES_IF_FLAKY):
-        judgement = worker.judge(specimen.case, (failure.backend,) if failure.backend else ())
+        judgement = worker.judge(specimen.case, failure.backends)
         if judgement.like(failure):
             return ReplayResult.STILL_FAILING, ""
     return _without_the_failure(failure, judgement)
@@ -76,7 +78,7 @@ def _without_the_failure(failure: Failure, judgement: Judgement) -> tuple[Replay
         return ReplayResult.COULD_NOT_RUN, f"PyTorch no longer accepts the program: {judgement.rejected}"
     for other in judgement.failures:
         # A clear refusal by the one that used to go wrong is a fix. One that comes earlier only hides the bug.
-        if other.verdict != Verdict.GAP or other.backend != failure.backend:
+        if other.verdict != Verdict.GAP or (other.backend, other.transform) != (failure.backend, failure.transform):
             return ReplayResult.CHANGED, other.message
         return ReplayResult.FIXED, f"now refused: {other.message}"
     depth = judgement.depths.get(failure.backend)

@@ -1,6 +1,7 @@
 """Works out what `show` and `report` need beyond what a campaign stores."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from corpus.findings import Extent, Finding, Specimen
 from corpus.output.reports import Report
@@ -11,8 +12,13 @@ from fuzzer.workers.pool import Pool
 from generators.program.model import InvalidProgram
 from oracles.cases import BadInput
 from oracles.pipeline.client import WorkerClient
-from oracles.remote import Died
-from oracles.results.failures import Repro
+from oracles.remote import Died, in_worker
+from oracles.results.repro import Repro
+
+if TYPE_CHECKING:
+    from oracles.repro import building
+else:
+    building = in_worker("oracles.repro.building")
 
 
 def find_extent(corpus: Corpus, pool: Pool, finding: Finding, user_files: UserFiles) -> Extent | None:
@@ -27,6 +33,8 @@ def reports(
     corpus: Corpus, pool: Pool, findings: Sequence[Finding], user_files: UserFiles, with_extent: bool = True
 ) -> Iterator[tuple[Finding, Report | BaseException]]:
     """Each finding's report, or what kept it from being made."""
+    if not findings:
+        return
     toolchain = toolchain_for(pool, findings)
     ready = []
     for finding in findings:
@@ -62,11 +70,11 @@ def _keep(corpus: Corpus, finding: Finding, extent: Extent | None) -> Extent | N
 
 
 def _repro(worker: WorkerClient, finding: Finding, specimen: Specimen) -> Repro:
-    backend = specimen.failure.backend
-    from_onnx = bool(backend) and finding.blame.startswith(backend)  # its maintainers need no PyTorch
-    arguments = specimen.case, specimen.failure, from_onnx, finding.plugins
-    try:
-        repro: Repro = worker.call("oracles.repro.building:build_repro", *arguments, True)
-    except Died:
-        repro = worker.call("oracles.repro.building:build_repro", *arguments, False)
-    return repro
+    case, failure = specimen.case, specimen.failure
+    from_onnx = specimen.blame.is_on(failure.backend)  # its maintainers need no PyTorch
+    # A backend may look into the model for a better script, and die of the very bug that the script is about.
+    return worker.attempt(
+        building.build_repro, case, failure, from_onnx=from_onnx, plugins=finding.plugins, look_inside=True
+    ) or worker.call(
+        building.build_repro, case, failure, from_onnx=from_onnx, plugins=finding.plugins, look_inside=False
+    )

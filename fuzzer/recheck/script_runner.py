@@ -42,7 +42,10 @@ def status_of(command: "list[str]") -> int:
             ).returncode
         except subprocess.TimeoutExpired:
             return TIMED_OUT
-    status = os.waitstatus_to_exitcode(os.waitpid(os.fork() or run_here(command), 0)[1])
+    child = os.fork()
+    if child == 0:
+        run_here(command)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     return TIMED_OUT if status == -signal.SIGALRM else status
 
 
@@ -52,7 +55,7 @@ def run_here(command: "list[str]") -> NoReturn:
     try:
         runpy.run_path(command[0], run_name="__main__")
     except SystemExit as end:
-        os._exit(end.code if isinstance(end.code, int) else 2 * bool(end.code))
+        os._exit(end.code if isinstance(end.code, int) else 2 if end.code else 0)
     except BaseException:
         os._exit(2)
     os._exit(0)

@@ -8,9 +8,9 @@ from corpus.findings import Cell, Hit, Outcome, Specimen, Status
 from corpus.store.corpus import Corpus, Origin
 from fuzzer.search.events import Progress
 from fuzzer.search.scheduler import QueueEntry
-from fuzzer.triage.known_triggers import FailingCase, KnownTriggers
+from fuzzer.triage.failing_case import FailingCase, unexamined
+from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.minimize import TriageResult
-from oracles.results.failures import EXPORTER, UNDETERMINED, Blame, Verdict
 
 
 class CorpusWriter:
@@ -41,11 +41,14 @@ class CorpusWriter:
         with self._corpus.writing():
             if result.specimen:
                 finding, is_news = self._corpus.add(result.specimen, self._origin)
-            self._corpus.add_triggers(finding, result.triggers if finding else ())
+            if finding:
+                self._corpus.add_triggers(finding, result.triggers)
             self._settle(entry, finding)
-        for trigger in result.triggers if finding else ():
+        if not finding:
+            self._progress.unconfirmed += 1
+            return None
+        for trigger in result.triggers:
             self.known.add(trigger, finding)
-        self._progress.unconfirmed += not finding
         return finding if is_news else None
 
     def keep_unshrunk(self, failing: FailingCase) -> None:
@@ -81,12 +84,5 @@ class CorpusWriter:
 
     def _hit(self, finding: str, failing: FailingCase) -> None:
         # In a longer program, the inputs' dtypes need not be those of the op at fault.
-        dtype = failing.case.dtypes[0] if len(failing.traits) == 1 and failing.case.dtypes else ""
+        dtype = failing.case.subject.dtypes[0] if len(failing.traits) == 1 and failing.case.subject.dtypes else ""
         self._hits[Hit(finding, failing.case.opset, dtype)] += 1
-
-
-def unexamined(failing: FailingCase) -> Specimen:
-    """A refusal is plainly the refuser's. For anything else, blame takes experiments."""
-    failure = failing.failure
-    project = (failure.backend or EXPORTER) if failure.verdict == Verdict.GAP else UNDETERMINED
-    return Specimen(failing.case, failure, Blame(project), failing.traits)

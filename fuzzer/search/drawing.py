@@ -5,13 +5,13 @@ import random
 from generators.grow.builder import grow
 from generators.grow.recipe import Recipe
 from generators.program.model import Program
-from oracles.remote import EAGER, enter
+from oracles.stages import Stage, enter
 
 
 def draw(recipe: Recipe, seed: int, count: int) -> list[Program]:
     """Stops at the first draw that PyTorch rejects."""
     # The public strategy drives the same grower with Hypothesis, which favours small choices and repeats itself.
-    enter(EAGER)
+    enter(Stage.EAGER)
     below, programs = random.Random(seed).randrange, list[Program]()
     while len(programs) < count and (program := grow(below, recipe)):
         programs.append(program)

@@ -20,6 +20,7 @@ class Progress:
     unconfirmed: int = 0  # failures that did not show again through the plain API
     pending: int = 0
     internal_errors: int = 0
+    side_deaths: int = 0  # workers that died while drawing, in a batch or in an experiment, and not on a judged case
     new_ids: list[str] = field(default_factory=list)
     seen_ids: set[str] = field(default_factory=set)  # of every bug that showed, new or not
     depths: dict[str, str] = field(default_factory=dict)  # by backend

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from corpus.findings import Outcome
+
 _PRIOR = 0.15
 
 
@@ -25,22 +27,24 @@ class FailureRates:
     def tries(self, op: str, dtype: str) -> float:
         return self._tried.get((op, dtype), 0.0)
 
-    def learn(self, op: str, dtype: str, opset: int, failed: float, tried: float = 1.0) -> None:
+    def learn(self, op: str, dtype: str, opset: int, outcome: Outcome, times: int = 1) -> None:
+        if outcome == Outcome.BARREN:  # PyTorch accepted no call, which has nothing to do with the opset
+            self._tried[op, dtype] += 4 * times
+            self._failed[op, dtype] += 4 * times
+        else:
+            self._count(op, dtype, opset, failed=0 if outcome == Outcome.PASSED else times, tried=times)
+
+    def _count(self, op: str, dtype: str, opset: int, failed: float, tried: float) -> None:
         self._run.add(op)
         for side in _sides(op, dtype, opset):
             self._tried[side] += tried
             self._failed[side] += failed
 
-    def learn_barren(self, op: str, dtype: str, times: int = 1) -> None:
-        """PyTorch accepted no call, which has nothing to do with the opset."""
-        self._tried[op, dtype] += 4 * times
-        self._failed[op, dtype] += 4 * times
-
     def share_a_failure(self, calls: Sequence[tuple[str, str]], opset: int) -> None:
         """One of these ops failed. Each takes a part in proportion to how suspect it already is."""
         rates = [self.risk(op, dtype, opset) for op, dtype in calls]
         for (op, dtype), risk in zip(calls, rates, strict=True):
-            self.learn(op, dtype, opset, failed=risk / sum(rates), tried=risk / sum(rates))
+            self._count(op, dtype, opset, failed=risk / sum(rates), tried=risk / sum(rates))
 
     def _rate(self, side: tuple[object, object]) -> float:
         return (self._failed.get(side, 0.0) + _PRIOR) / (self._tried.get(side, 0.0) + 1)

@@ -1,10 +1,11 @@
-"""Chooses what to try next with one exporter and one set of backends: single ops first, then programs of several."""
+"""A source of programs that are drawn anew: single ops first, then programs of several."""
 
 import random
-from collections.abc import Sequence
 from dataclasses import dataclass
 
+from corpus.findings import Outcome
 from fuzzer.search.failure_rates import FailureRates
+from fuzzer.search.sources import Observation, ToDraw, Tried
 from generators.grow.recipe import Recipe
 
 # Narrow integers mostly fail as the wide ones do.
@@ -31,50 +32,45 @@ class Space:
     max_nodes: int
 
 
-@dataclass(frozen=True)
-class Pick:
-    recipe: Recipe
-    seed: int
-
-    @property
-    def op(self) -> str:
-        return self.recipe.required[0]
-
-
 class FreshPrograms:
-    def __init__(
-        self, space: Space, opsets: Sequence[int], rng: random.Random, runs_are_cheap: bool, cases_are_cheap: bool
-    ) -> None:
+    def __init__(self, space: Space, rng: random.Random, runs_are_cheap: bool, cases_are_cheap: bool) -> None:
         self.rates = FailureRates()
-        self._space, self._opsets, self._rng = space, opsets, rng
+        self._space, self._rng = space, rng
         self._runs_are_cheap, self._cases_are_cheap = runs_are_cheap, cases_are_cheap
         self._deck: list[str] = []
 
-    def plan(self, count: int) -> tuple[int, list[Pick]]:
-        """Programs for one opset."""
-        # Later opsets translate more ops, so fewer programs are lost to refusals.
-        (opset,) = self._rng.choices(self._opsets, [min(max(opset - 6, 1), 4) for opset in self._opsets])
-        return opset, [self._pick(opset) for _ in range(count)]
+    def propose(self, count: int, opset: int) -> list[ToDraw]:
+        return [self._pick(opset) for _ in range(count)]
 
-    def put_back(self, op: str) -> None:
+    def observe(self, observation: Observation) -> None:
+        if not isinstance(observation, Tried):
+            return
+        for op, dtype in observation.settled:
+            self.rates.learn(op, dtype, observation.opset, observation.outcome)
+            if observation.outcome == Outcome.BARREN:
+                self._put_back(op)
+        if observation.calls and not observation.settled:
+            self.rates.share_a_failure(observation.calls, observation.opset)
+
+    def _put_back(self, op: str) -> None:
         """PyTorch does not have it at the dtype that was drawn. Until it has had a turn, it gets another at once."""
         if not self.rates.has_run(op) and not all(self.rates.tries(op, dtype) for dtype in self._space.dtypes):
             self._deck.append(op)
 
-    def _pick(self, opset: int) -> Pick:
+    def _pick(self, opset: int) -> ToDraw:
         space, rng = self._space, self._rng
         op, dtype = self._op_and_dtype(opset)
         surveyed = self.rates.has_run(op) and sum(self.rates.tries(op, one) for one in space.dtypes) >= _SURVEY_ROUNDS
         alone = not surveyed or self.rates.risk(op, dtype, opset) > _SAFE_RISK or rng.random() < _SINGLE_OP_SHARE
         dtypes = (dtype, dtype, *space.dtypes)
         if alone or space.max_nodes == 1:
-            return Pick(Recipe(1, (op,), (op,), dtypes, dtype, hard_values=self._runs_are_cheap), rng.getrandbits(63))
+            return ToDraw(Recipe(1, (op,), (op,), dtypes, dtype, hard_values=self._runs_are_cheap), rng.getrandbits(63))
         ops = self._companions(op, dtype, opset)
         risky = [
             (one, other) for one in ops for other in space.dtypes if self.rates.risk(one, other, opset) > _SAFE_RISK
         ]
         avoid = frozenset(risky if rng.random() > _RECKLESS_SHARE else ())
-        return Pick(Recipe(rng.randint(2, space.max_nodes), ops, (op,), dtypes, dtype, avoid), rng.getrandbits(63))
+        return ToDraw(Recipe(rng.randint(2, space.max_nodes), ops, (op,), dtypes, dtype, avoid), rng.getrandbits(63))
 
     def _op_and_dtype(self, opset: int) -> tuple[str, str]:
         """Ops come from a shuffled deck, so each has its turn. One that is sure to fail here mostly sits it out."""

@@ -1,12 +1,19 @@
 """What a campaign is asked to do."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from fuzzer.search.fresh_programs import Space
 from fuzzer.workers.pool import Pool
 from generators.program.dtypes import DTYPES
 from oracles.cases import BadInput
-from oracles.results.failures import Inventory
+from oracles.remote import in_worker
+from oracles.results.installed import Inventory
+
+if TYPE_CHECKING:
+    from oracles.pipeline import installed
+else:
+    installed = in_worker("oracles.pipeline.installed")
 
 MAX_NODES = 64
 _PATTERN_TURNS = 4  # for each turn of an op: a pattern has more forms
@@ -32,7 +39,7 @@ class Options:
 
     def space(self, pool: Pool, inventory: Inventory) -> Space:
         ops = tuple(inventory.spellings)
-        focus = pool.call("oracles.pipeline.installed:catalogue_names", self.ops)
+        focus = pool.call(installed.catalogue_names, self.ops)
         dtypes = tuple(dict.fromkeys(self.dtypes)) or DTYPES
-        everything = ops + inventory.patterns * _PATTERN_TURNS * (self.max_nodes > 1)
+        everything = ops + inventory.patterns * _PATTERN_TURNS if self.max_nodes > 1 else ops
         return Space(ops, tuple(dict.fromkeys(focus)) or everything, dtypes, self.max_nodes)

@@ -8,12 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from corpus.findings import Cell, Outcome
+from fuzzer.search.failure_rates import FailureRates
 from fuzzer.search.fresh_programs import FreshPrograms, Space
 from fuzzer.search.novelty import Novelty
-from fuzzer.triage.known_triggers import FailingCase
+from fuzzer.search.sources import Observation, Proposal, Source
+from fuzzer.triage.failing_case import FailingCase
 from fuzzer.workers.toolchain import GPU_WORKERS, Toolchain, named, uses_gpu
-from generators.program.model import Program
-from oracles.results.failures import DEATHS, TYPE_NOT_ALLOWED, Component, Failure, Symptom
+from generators.program.traits import EDGE_TRAITS
+from oracles.results.failures import DEATHS, Failure, Flaw, Symptom
+from oracles.results.installed import BackendInfo, ExporterInfo
 
 _FAST_MILLISECONDS = 10.0
 # Shares of the time, beside the 1 that another exporter gets with the fast backends.
@@ -51,7 +54,9 @@ class Lane:
     backends: tuple[str, ...]
     opsets: Sequence[int]
     targeted: Sequence[int]  # the exporter's own opsets
-    explorer: FreshPrograms
+    sources: list[Source]
+    rates: FailureRates  # what its sources know of each op
+    rng: random.Random
     seconds_per_case: float  # a rough guess
     export_batch: int
     share: float
@@ -61,7 +66,6 @@ class Lane:
     triage_seconds: float = 0.0
     recent_bugs: float = 0.0
     novelty: Novelty = field(default_factory=Novelty)
-    hints: list[Program] = field(default_factory=list)  # fresh findings of the other exporter, to try here
     _queue: list[tuple[tuple[int, ...], QueueEntry]] = field(default_factory=list)
     _arrivals: Iterator[int] = field(default_factory=itertools.count)
 
@@ -110,17 +114,25 @@ class Lane:
     def backlog(self) -> int:
         return len(self._queue)
 
+    def plan(self, count: int) -> tuple[int, list[Proposal]]:
+        """A batch for one opset: up to so many proposals from each source."""
+        # Later opsets translate more ops, so fewer programs are lost to refusals.
+        (opset,) = self.rng.choices(self.opsets, [min(max(opset - 6, 1), 4) for opset in self.opsets])
+        return opset, [proposal for source in self.sources for proposal in source.propose(count, opset)]
+
+    def observe(self, observation: Observation) -> None:
+        for source in self.sources:
+            source.observe(observation)
+
+    def cell(self, opset: int, op: str, dtype: str) -> Cell:
+        return Cell(self.exporter, "+".join(self.backends), opset, op, dtype)
+
     def remember(self, tallies: Mapping[tuple[Cell, Outcome], int]) -> None:
-        rates = self.explorer.rates
+        """Learn from earlier campaigns."""
         for (cell, outcome), count in tallies.items():
-            if (cell.exporter, cell.backends) != (self.exporter, "+".join(self.backends)):
-                continue
-            if (cell.opset not in self.targeted) != self.converts:
-                continue
-            if outcome == Outcome.BARREN:
-                rates.learn_barren(cell.op, cell.dtype, count)
-            else:
-                rates.learn(cell.op, cell.dtype, cell.opset, count * (outcome != Outcome.PASSED), count)
+            is_converted = cell.opset not in self.targeted
+            if cell == self.cell(cell.opset, cell.op, cell.dtype) and is_converted == self.converts:
+                self.rates.learn(cell.op, cell.dtype, cell.opset, outcome, count)
 
     def charge(self, seconds: float, for_triage: bool) -> None:
         self.recent_bugs *= math.exp(-seconds / _YIELD_SECONDS)
@@ -139,8 +151,7 @@ class Lane:
 
     def push(self, entry: QueueEntry) -> None:
         """The gravest first; and of those the shortest, which are the cheapest and explain the long ones."""
-        failure, subject = entry.failing.failure, entry.failing.case.subject
-        size = len(subject.calls) if isinstance(subject, Program) else 0
+        failure, size = entry.failing.failure, len(entry.failing.case.subject.ops)
         rank = (
             self._belongs_elsewhere(failure),
             _is_minor(entry.failing),
@@ -161,7 +172,8 @@ class Lane:
 class Scheduler:
     def __init__(self, toolchain: Toolchain, opsets: Mapping[str, Sequence[int]], space: Space, seed: int) -> None:
         fast = [backend for backend in toolchain.backends if backend.cost <= _FAST_MILLISECONDS]
-        groups: list[list[Component]] = [fast] * bool(fast) + [[one] for one in toolchain.backends if one not in fast]
+        slow = [[backend] for backend in toolchain.backends if backend not in fast]
+        groups = [fast, *slow] if fast else slow
         self.lanes: list[Lane] = []
         for group, exporter in itertools.product(groups, named(toolchain.inventory.exporters, opsets, "exporter")):
             targeted = [opset for opset in opsets[exporter.name] if opset in exporter.opsets]
@@ -182,7 +194,7 @@ class Scheduler:
         able = [
             lane
             for lane in self.lanes
-            if lane.exporter == failing.case.exporter and set(failing.backends) <= set(lane.backends)
+            if lane.exporter == failing.case.exporter and set(failing.failure.backends) <= set(lane.backends)
         ]
         return max(able, key=lambda lane: failing.case.opset in lane.opsets, default=None)
 
@@ -190,26 +202,29 @@ class Scheduler:
 def _is_minor(failing: FailingCase) -> bool:
     """There are hundreds of these, and they must not crowd out the search for what users meet every day."""
     failure, traits = failing.failure, frozenset().union(*failing.traits.values())
-    is_at_an_edge = bool(traits & {"an empty tensor", "a 0-d tensor"}) and failure.symptom != Symptom.VALUE
-    return failure.symptom not in DEATHS and (failure.kind == TYPE_NOT_ALLOWED or is_at_an_edge)
+    is_at_an_edge = bool(traits & EDGE_TRAITS) and failure.symptom != Symptom.VALUE
+    return failure.symptom not in DEATHS and (failure.kind == Flaw.TYPE_NOT_ALLOWED or is_at_an_edge)
 
 
-def _lane(exporter: Component, backends: list[Component], opsets: Sequence[int], space: Space, seed: int) -> Lane:
+def _lane(exporter: ExporterInfo, backends: list[BackendInfo], opsets: Sequence[int], space: Space, seed: int) -> Lane:
     is_fast = backends[0].cost <= _FAST_MILLISECONDS
     cheap_reruns = is_fast or backends[0].reruns_are_cheap
     if is_fast:
-        share = _DEFAULT_EXPORTER_SHARE if exporter.by_default else 1.0
+        share = _DEFAULT_EXPORTER_SHARE if exporter.is_torchs_default else 1.0
     else:  # it sees more models for its time from the cheaper exporter
         share = _SLOW_BACKEND_SHARE / (1 + exporter.cost / backends[0].cost) ** 0.5
     converts = opsets[0] not in exporter.opsets
     seconds_per_case = (exporter.cost + sum(backend.cost for backend in backends)) / 1000
-    name = f"{seed} {exporter.name} {backends[0].name} {converts}"
+    rng = random.Random(f"{seed} {exporter.name} {backends[0].name} {converts}")
+    fresh = FreshPrograms(space, rng, cheap_reruns, seconds_per_case <= _COSTLY_SECONDS)
     return Lane(
         exporter=exporter.name,
         backends=tuple(backend.name for backend in backends),
         opsets=opsets,
         targeted=exporter.opsets,
-        explorer=FreshPrograms(space, opsets, random.Random(name), cheap_reruns, seconds_per_case <= _COSTLY_SECONDS),
+        sources=[fresh],
+        rates=fresh.rates,
+        rng=rng,
         seconds_per_case=seconds_per_case,
         export_batch=1 if converts else exporter.batch_size,
         share=_CONVERSION_SHARE if converts else share,

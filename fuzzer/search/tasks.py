@@ -1,18 +1,25 @@
-"""The two tasks of the search: draw the programs of a plan, and judge them."""
+"""The tasks of the search: get the programs of a plan, and judge them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-from fuzzer.search.fresh_programs import Pick
+from fuzzer.search.sources import Proposal
 from generators.program.model import Program
 from oracles.cases import Case
 from oracles.pipeline.client import WorkerClient
-from oracles.remote import Died, InternalError
+from oracles.remote import InternalError
 from oracles.results.failures import DEATHS, Judgement
 
+T = TypeVar("T")
 
-def draw_all(worker: WorkerClient, picks: Sequence[Pick], variants: int) -> list[list[Program]]:
-    """Up to so many programs for each pick."""
-    return [_draw(worker, pick, variants) for pick in picks]
+
+def programs_for(worker: WorkerClient, proposals: Sequence[Proposal], variants: int) -> list[list[Program]]:
+    return [proposal.programs(worker, variants) for proposal in proposals]
+
+
+def counting_deaths(worker: WorkerClient, task: Callable[[WorkerClient], T]) -> tuple[T, int]:
+    """Its result, and how many of the calls that it could do without took the worker down."""
+    return task(worker), len(worker.deaths)
 
 
 def judge_all(
@@ -31,11 +38,3 @@ def judge_all(
         except InternalError as error:
             results.append(error)
     return results
-
-
-def _draw(worker: WorkerClient, pick: Pick, variants: int) -> list[Program]:
-    try:
-        programs: list[Program] = worker.call("fuzzer.search.drawing:draw", pick.recipe, pick.seed, variants)
-    except Died:  # eager PyTorch is not under test
-        return []
-    return programs

@@ -1,24 +1,10 @@
-"""Failures that wait for triage, and telling them from those that are known."""
+"""Tells the failures of known findings from new ones."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from corpus.findings import Traits, Trigger
-from oracles.cases import Case
-from oracles.results.failures import Failure
-
-
-@dataclass(frozen=True)
-class FailingCase:
-    case: Case
-    failure: Failure
-    traits: Traits
-
-    @property
-    def backends(self) -> tuple[str, ...]:
-        """All that is needed to see the failure again."""
-        return (self.failure.backend,) if self.failure.backend else ()
+from corpus.findings import Trigger
+from fuzzer.triage.failing_case import FailingCase
 
 
 class KnownTriggers:

@@ -2,17 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from corpus.findings import Specimen
 from corpus.identity import signature
-from fuzzer.triage.known_triggers import FailingCase, KnownTriggers
+from fuzzer.triage.failing_case import FailingCase
+from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.minimize import triage
 from fuzzer.workers.toolchain import Toolchain
 from oracles.blame.decide import blame
-from oracles.cases import Case, Script
+from oracles.cases import Case
 from oracles.pipeline.client import WorkerClient
-from oracles.remote import Died
-from oracles.results.failures import DEATHS, UNDETERMINED, Failure, Symptom
+from oracles.remote import Died, in_worker
+from oracles.results.blame import UNDETERMINED
+from oracles.results.failures import DEATHS, Failure, Symptom
+from oracles.stages import Stage
+
+if TYPE_CHECKING:
+    from oracles.pipeline import submodels
+else:
+    submodels = in_worker("oracles.pipeline.submodels")
 
 MAX_FAULTS = 8
 _WINDOWS = (1, 3, 12)  # calls at a time; a longer one is tried only if no shorter one shows the fault
@@ -25,12 +34,15 @@ def reduce(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) -> list[
         return []
     pieces: list[Specimen] = []
     try:
-        for length in _WINDOWS if isinstance(whole.case.subject, Script) else ():
-            pieces = pieces or list(_torch_pieces(worker, whole, toolchain, length))
-        # Without its torch ops, a piece of a script's graph shows nothing about the exporter.
-        if not pieces and (not whole.case.exporter or _is_a_backends(whole)):
+        if whole.case.subject.script:
+            for length in _WINDOWS:
+                pieces = pieces or list(_torch_pieces(worker, whole, toolchain, length))
+        # A piece of the finished graph shows nothing about the exporter or the transform that made it.
+        is_as_given = not whole.case.exporter and not whole.case.steps
+        if not pieces and (is_as_given or _is_a_backends(whole)):
             pieces = list(_onnx_pieces(worker, whole, toolchain))
-    except Died:  # getting at the values between the ops ran into the crash itself
+    except Died as death:  # getting at the values between the ops may run into the crash itself
+        worker.deaths.append(death)
         return []
     return list({signature(piece): piece for piece in reversed(pieces)}.values())[::-1]
 
@@ -39,20 +51,22 @@ def _torch_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain, l
     case, run, known, faults = whole.case, whole.failure.run, KnownTriggers(), 0
     backends = (whole.failure.backend or toolchain.names[0],)
     settled: set[str] = set()  # forms; a single call that passed may yet fail on other values
-    for end in range(worker.call("oracles.pipeline.submodels:count_calls", case, run)):
-        program, line = worker.call("oracles.pipeline.submodels:torch_piece", case, run, end, length)
+    for end in range(worker.call(submodels.count_calls, case, run)):
+        program, line = worker.call(submodels.torch_piece, case, run, end, length)
         if program.form in settled or (length > 1 and len(program.calls) == 1):
             continue
-        piece = replace(case, subject=program)
+        piece = case.with_program(program)
         judgement = worker.judge(piece, backends, quick=True)
         bugs = [bug for bug in judgement.bugs if not _comes_from_cutting(bug, whole.failure)]
         if length > 1 or bugs:
             settled.add(program.form)
         for failing in (FailingCase(piece, bug, judgement.traits) for bug in bugs):
-            result = None if known.recognise(failing) else triage(worker, failing, known, toolchain)
-            for trigger in result.triggers if result else ():
+            if known.recognise(failing):
+                continue
+            result = triage(worker, failing, known, toolchain)
+            for trigger in result.triggers:
                 known.add(trigger, line)
-            if result and result.specimen:
+            if result.specimen:
                 yield replace(result.specimen, failure=replace(result.specimen.failure, user_line=line))
                 if (faults := faults + 1) == MAX_FAULTS:
                     return
@@ -60,26 +74,22 @@ def _torch_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain, l
 
 def _comes_from_cutting(bug: Failure, whole: Failure) -> bool:
     """A model that ran has exported and passed the checker, so these are faults of the piece alone."""
-    return whole.stage == "run" and bug.symptom in (Symptom.EXPORT_ERROR, Symptom.INVALID_MODEL)
+    return whole.stage == Stage.RUN and bug.symptom in (Symptom.EXPORT_ERROR, Symptom.INVALID_MODEL)
 
 
 def _onnx_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) -> Iterator[Specimen]:
-    backends = (whole.failure.backend,) if whole.failure.backend else ()
+    backends = whole.failure.backends
     failing: dict[tuple[int, ...], tuple[Case, Failure] | None] = {}
 
     def fails(nodes: list[int]) -> bool:
         if tuple(nodes) not in failing:
-            piece = (
-                worker.call("oracles.pipeline.submodels:onnx_piece", whole.case, whole.failure, nodes)
-                if nodes
-                else None
-            )
+            piece = worker.call(submodels.onnx_piece, whole.case, whole.failure, nodes) if nodes else None
             bugs = worker.judge(piece, backends).bugs if piece else ()
             alike = [bug for bug in bugs if _is_alike(bug, whole.failure)]
             failing[tuple(nodes)] = (piece, alike[0]) if piece and alike else None
         return failing[tuple(nodes)] is not None
 
-    rest = worker.call("oracles.pipeline.submodels:cuttable_nodes", whole.case, whole.failure)
+    rest = worker.call(submodels.cuttable_nodes, whole.case, whole.failure)
     for _ in range(MAX_FAULTS):
         if not fails(rest):
             return
@@ -100,7 +110,9 @@ def _fewest(nodes: list[int], fails: Callable[[list[int]], bool]) -> list[int]:
             middle = (passing + enough) // 2
             passing, enough = (passing, middle) if fails(part(nodes, middle)) else (middle, enough)
         nodes = part(nodes, enough)
-    for node in list(nodes) if len(nodes) <= _ONE_BY_ONE else ():
+    if len(nodes) > _ONE_BY_ONE:
+        return nodes
+    for node in list(nodes):
         fewer = [other for other in nodes if other != node]
         nodes = fewer if fails(fewer) else nodes
     return nodes
@@ -113,4 +125,4 @@ def _is_alike(bug: Failure, whole: Failure) -> bool:
 
 
 def _is_a_backends(specimen: Specimen) -> bool:
-    return bool(specimen.failure.backend) and specimen.blame.project.startswith(specimen.failure.backend)
+    return specimen.blame.is_on(specimen.failure.backend)

@@ -4,13 +4,20 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import TYPE_CHECKING
 
-from fuzzer.triage.known_triggers import FailingCase
+from fuzzer.triage.failing_case import FailingCase
 from generators.program.model import Program, Tensor
 from generators.shrink.order import Spellings, is_simpler
 from generators.shrink.problem import Problem, ShrinkPass
 from oracles.pipeline.client import WorkerClient
+from oracles.remote import in_worker
 from oracles.results.failures import DEATHS, Symptom
+
+if TYPE_CHECKING:
+    from fuzzer.triage import in_eager
+else:
+    in_eager = in_worker("fuzzer.triage.in_eager")
 
 Place = tuple[int, int]  # a pass, and a position among its candidates
 
@@ -33,13 +40,12 @@ class Shrinker:
 
     @property
     def program(self) -> Program:
-        assert isinstance(self.best.case.subject, Program)
-        return self.best.case.subject
+        return self.best.case.program
 
     def _values_of(self, run: int) -> dict[str, Tensor]:
         key = self.program.digest, run
         if key not in self._values:
-            self._values[key] = self._worker.values(self.program, run) or {}
+            self._values[key] = self._worker.attempt(in_eager.values_of, self.program, run) or {}
         return self._values[key]
 
     def run(self, passes: Sequence[ShrinkPass], batches: int = _ATTEMPTS) -> None:
@@ -54,15 +60,16 @@ class Shrinker:
 
     def export_ahead(self, programs: Sequence[Program]) -> None:
         if self._lookahead and programs:
-            self._worker.export_ahead([replace(self.best.case, subject=program) for program in programs])
+            self._worker.export_ahead([self.best.case.with_program(program) for program in programs])
             self._exported = {program.form for program in programs}
 
     def fails_alike(self, candidate: Program) -> FailingCase | None:
         if self._attempts_left <= 0 or not _is_whole(candidate):
             return None
-        case, failure = replace(self.best.case, subject=candidate), self.best.failure
-        judgement = self._worker.judge(case, self.best.backends, quick=True)
-        self._attempts_left -= not judgement.rejected
+        case, failure = self.best.case.with_program(candidate), self.best.failure
+        judgement = self._worker.judge(case, self.best.failure.backends, quick=True)
+        if not judgement.rejected:
+            self._attempts_left -= 1
         if same := judgement.like(failure):
             return FailingCase(case, same, judgement.traits)
         for bug in judgement.bugs:

@@ -12,27 +12,27 @@ _UNARY, _BINARY = ("abs", "neg"), ("add", "mul")
 _COPY = "clone"  # already as plain as an op can be
 
 
-def substitute_plain_ops(state: Shrinker) -> tuple[str, ...]:
+def substitute_plain_ops(shrinker: Shrinker) -> tuple[str, ...]:
     """Put a plain op in place of each call for which plain ops fail alike. Returns the ops that were put in."""
     substitutes = []
-    for index in range(len(state.program.calls)):
-        program = state.program
+    for index in range(len(shrinker.program.calls)):
+        program = shrinker.program
         call = program.calls[index]
         if call.op == _COPY and len(program.calls) > 1:
             substitutes.append(_COPY)
             continue
         options = [
             [
-                with_call(program, call, Call(op, state.spellings[op][0], args, results=call.results)).tidy()
+                with_call(program, call, Call(op, shrinker.spellings[op][0], args, results=call.results)).tidy()
                 for op in ops
             ]
             for ops, args in _plain_calls(call)
         ]
         options = [pair for pair in options if len(pair[0].calls) == len(program.calls)]
-        state.export_ahead([one for pair in options for one in pair])
+        shrinker.export_ahead([one for pair in options for one in pair])
         for first, second in options:
-            if (found := state.fails_alike(first)) and state.fails_alike(second):
-                state.best = found
+            if (found := shrinker.fails_alike(first)) and shrinker.fails_alike(second):
+                shrinker.best = found
                 substitutes.append(first.ops[index])
                 break
     return tuple(substitutes)

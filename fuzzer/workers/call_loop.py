@@ -1,63 +1,69 @@
 """What runs inside a worker: a loop that takes calls and answers them."""
 
-import importlib
+import itertools
+import json
 import multiprocessing
 import os
+import pickle
 import threading
 import traceback
-from typing import Any
+from typing import Any, NamedTuple
 
-from fuzzer.workers.plugins import load
 from fuzzer.workers.system import die_with_the_main_process
 from generators.program.model import InvalidProgram
-from oracles import messages
+from oracles import remote
 from oracles.cases import BadInput
-from oracles.remote import OURS, InternalError, enter, listen_to_stages
+from oracles.remote import InternalError
+from oracles.stages import Activity, Stage, enter, listen_to_stages
+
+ACTIVITY_BYTES = 4096
+_LONGEST_NAME = 100  # so that any two fit, escaped
 
 
-def serve(connection: Any, stage: Any, plugins: tuple[str, ...]) -> None:
+class Answer(NamedTuple):
+    value: Any  # the result, or the text of the error
+    error: type[Exception] | None = None  # to raise in the main process
+    is_spoiled: bool = False
+
+
+def serve(connection: Any, board: Any) -> None:
+    """`board` is shared memory, which still tells what the worker was doing once it is dead."""
     die_with_the_main_process()
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    changes = 0
+    changes = itertools.count()
 
-    def announce(name: str) -> None:
-        nonlocal changes
-        changes += 1
-        stage.value = f"{changes}:{name}".encode()[: len(stage) - 1]
+    def announce(activity: Activity) -> None:
+        project, node = activity.project[:_LONGEST_NAME], activity.node[:_LONGEST_NAME]
+        board.value = json.dumps([next(changes), activity.stage, project, activity.optimized, node]).encode()
 
     listen_to_stages(announce)
-    connection.send(_answer("fuzzer.workers.call_loop:_start", (plugins,)))
     while True:
         try:
-            function, args = connection.recv()
+            request = connection.recv_bytes()
         except EOFError:
             os._exit(0)
-        connection.send(_answer(function, args))
+        connection.send(_answer(request))
 
 
-def _answer(function: str, args: tuple[Any, ...]) -> tuple[type[Exception] | None, Any]:
-    """The result, or the kind of error to raise in the main process and its text."""
-    module, _, name = function.partition(":")
-    enter(OURS)
+def read_activity(board: Any) -> Activity:
     try:
-        return None, getattr(importlib.import_module(module), name)(*args)
+        _, stage, project, optimized, node = json.loads(board.value)
+    except ValueError:  # it died before or while it wrote, which is in our code
+        return Activity(Stage.OURS)
+    return Activity(Stage(stage), project, optimized, node)
+
+
+def _answer(request: bytes) -> Answer:
+    enter(Stage.OURS)
+    try:
+        function, args, kwargs = pickle.loads(request)  # imports the function's module, which may fail too
+        answer = Answer(function(*args, **kwargs))
     except (BadInput, InvalidProgram) as error:
-        return type(error), str(error)
+        answer = Answer(str(error), type(error))
     except Exception:
-        return InternalError, traceback.format_exc()
-    finally:
-        enter(OURS)
-
-
-def _start(plugins: tuple[str, ...]) -> None:
-    from fuzzer import preload
-
-    if isinstance(preload.load_error, ImportError | OSError):
-        raise BadInput(f"the libraries under test do not load: {messages.summarize(preload.load_error)}")
-    if preload.load_error:
-        raise preload.load_error
-    for plugin in plugins:
-        load(plugin)
+        answer = Answer(traceback.format_exc(), InternalError)
+    enter(Stage.OURS)
+    return answer._replace(is_spoiled=remote.spoiled.is_set())
 
 
 def _end_with_parent() -> None:

@@ -16,16 +16,19 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from fuzzer.workers.plugins import is_file
-from fuzzer.workers.pool import Pool
+from fuzzer.workers.pool import Pool, Task
 from fuzzer.workers.process import WorkerProcess, WorkerSettings
 from oracles.cases import BadInput
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import InternalError
 
 T = TypeVar("T")
+P = ParamSpec("P")
+
+_Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 _CONNECT_SECONDS = 10
 _FIRST_WORKER_SECONDS = 60
@@ -44,8 +47,8 @@ class _Order:
 
 
 @dataclass(eq=False)
-class _Task:
-    call: tuple[Callable[..., Any], tuple[Any, ...]]
+class _Entry:
+    call: _Call
     result: Future[Any] = field(default_factory=Future)
     place: str = ""
     remote: Any = None
@@ -65,7 +68,7 @@ class ClusterPool(Pool):
         self._order, self._warn = _Order(uuid.uuid4().hex, settings, plugins), warn
         self._fits: dict[str, bool] = {}
         self._places: list[str] = []  # a worker's address, once for each of its threads
-        self._tasks: set[_Task] = set()
+        self._tasks: set[_Entry] = set()
         self._lock, self._stop = threading.RLock(), threading.Event()
         self._wait_for_a_worker(address)
         threading.Thread(target=self._keep_the_roll, daemon=True).start()
@@ -76,8 +79,8 @@ class ClusterPool(Pool):
             self._client.run(_dismiss, self._order.token, on_error="ignore")
         self._client.close(timeout=2)
 
-    def submit(self, slot: int, task: Callable[..., T], *args: Any) -> Future[T]:
-        entry = _Task((task, args))
+    def submit(self, slot: int, task: Task[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        entry = _Entry((task, args, kwargs))
         with self._lock:
             self._tasks.add(entry)
             self._place(entry)
@@ -88,7 +91,8 @@ class ClusterPool(Pool):
         while not self._call_the_roll():
             if self._fits or time.monotonic() > deadline:
                 self._client.close(timeout=2)
-                raise BadInput(f"the cluster at {address} has no worker{' with the same versions' * bool(self._fits)}")
+                wanted = "worker with the same versions" if self._fits else "worker"
+                raise BadInput(f"the cluster at {address} has no {wanted}")
             time.sleep(_ROLL_CALL_SECONDS)
 
     def _keep_the_roll(self) -> None:
@@ -126,7 +130,7 @@ class ClusterPool(Pool):
         if differences:
             self._warn(f"the cluster's worker {address} is refused: {'; '.join(differences)}")
 
-    def _place(self, entry: _Task) -> None:
+    def _place(self, entry: _Entry) -> None:
         if not self._places:
             return
         busy = [other.place for other in self._tasks if other is not entry]
@@ -135,7 +139,7 @@ class ClusterPool(Pool):
         entry.remote = self._client.submit(_perform, self._order, entry.call, pure=False, workers=[entry.place])
         entry.remote.add_done_callback(lambda remote: self._collect(entry, remote))
 
-    def _collect(self, entry: _Task, remote: Any) -> None:
+    def _collect(self, entry: _Entry, remote: Any) -> None:
         if self._stop.is_set() or remote is not entry.remote:
             return
         try:
@@ -181,13 +185,14 @@ def _versions() -> dict[str, str]:
     return {package: version(package) for package in (*_PACKAGES, *_PACKAGES_OF_EXTRAS)}
 
 
-def _perform(order: _Order, call: tuple[Callable[..., Any], tuple[Any, ...]]) -> tuple[Any, Exception | None]:
+def _perform(order: _Order, call: _Call) -> tuple[Any, Exception | None]:
+    task, args, kwargs = call
     with _site_lock:
         multiprocessing.current_process().daemon = False  # Dask's nanny makes it one, and a daemon may have no children
         site = _sites.get(order.token) or _sites.setdefault(order.token, _Site())
         process = site.idle.pop() if site.idle else WorkerProcess(_unpacked(order, Path(site.folder.name)), site.stop)
     try:
-        return call[0](WorkerClient(process), *call[1]), None
+        return task(WorkerClient(process), *args, **kwargs), None
     except (BadInput, InternalError) as error:
         return None, error
     except Exception:

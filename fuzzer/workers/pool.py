@@ -3,13 +3,15 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from fuzzer.workers.process import WorkerProcess, WorkerSettings
 from oracles.pipeline.client import WorkerClient
 
 T = TypeVar("T")
 Item = TypeVar("Item")
+P = ParamSpec("P")
+Task = Callable[Concatenate[WorkerClient, P], T]
 
 _POLL_SECONDS = 0.2  # on Windows, Ctrl-C does not interrupt a wait
 
@@ -33,17 +35,17 @@ class Pool:
             thread.submit(process.retire)
             thread.shutdown(wait=False)
 
-    def submit(self, slot: int, task: Callable[..., T], *args: Any) -> Future[T]:
-        return self._threads[slot].submit(task, WorkerClient(self._processes[slot]), *args)
+    def submit(self, slot: int, task: Task[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        return self._threads[slot].submit(task, WorkerClient(self._processes[slot]), *args, **kwargs)
 
-    def run(self, task: Callable[..., T], *args: Any) -> T:
-        future = self.submit(0, task, *args)
+    def run(self, task: Task[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        future = self.submit(0, task, *args, **kwargs)
         while not wait([future], _POLL_SECONDS).done:
             pass
         return future.result()
 
-    def call(self, function: str, *args: Any) -> Any:
-        return self.run(lambda worker: worker.call(function, *args))
+    def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return self.run(lambda worker: worker.call(function, *args, **kwargs))
 
     def map(
         self, task: Callable[[WorkerClient, Item], T], items: Iterable[Item], slots: int | None = None

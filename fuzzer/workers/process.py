@@ -3,14 +3,21 @@
 import contextlib
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
 from fuzzer.workers import call_loop, system
 from oracles.cases import BadInput
-from oracles.remote import MEMORY_LIMIT, TIME_LIMIT, Died, InternalError
+from oracles.remote import Died, InternalError, in_worker
+from oracles.results.failures import Crash, Limit, OverLimit
+
+if TYPE_CHECKING:
+    from fuzzer import worker_start
+else:
+    worker_start = in_worker("fuzzer.worker_start")
 
 _POLL_SECONDS = 0.05
 _START_SECONDS = 600.0
@@ -48,7 +55,7 @@ class WorkerProcess:
     def __exit__(self, *_: object) -> None:
         self.retire()
 
-    def call(self, function: str, *args: Any) -> Any:
+    def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._stop.is_set():
             raise Stopped
         self._calls += 1
@@ -57,9 +64,7 @@ class WorkerProcess:
             self.retire()
         if self._process is None:
             self._start()
-        with contextlib.suppress(ConnectionError):  # it died while idle, and the wait says how
-            self._connection.send((function, args))
-        return self._receive(self._settings.seconds)
+        return self._exchange((function, args, kwargs), self._settings.seconds)
 
     def retire(self) -> None:
         if self._process is not None:
@@ -72,10 +77,8 @@ class WorkerProcess:
         with _starting:
             context = system.process_context(self._settings.warm)
             self._connection, theirs = context.Pipe()
-            self._stage = context.RawArray("c", 96)
-            process = context.Process(
-                target=call_loop.serve, args=(theirs, self._stage, self._settings.plugins), daemon=True
-            )
+            self._board = context.RawArray("c", call_loop.ACTIVITY_BYTES)
+            process = context.Process(target=call_loop.serve, args=(theirs, self._board), daemon=True)
             try:
                 process.start()
             except (EOFError, ConnectionError) as error:
@@ -85,7 +88,7 @@ class WorkerProcess:
         theirs.close()
         self._process, self._baseline = process, None
         try:
-            self._receive(_START_SECONDS)
+            self._exchange((worker_start.get_ready, (self._settings.plugins,), {}), _START_SECONDS)
         except Died as death:
             raise InternalError(f"a worker does not start: {death.cause}") from death
         except (BadInput, InternalError):
@@ -93,34 +96,37 @@ class WorkerProcess:
             raise
         self._baseline = self._memory()
 
-    def _receive(self, seconds: float) -> Any:
-        stage, since = self._stage.value, time.monotonic()
+    def _exchange(self, request: tuple[Any, ...], seconds: float) -> Any:
+        with contextlib.suppress(ConnectionError):  # it died while idle, and the wait says how
+            self._connection.send(request)
+        stage, since = self._board.value, time.monotonic()
         while not self._connection.poll(_POLL_SECONDS):
             if self._stop.is_set():
                 self.retire()
                 raise Stopped
-            if stage != self._stage.value:  # each stage has the whole limit, so a slow one never costs the next
-                stage, since = self._stage.value, time.monotonic()
+            if stage != self._board.value:  # each stage has the whole limit, so a slow one never costs the next
+                stage, since = self._board.value, time.monotonic()
             if time.monotonic() - since > seconds:
-                raise self._death(TIME_LIMIT, f"no answer within {seconds:g} s")
+                raise self._death(OverLimit(Limit.TIME, seconds))
             if self._growth() > self._settings.megabytes << 20:
-                raise self._death(MEMORY_LIMIT, f"more than {self._settings.megabytes} MB of memory taken")
+                raise self._death(OverLimit(Limit.MEMORY, self._settings.megabytes))
         try:
-            error, value = self._connection.recv()
+            answer: call_loop.Answer = self._connection.recv()
         except (EOFError, ConnectionError):
             self._process.join()
             if self._stop.is_set():
                 self.retire()
                 raise Stopped from None
-            how = system.describe_exit(self._process.exitcode)
-            raise self._death(how, f"the process dies of {how}") from None
-        if error:
-            raise error(value)
-        return value
+            raise self._death(Crash(system.describe_exit(self._process.exitcode))) from None
+        if answer.is_spoiled:
+            self.retire()
+        if answer.error:
+            raise answer.error(answer.value)
+        return answer.value
 
-    def _death(self, kind: str, cause: str) -> Died:
+    def _death(self, kind: Crash | OverLimit) -> Died:
         self.retire()
-        return Died(self._stage.value.decode(errors="replace").partition(":")[2], kind, cause)
+        return Died(call_loop.read_activity(self._board), kind)
 
     def _growth(self) -> int:
         return 0 if self._baseline is None else self._memory() - self._baseline

@@ -1,13 +1,22 @@
 """Which exporters and backends a command works with, each proved on known-good models before it is trusted."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeVar
 
 from fuzzer.workers.pool import Pool
 from oracles.cases import OLDEST_OPSET, BadInput
 from oracles.pipeline.client import WorkerClient
-from oracles.remote import Died
-from oracles.results.failures import Component, Depth, Inventory
+from oracles.remote import Died, in_worker
+from oracles.results.failures import Depth
+from oracles.results.installed import BackendInfo, Component, ExporterInfo, Inventory
+
+if TYPE_CHECKING:
+    from oracles.pipeline import installed
+else:
+    installed = in_worker("oracles.pipeline.installed")
+
+C = TypeVar("C", bound=Component)
 
 GPU_WORKERS = 2  # each worker that touches the GPU keeps a CUDA context on it
 
@@ -15,8 +24,8 @@ GPU_WORKERS = 2  # each worker that touches the GPU keeps a CUDA context on it
 @dataclass(frozen=True)
 class Toolchain:
     inventory: Inventory
-    backends: tuple[Component, ...]  # the working ones
-    left_out: tuple[Component, ...] = ()  # would be used by default, if they worked
+    backends: tuple[BackendInfo, ...]  # the working ones
+    left_out: tuple[BackendInfo, ...] = ()  # would be used by default, if they worked
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -38,19 +47,18 @@ class Toolchain:
         return {**self.inventory.versions, **used}
 
 
-def uses_gpu(backend: Component) -> bool:
+def uses_gpu(backend: BackendInfo) -> bool:
     return backend.installation is not None and backend.installation.depth is Depth.GPU
 
 
 def take_inventory(pool: Pool) -> Inventory:
-    inventory: Inventory = pool.call("oracles.pipeline.installed:inventory")
-    return inventory
+    return pool.call(installed.inventory)
 
 
 def assemble(pool: Pool, inventory: Inventory, names: Sequence[str], required: bool = True) -> Toolchain:
     """With these backends, or with the default ones that work."""
-    chosen = named(inventory.backends, names, "backend") if names else [b for b in inventory.backends if b.by_default]
-    proved = [pool.run(prove, "backend", backend) for backend in chosen]
+    chosen = named(inventory.backends, names, "backend") or [one for one in inventory.backends if one.is_used_unasked]
+    proved = [prove_backend(pool, backend) for backend in chosen]
     working, broken = [one for one in proved if one.installation], [one for one in proved if not one.installation]
     if required and broken and (names or not working):
         first = broken[0]
@@ -60,19 +68,26 @@ def assemble(pool: Pool, inventory: Inventory, names: Sequence[str], required: b
 
 def require_exporters(pool: Pool, inventory: Inventory, names: Iterable[str]) -> None:
     for exporter in named(inventory.exporters, names, "exporter"):
-        if problem := pool.run(prove, "exporter", exporter).problem:
+        if problem := prove_exporter(pool, exporter).problem:
             raise BadInput(f"the exporter {exporter.name} is unavailable: {problem}. Try: {exporter.install}")
 
 
-def prove(worker: WorkerClient, kind: str, component: Component) -> Component:
+def prove_exporter(pool: Pool, exporter: ExporterInfo) -> ExporterInfo:
+    return pool.run(_prove, installed.prove_exporter, exporter)
+
+
+def prove_backend(pool: Pool, backend: BackendInfo) -> BackendInfo:
+    return pool.run(_prove, installed.prove_backend, backend)
+
+
+def _prove(worker: WorkerClient, proof: Callable[[C], C], component: C) -> C:
     try:
-        proved: Component = worker.call(f"oracles.pipeline.installed:prove_{kind}", component)
+        return worker.call(proof, component)
     except Died as death:
         return replace(component, problem=f"on a known-good model, {death.cause}")
-    return proved
 
 
-def named(components: Sequence[Component], names: Iterable[str], kind: str) -> list[Component]:
+def named(components: Sequence[C], names: Iterable[str], kind: str) -> list[C]:
     by_name = {component.name: component for component in components}
     for name in names:
         if name not in by_name:

@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
-import numpy as np
 import onnx
 
-from oracles.results.failures import Depth, Installation
-
-Feeds = Mapping[str, np.ndarray]
+from oracles.results.failures import Depth
+from oracles.results.installed import Installation
+from oracles.results.outputs import Feeds, Output
 
 
 class Unavailable(Exception):
@@ -31,19 +30,6 @@ class Failed(Exception):
     def __init__(self, message: str, depth: Depth | None = None) -> None:
         super().__init__(message)
         self.depth = depth
-
-
-@dataclass(frozen=True)
-class Output:
-    """One output, as far as the backend got. `None` means unknown, and is never held against it."""
-
-    dtype: str
-    shape: tuple[int | None, ...] | None
-    values: np.ndarray | None = None
-
-    @classmethod
-    def of(cls, values: np.ndarray) -> "Output":
-        return cls(values.dtype.name, values.shape, values)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,10 @@ import onnx.parser
 import onnxruntime as ort
 
 from oracles import messages
-from oracles.backends.base import Backend, Failed, Feeds, Output, Refused, Result, Unavailable
-from oracles.results.failures import Depth, Installation
+from oracles.backends.base import Backend, Failed, Refused, Result, Unavailable
+from oracles.results.failures import Depth
+from oracles.results.installed import Installation
+from oracles.results.outputs import Feeds, Output
 
 # ONNX Runtime cannot list its passes, and ignores a name that it does not have. Fusions come before the passes that
 # may merely prepare the ground for them, and rules before the transformers that hold them.

@@ -6,8 +6,10 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.ops.op_scatter_elements import ScatterElements
 
 from oracles import messages
-from oracles.backends.base import Backend, Failed, Feeds, Output, Refused, Result
-from oracles.results.failures import Depth, Installation
+from oracles.backends.base import Backend, Failed, Refused, Result
+from oracles.results.failures import Depth
+from oracles.results.installed import Installation
+from oracles.results.outputs import Feeds, Output
 
 _SCRIPT = """\
 import onnx.reference

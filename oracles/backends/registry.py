@@ -7,6 +7,7 @@ from oracles.backends.openvino import OpenVino
 from oracles.backends.reference import Reference
 from oracles.backends.torch_mlir import TorchMlir
 from oracles.backends.tvm import Tvm
+from oracles.results.failures import Failure
 
 BACKENDS: dict[str, Backend] = {
     backend.name: backend
@@ -21,4 +22,9 @@ def register_backend(backend: Backend) -> None:
 
 
 # Always installed. Another backend is blamed only where one of these gives the expected result.
-WITNESSES = (BACKENDS["onnxruntime"], BACKENDS["reference"])
+FAST_WITNESS, REFERENCE = WITNESSES = BACKENDS["onnxruntime"], BACKENDS["reference"]
+
+
+def witnesses_for(failure: Failure) -> tuple[Backend, ...]:
+    """The fast one first, unless it is the one that is wrong."""
+    return (REFERENCE,) if failure.backend == FAST_WITNESS.name and not failure.optimized else WITNESSES

@@ -1,155 +1,211 @@
 """Whose fault a failure is, decided by experiment. Imports nothing heavy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
-from oracles.cases import Case, OnnxFile
+from generators.program.traits import EDGE_TRAITS
+from oracles.cases import Case
 from oracles.pipeline.client import WorkerClient
-from oracles.remote import CHECK, MAKING, Died
-from oracles.results.failures import (
-    DEATHS,
-    EXPORT_OPTIMIZER,
+from oracles.remote import in_worker
+from oracles.results.blame import (
     EXPORTER,
     ONNX,
     UNDETERMINED,
     Blame,
-    Failure,
+    Function,
+    Machinery,
+    NamedCause,
+    Node,
     Opinion,
-    Symptom,
-    Verdict,
+    Pass,
 )
+from oracles.results.failures import DEATHS, STEP_ERRORS, CodeLocation, Failure, Judgement, Symptom, Verdict
+from oracles.stages import Stage
 
-FIRST_WITNESS, REFERENCE = "onnxruntime", "reference"
-_EDGES = frozenset(["a 0-d tensor", "an empty tensor"])
+if TYPE_CHECKING:
+    from oracles.blame import experiments
+    from oracles.pipeline import implied_steps
+else:
+    experiments = in_worker("oracles.blame.experiments")
+    implied_steps = in_worker("oracles.pipeline.implied_steps")
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_FAST_WITNESS, _REFERENCE = "onnxruntime", "reference"
+_CUTTING = "Cutting the model into its nodes"
+_OPINIONS = {
+    Opinion.RIGHT: "gives the expected result",
+    Opinion.SAME: "gives the same wrong result",
+    Opinion.OTHER: "gives another wrong result",
+    Opinion.FAILS: "fails on the model",
+    Opinion.NONE: "cannot tell",
+}
 
 
 def blame(worker: WorkerClient, case: Case, failure: Failure, backends: Sequence[str] = ()) -> Blame:
     """`backends` may be asked for their opinion, beside `onnx.reference`."""
-    return _Inquiry(worker, case, failure).decide(backends)
+    inquiry = _Inquiry(worker, case, failure)
+    decided = inquiry.decide(backends)
+    return replace(decided, evidence=(*decided.evidence, *dict.fromkeys(inquiry.mishaps)))
 
 
 class _Inquiry:
     def __init__(self, worker: WorkerClient, case: Case, failure: Failure) -> None:
         self.worker, self.case, self.failure = worker, case, failure
         self.evidence: list[str] = []
+        self.mishaps: list[str] = []  # experiments that gave no answer
 
     def decide(self, backends: Sequence[str]) -> Blame:
-        failure = self.failure
+        case, failure = self.case, self.failure
         may_be_misled = failure.backend and failure.symptom not in (*DEATHS, Symptom.ACCEPTS_INVALID)
-        if may_be_misled and (flaw := self._ask("hidden_flaw", if_it_dies="")):
+        if may_be_misled and (
+            flaw := self._ask("Looking for a flaw in the model", experiments.hidden_flaw, case, failure)
+        ):
             self.evidence.append(flaw)
             return self._maker_of_the_model()
-        if failure.optimized:
-            return self._backend_optimizer()
+        if failure.optimized:  # the last step, and it was tried only once the model had passed without it
+            whole = self._spelled_out()
+            return self._transform(whole, len(whole.steps) - 1)
         if not failure.backend:
-            if failure.stage == CHECK and failure.symptom in DEATHS:
+            if failure.stage == Stage.CHECK and failure.symptom in DEATHS:
                 return self._blame(ONNX, "It happens in ONNX's own checker or type inference.")
             return self._maker_of_the_model()
         if failure.symptom in DEATHS:
             return self._backend(f"It happens inside {failure.backend}.")
-        if failure.backend != FIRST_WITNESS or failure.symptom == Symptom.ACCEPTS_INVALID:
+        if failure.backend != _FAST_WITNESS or failure.symptom == Symptom.ACCEPTS_INVALID:
             return self._backend("ONNX Runtime or onnx.reference gives the expected result for the same model.")
-        return self._weigh_opinions([name for name in dict.fromkeys([REFERENCE, *backends]) if name != failure.backend])
+        witnesses = [name for name in dict.fromkeys([_REFERENCE, *backends]) if name != failure.backend]
+        return self._weigh_opinions(witnesses)
+
+    # The model or the backend
 
     def _weigh_opinions(self, witnesses: Sequence[str]) -> Blame:
-        opinions = {name: self._ask("opinion", name, if_it_dies=Opinion.NONE) for name in witnesses}
-        self.evidence += [f"{name} {opinion}." for name, opinion in opinions.items()]
-        heard = list(opinions.values())
-        errs = self.failure.symptom == Symptom.RUNTIME_ERROR
-        if isinstance(self.case.subject, OnnxFile):
+        case, failure = self.case, self.failure
+        opinions = {
+            name: self._ask(f"Running {name}", experiments.opinion, case, failure, name) or Opinion.NONE
+            for name in witnesses
+        }
+        self.evidence += [f"{name} {_OPINIONS[opinion]}." for name, opinion in opinions.items()]
+        heard, errs = list(opinions.values()), failure.symptom == Symptom.RUNTIME_ERROR
+        against_model = Opinion.SAME in heard or (errs and opinions[_REFERENCE] in (Opinion.FAILS, Opinion.OTHER))
+        if not case.exporter:
             # onnx.reference gave the expected result, so for a wrong one it is no second voice.
-            if heard.count(Opinion.RIGHT) > (not errs) and Opinion.SAME not in heard:
+            needed = 1 if errs else 2
+            if heard.count(Opinion.RIGHT) >= needed and Opinion.SAME not in heard:
                 return self._backend()
-            return self._blame(UNDETERMINED)
-        against_model = Opinion.SAME in heard or (errs and opinions[REFERENCE] in (Opinion.FAILS, Opinion.OTHER))
+            guilty = self._guilty_step(self._spelled_out()) if against_model else None
+            return guilty or self._blame(UNDETERMINED)
         if against_model:
             return self._located(self._blame(UNDETERMINED)) if Opinion.RIGHT in heard else self._maker_of_the_model()
-        verdict = self._backend() if Opinion.RIGHT in heard else self._located(self._blame(UNDETERMINED))
-        is_unplaced = self.failure.symptom == Symptom.VALUE and not verdict.site
-        if is_unplaced and self._ask("every_node_goes_alone", if_it_dies=False):
+        decided = self._backend() if Opinion.RIGHT in heard else self._located(self._blame(UNDETERMINED))
+        is_unplaced = failure.symptom == Symptom.VALUE and not decided.site
+        if is_unplaced and self._ask(_CUTTING, experiments.every_node_goes_alone, case, failure):
             self.evidence.append("Each node alone is right to within rounding, and the graph magnifies that.")
             return self._maker_of_the_model()
         # onnx.reference checks little. At the edges, that it runs a node does not show that the node is valid.
-        if errs and heard.count(Opinion.RIGHT) < 2 and (not verdict.site or _EDGES.intersection(verdict.traits)):
-            return replace(verdict, project=UNDETERMINED)
-        return verdict
+        if errs and heard.count(Opinion.RIGHT) < 2 and (not decided.site or EDGE_TRAITS.intersection(decided.traits)):
+            return replace(decided, project=UNDETERMINED)
+        return decided
 
     def _backend(self, reason: str = "") -> Blame:
-        view = self._ask("backend_view", if_it_dies="")
-        return self._located(replace(self._blame(self.failure.backend, reason), backend_view=view))
+        backend = self.failure.backend
+        view = self._ask(f"Asking {backend} for its graph", experiments.backend_view, self.case, self.failure)
+        return self._located(replace(self._blame(backend, reason), backend_view=view or ""))
 
-    def _located(self, verdict: Blame) -> Blame:
-        named = self.failure.node
-        if self.failure.symptom == Symptom.ACCEPTS_INVALID:
-            return replace(verdict, site=named)
-        for index, (node, traits) in enumerate(self._ask("lone_nodes", if_it_dies=[])):
-            if named in ("", node) and self._ask("fails_alone", index, if_it_dies=self.failure.symptom in DEATHS):
+    def _located(self, decided: Blame) -> Blame:
+        case, failure = self.case, self.failure
+        as_named = replace(decided, site=Node(failure.node) if failure.node else None)
+        if failure.symptom == Symptom.ACCEPTS_INVALID:
+            return as_named
+        for index, (node, traits) in enumerate(self._ask(_CUTTING, experiments.lone_nodes, case, failure) or ()):
+            if failure.node in ("", node) and self._shows(
+                f"Running {node} alone", experiments.fails_alone, case, failure, index
+            ):
                 alone = f"The {node} node goes wrong by itself, given the values that reach it."
-                return replace(verdict, site=node, traits=traits, evidence=(*verdict.evidence, alone))
-        return replace(verdict, site=named)
+                return replace(decided, site=Node(node), traits=traits, evidence=(*decided.evidence, alone))
+        return as_named
 
-    def _backend_optimizer(self) -> Blame:
-        project = f"{self.failure.backend}-optimizer"
-        self.evidence.append("The result is right with graph optimizations off.")
-        for name in self._ask("backend_passes", if_it_dies=[]):
-            if self._ask("is_right_without_pass", name, if_it_dies=False):
-                return replace(self._blame(project, f"It is also right with only {name} disabled."), site=name)
-        return self._blame(project)
+    # The step, and the pass or function within it
 
     def _maker_of_the_model(self) -> Blame:
-        case, failure = self.case, self.failure
-        if isinstance(case.subject, OnnxFile):
+        whole = self._spelled_out()
+        if guilty := self._guilty_step(whole):
+            return guilty
+        if not whole.exporter:
             return self._blame(EXPORTER, "The file itself breaks the specification.")
-        native, has_optimizer, converts = self.worker.call("oracles.blame.experiments:ways_around", case)
-        if native != case.opset and self._goes_away(replace(case, opset=native)):
-            if converts and self._goes_away(replace(case, optimize=False)):  # it optimizes after it has converted
-                return self._export_optimizer()
-            converter = "onnx.version_converter" + ", which the exporter calls," * converts
-            return self._blame(ONNX, f"The export at opset {native} is right until {converter} converts it.")
-        if converts:  # the opset is beside the point, and the experiments below need a model that was not converted
-            case = self.case = replace(case, opset=native)
-        if has_optimizer:
-            if self._goes_away(replace(case, optimize=False)):
-                return self._export_optimizer()
-            self.evidence.append("It also fails with optimize=False.")
-        if failure.raised_in:
-            return replace(self._blame(EXPORTER), site=failure.raised_in.function, translators=(failure.raised_in,))
-        try:
-            site, translators = self.worker.call("oracles.blame.experiments:translators", case, failure)
-        except Died as death:
-            node = death.stage.partition(MAKING)[2]
-            reason = f"It happens while the exporter adds a {node} node to the graph." if node else ""
-            return replace(self._blame(EXPORTER, reason), site=node and f"adding a {node} node")
-        return replace(self._blame(EXPORTER), site=site, translators=translators)
+        for step in whole.steps:
+            if step.stage != Stage.RUN:
+                self.evidence.append(
+                    f"It also fails {self.worker.call(experiments.describe_transform, step).switched_off}."
+                )
+        return self._exporter(whole.before(0))
 
-    def _export_optimizer(self) -> Blame:
-        self.evidence.append("It does not fail with optimize=False.")
-        if source := self.failure.raised_in:
-            return replace(self._blame(EXPORT_OPTIMIZER), site=source.function, translators=(source,))
-        fired, _ = self._ask("rewrite_rules", if_it_dies=([], True))
-        for rule in fired:
-            if not self._ask("rewrite_rules", rule, if_it_dies=([], True))[1]:
-                return replace(self._blame(EXPORT_OPTIMIZER, f"Nor with only the rule {rule} left out."), site=rule)
-        return self._blame(EXPORT_OPTIMIZER)
+    def _guilty_step(self, case: Case) -> Blame | None:
+        """The last step without which the case passes. One without which it is still wrong is left out for good."""
+        for position in reversed(range(len(case.steps))):
+            if case.steps[position].stage == Stage.RUN:  # it is what makes the flaw in the model show
+                continue
+            rest = case.without(position)
+            # Without an optimizer, a wrong model may keep its flaw from the checker until it runs.
+            judgement = self.worker.judge(rest, (self.failure.backend or _FAST_WITNESS,), quick=True)
+            if self._has_gone(judgement):
+                return self._transform(case, position)
+            if judgement.bugs:
+                return self._guilty_step(rest)
+        return None
 
-    def _goes_away(self, case: Case) -> bool:
-        """Whether the case gets as far as the failure did, and passes there."""
-        failure = self.failure
-        # Without its optimizer, a wrong model may keep its flaw from the checker until it runs.
-        judgement = self.worker.judge(case, (failure.backend or FIRST_WITNESS,), quick=True)
-        if failure.symptom == Symptom.EXPORT_ERROR:
-            return all(other.stage != "export" for other in judgement.failures)
-        excused = [other for other in judgement.failures if other.optimized and not failure.optimized]
-        excused += [
-            other
-            for other in judgement.failures
-            if other.backend and not failure.backend and other.verdict != Verdict.BUG
-        ]
-        return len(set(excused)) == len(judgement.failures)
+    def _has_gone(self, judgement: Judgement) -> bool:
+        """Whether a case gets as far as the failure did, and passes there."""
+        if self.failure.symptom in STEP_ERRORS:
+            return all(other.has_model for other in judgement.failures)
+        if self.failure.backend:
+            return not judgement.failures
+        return all(other.backend and other.verdict != Verdict.BUG for other in judgement.failures)
 
-    def _ask(self, experiment: str, *args: Any, if_it_dies: Any) -> Any:
-        return self.worker.ask(experiment, self.case, self.failure, *args, if_it_dies=if_it_dies)
+    def _transform(self, case: Case, position: int) -> Blame:
+        transform = self.worker.call(experiments.describe_transform, case.steps[position])
+        self.evidence.append(f"It does not fail {transform.switched_off}.")
+        if self.failure.raised_in:
+            return self._raiser(transform.project, self.failure.raised_in)
+        for name in self._ask("Listing the passes", experiments.passes_of, case, position) or ():
+            fewer = case.skipping(position, name)
+            if self._shows(f"Leaving out {name}", experiments.still_shows, fewer, self.failure) is False:
+                return replace(self._blame(transform.project, f"Nor with only {name} left out."), site=Pass(name))
+        return self._blame(transform.project)
+
+    def _exporter(self, bare: Case) -> Blame:
+        if self.failure.raised_in:
+            return self._raiser(EXPORTER, self.failure.raised_in)
+        if located := self._ask("Following the translation", experiments.translators, bare, self.failure):
+            return replace(self._blame(EXPORTER), site=located[0], translators=located[1])
+        if node := self.worker.deaths[-1].activity.node:
+            reason = f"It happens while the exporter adds a {node} node to the graph."
+            return replace(self._blame(EXPORTER, reason), site=NamedCause(Machinery.NODE_CREATION, node))
+        return self._blame(EXPORTER)
+
+    def _raiser(self, project: str, location: CodeLocation) -> Blame:
+        return replace(self._blame(project), site=Function(location.function), translators=(location,))
+
+    def _spelled_out(self) -> Case:
+        return self.worker.call(
+            implied_steps.spell_out, self.case, self.failure.backend if self.failure.optimized else ""
+        )
+
+    # Plumbing
+
+    def _ask(self, doing: str, experiment: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | None:
+        """None if it takes the worker down. Unless the failure is such a death itself, the report says so."""
+        answer = self.worker.attempt(experiment, *args, **kwargs)
+        if answer is None and self.failure.symptom not in DEATHS:
+            self.mishaps.append(f"{doing} gave no answer: {self.worker.deaths[-1].cause}.")
+        return answer
+
+    def _shows(self, doing: str, experiment: Callable[P, bool], *args: P.args, **kwargs: P.kwargs) -> bool | None:
+        """Whether the failure shows in an experiment. Where the failure is a death, so is a death a yes."""
+        answer = self._ask(doing, experiment, *args, **kwargs)
+        return True if answer is None and self.failure.symptom in DEATHS else answer
 
     def _blame(self, project: str, reason: str = "") -> Blame:
-        return Blame(project, (*self.evidence, *filter(None, [reason])))
+        return Blame(project, (*self.evidence, reason) if reason else tuple(self.evidence))

@@ -1,93 +1,77 @@
 """The experiments that blame rests on. Each runs in a worker, and may take it down."""
 
-from collections import Counter
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cache, lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 import onnx
 
-from generators.eager import execution
 from generators.eager.call_traits import array_traits
-from generators.eager.decompose import decompose, only_aten_op
-from generators.program.dtypes import FLOATS
-from generators.program.model import Program, Tensor
+from generators.program.traits import Trait
 from generators.program.values import is_float
-from oracles import cache as export_cache
-from oracles.backends.base import Backend, Failed, Feeds, Output, Refused
-from oracles.backends.registry import BACKENDS, WITNESSES
-from oracles.cases import Case
+from oracles.backends.base import Backend, Failed, Refused
+from oracles.backends.registry import BACKENDS, FAST_WITNESS, WITNESSES, witnesses_for
+from oracles.backends.running import node_values, run_on
+from oracles.blame.named_causes import ExportFacts, Located, site_in_the_exporter
+from oracles.cache import Recent
+from oracles.cases import Case, Step
 from oracles.checks import onnx_rounding
 from oracles.checks.compare import as_number, fits
 from oracles.checks.preconditions import broken_precondition
-from oracles.exporters.base import ExportFailed, Translation
-from oracles.exporters.registry import EXPORTERS, nearest_opset
 from oracles.onnx_graphs import graphs
-from oracles.pipeline.judging import failures_of, is_right, try_backend
-from oracles.pipeline.loading import ProgramTrial, Run, TorchTrial, Trial, new_trial, open_trial
-from oracles.remote import EAGER, EXPORT, enter
-from oracles.results.failures import DECLARED, OUTPUT_COUNT, CodeLocation, Failure, Mismatch, Opinion, Symptom, Verdict
+from oracles.onnx_graphs.cutting import single_nodes
+from oracles.pipeline.implied_steps import ways_to_run
+from oracles.pipeline.judging import difference, failures_of, is_right, try_backend
+from oracles.pipeline.loading import load, load_torch_model
+from oracles.results.blame import Opinion
+from oracles.results.failures import Failure, Flaw, Mismatch, Symptom, Verdict
+from oracles.results.installed import TransformInfo
+from oracles.results.outputs import Feeds, Output
+from oracles.stages import Stage, StepFailed, during
+from oracles.subjects.base import InputSet
+from oracles.subjects.torch_model import LoadedTorchModel
+from oracles.transforms.registry import transform_for
 
-IMPLICIT_CASTS = "the casts that the exporter adds after translating"
-_NODE_TYPES_OF_AN_ALGORITHM = 4  # a function that makes fewer only does as its caller says
-
-
-def values_of(program: Program, run: int) -> dict[str, Tensor] | None:
-    enter(EAGER)
-    try:
-        return execution.trace(program, run)
-    except execution.Rejected:
-        return None
-
-
-def decomposed(program: Program) -> Program | None:
-    enter(EAGER)
-    return decompose(program)
+_lone: Recent[list["_LoneNode"]] = Recent()
 
 
-def core_of(program: Program, index: int) -> str:
-    enter(EAGER)
-    return only_aten_op(program, index)
-
-
-def ways_around(case: Case) -> tuple[int, bool, bool]:
-    """The nearest opset that the exporter targets, whether it has an optimizer, and whether it converts by itself."""
-    exporter = EXPORTERS[case.exporter]
-    return nearest_opset(exporter, case.opset), exporter.has_optimizer, case.opset in exporter.converts_to
+# Is it the model or the backend?
 
 
 def opinion(case: Case, failure: Failure, name: str) -> Opinion:
     """What another backend makes of the model on which `failure.backend` went wrong."""
-    trial = open_trial(case, quick=True)
-    run, backend = _failing_run(trial, failure), BACKENDS[name]
-    enter(name)
+    loaded, backend = load(case), BACKENDS[name]
+    inputs = loaded.inputs_of(failure)
     try:
-        result = backend.run(trial.model, run.feeds)
+        result = run_on(backend, loaded.model, inputs.feeds)
     except Refused:
         return Opinion.NONE
     except Failed:
         return Opinion.FAILS
-    if any(output.values is None for output in result.outputs) or _narrows(backend, run):
+    if any(output.values is None for output in result.outputs) or _narrows(backend, inputs):
         return Opinion.NONE
-    own = try_backend(trial, run, backend, compute=lambda: result)
-    if own is None or own.verdict != Verdict.BUG:
-        return Opinion.NONE if own else Opinion.RIGHT
+    own = difference(inputs, backend, result)
+    if own is None:
+        return Opinion.RIGHT
+    if own.verdict != Verdict.BUG:
+        return Opinion.NONE
     if failure.mismatch is None:
         return Opinion.OTHER
-    suspect = BACKENDS[failure.backend].run(trial.model, run.feeds).outputs
+    suspect = run_on(BACKENDS[failure.backend], loaded.model, inputs.feeds).outputs
     places = [one for one in (failure, own) if one.mismatch and one.symptom == failure.symptom] or [failure]
     return Opinion.SAME if any(_agree(suspect, result.outputs, place) for place in places) else Opinion.OTHER
 
 
-def _narrows(backend: Backend, run: Run) -> bool:
-    return any(array.dtype.name in backend.narrows for array in (*run.feeds.values(), *(run.expected or ())))
+def _narrows(backend: Backend, inputs: InputSet) -> bool:
+    return any(array.dtype.name in backend.narrows for array in (*inputs.feeds.values(), *(inputs.expected or ())))
 
 
 def _agree(suspect: Sequence[Output], witness: Sequence[Output], failure: Failure) -> bool:
     assert failure.mismatch is not None
     index = failure.mismatch.output
-    if len(suspect) != len(witness) or failure.kind == OUTPUT_COUNT:
+    if len(suspect) != len(witness) or failure.kind == Flaw.OUTPUT_COUNT:
         return len(suspect) == len(witness)
     ours, theirs = suspect[index].values, witness[index].values
     if ours is None or theirs is None or ours.shape != theirs.shape:
@@ -103,113 +87,84 @@ def _agree(suspect: Sequence[Output], witness: Sequence[Output], failure: Failur
 
 def hidden_flaw(case: Case, failure: Failure) -> str:
     """What is wrong with a model that passes the checker, given the values that flow through it."""
-    trial = open_trial(case, quick=True)
-    run = _failing_run(trial, failure)
-    witness = WITNESSES[failure.backend == WITNESSES[0].name and not failure.optimized]
-    enter(witness.name)
-    values = graphs.node_values(trial.model, run.feeds, witness)
-    if failure.symptom == Symptom.RUNTIME_ERROR and not failure.optimized:
-        return broken_precondition(trial.model, values) or _false_declaration(trial, run, witness, values)
-    return _false_declaration(trial, run, witness, values)
+    loaded, witness = load(case), witnesses_for(failure)[0]
+    model, inputs = loaded.model, loaded.inputs_of(failure)
+    values = node_values(model, inputs.feeds, witness)
+    is_rejected = failure.symptom == Symptom.RUNTIME_ERROR and not failure.optimized
+    if is_rejected and (flaw := broken_precondition(model, values)):
+        return flaw
+    return _false_declaration(model.graph, values) if is_right(model, inputs, witness) else ""
 
 
-def _false_declaration(trial: Trial, run: Run, witness: Backend, values: Mapping[str, np.ndarray]) -> str:
+def _false_declaration(graph: onnx.GraphProto, values: Mapping[str, np.ndarray]) -> str:
     """Backends trust what a model declares."""
-    graph = trial.model.graph
     sizes: dict[str, int] = {}
-    for value in (*graph.input, *graph.value_info, *graph.output) if is_right(trial, run, witness) else ():
+    for value in (*graph.input, *graph.value_info, *graph.output):
         array, dtype, shape = values.get(value.name), graphs.dtype_of(value), graphs.shape_of(value)
-        if array is not None and (dtype not in (None, array.dtype.name) or not fits(shape, array.shape)):
+        if array is None:
+            continue
+        if dtype not in (None, array.dtype.name) or not fits(shape, array.shape):
             actual = f"{array.dtype.name}{list(array.shape)}"
             return f"The model declares {value.name!r} as {dtype}{list(shape or ())}, and it is {actual}."
-        for dim, size in zip(value.type.tensor_type.shape.dim, () if array is None else array.shape, strict=False):
+        for dim, size in zip(value.type.tensor_type.shape.dim, array.shape, strict=False):
             if dim.dim_param and sizes.setdefault(dim.dim_param, size) != size:
                 return f"The model gives the one name {dim.dim_param!r} to sizes of {sizes[dim.dim_param]} and {size}."
     return ""
 
 
-def backend_passes(case: Case, failure: Failure) -> list[str]:
-    return list(BACKENDS[failure.backend].passes(open_trial(case, quick=True).model))
+# Which pass of a transform?
 
 
-def is_right_without_pass(case: Case, failure: Failure, name: str) -> bool:
-    trial, backend = open_trial(case, quick=True), BACKENDS[failure.backend]
-    run = _failing_run(trial, failure)
-    return (
-        try_backend(trial, run, backend, True, compute=partial(backend.run_without, trial.model, run.feeds, name))
-        is None
-    )
+def describe_transform(step: Step) -> TransformInfo:
+    transform = transform_for(step)
+    return TransformInfo(transform.project, transform.switched_off)
 
 
-def rewrite_rules(case: Case, failure: Failure, skip: str = "") -> tuple[list[str], bool]:
-    """The exporter's rewrite rules that fire with `skip` left out, and whether the failure is still there."""
-    exporter = EXPORTERS[case.exporter]
-    backends = [BACKENDS[failure.backend]] if failure.backend else []
-    trial = new_trial(case)
-    with exporter.shortcuts(), exporter.optimizer_passes(skip) as fired:
-        failures = list(failures_of(trial, backends, {}))
-    if isinstance(trial, ProgramTrial):
-        export_cache.forget(trial.graph_key)
-    return fired, any(other.identity == failure.identity for other in failures)
+def passes_of(case: Case, position: int) -> list[str]:
+    step, model = case.steps[position], load(case.before(position)).model
+    with during(step.stage):
+        return list(transform_for(step).passes(copy.deepcopy(model)))
 
 
-def translators(case: Case, failure: Failure) -> tuple[str, tuple[CodeLocation, ...]]:
-    """The function that made the node at fault, if there is one, and the functions to look at."""
-    exporter = EXPORTERS[case.exporter]
-    # The same case that blame has just tried, so its export is at hand.
-    plain = replace(case, opset=nearest_opset(exporter, case.opset), optimize=not exporter.has_optimizer)
-    trial = open_trial(plain, quick=True)
-    assert isinstance(trial, TorchTrial)
+def still_shows(case: Case, failure: Failure) -> bool:
+    """Whether a spelled-out case has the failure. It asks for no second opinion, since it is called for each pass."""
+    loaded = load(case)
+    if not failure.backend:
+        return any(other.identity == failure.identity for other in failures_of(case, loaded, (), {}))
     try:
-        known = trial.export.translations if exporter.has_optimizer else None
-    except ExportFailed:
-        return "", ()
-    enter(EXPORT)
-    made: list[Translation] = known() if known else exporter.translations(trial.request)
-    sources = _sources(made)
-    if failure.node == "Cast" and _has_implicit_casts(trial.model, made):
-        return IMPLICIT_CASTS, sources
-    if culprit := next((one for one in reversed(made) if one.node == failure.node), None):
-        return culprit.emitter.function, tuple(dict.fromkeys([culprit.emitter, culprit.translator]))
-    if failure.symptom == Symptom.DTYPE and failure.mismatch and _comes_from_a_cast(trial.model, failure.mismatch):
-        casts = [one.translator for one in made if one.node == "Cast" and one.to in ("", failure.mismatch.actual)]
-        if not casts:
-            return IMPLICIT_CASTS, sources
-        if len(sources) > 1:  # the Cast is an op of its own, which many others may lead to
-            return casts[-1].function, tuple(dict.fromkeys([casts[-1], *sources]))
-    if failure.symptom == Symptom.VALUE and (helper := _float_caster(trial, failure, made)):
-        return helper.function, (helper, *sources)
-    if failure.kind == DECLARED and failure.symptom == Symptom.SHAPE and failure.mismatch:
-        return _only_declared(trial, failure.mismatch), sources
-    return "", sources
+        model, backend = loaded.model, BACKENDS[failure.backend]
+    except StepFailed:
+        return True  # without a model, nothing clears the rest of the transform
+    own = try_backend(model, loaded.inputs_of(failure), backend, ways_to_run(case, backend)[0])
+    return own is not None and own.symptom == failure.symptom
 
 
-def _sources(made: Sequence[Translation]) -> tuple[CodeLocation, ...]:
-    """The translating functions, last first. A lone one gives way to a private one that makes most of its nodes."""
-    computing = [one for one in reversed(made) if one.node != "Constant"]
-    sources = tuple(dict.fromkeys(one.translator for one in computing))
-    for emitter, count in Counter(one.emitter for one in computing).most_common(1):
-        is_thin = len({one.node for one in computing if one.emitter == emitter}) < _NODE_TYPES_OF_AN_ALGORITHM
-        if len(sources) == 1 and emitter.function.startswith("_") and 2 * count > len(computing) and not is_thin:
-            return (emitter,)
-    return sources
+# Which function of the exporter?
 
 
-def _float_caster(trial: TorchTrial, failure: Failure, made: Sequence[Translation]) -> CodeLocation | None:
-    """A function, shared by several ops, that puts large integers through floats."""
-    has_large_integers = any("large integers" in traits for traits in trial.traits(failure.run).values())
-    if not has_large_integers or not failure.mismatch or is_float(trial.expected[0][failure.mismatch.output]):
-        return None
-    return next((one.emitter for one in made if one.to in FLOATS and one.emitter != one.translator), None)
+def translators(case: Case, failure: Failure) -> Located:
+    """For a bare export: where the fault is, if that can be told, and the functions to look at."""
+    subject = load_torch_model(case)
+    try:
+        made = subject.translations()
+    except StepFailed:
+        return None, ()
+    facts = ExportFacts(failure, made, frozenset().union(*subject.traits(failure.run).values()))
+    if failure.has_model:
+        facts = replace(facts, casts_to=_cast_targets(subject.model))
+    if mismatch := failure.mismatch:
+        if failure.symptom == Symptom.VALUE:
+            facts = replace(facts, wants_integers=not is_float(subject.torch_outputs[mismatch.output]))
+        elif failure.symptom == Symptom.DTYPE:
+            facts = replace(facts, cast_took_the_dtype=_comes_from_a_cast(subject.model, mismatch))
+        elif failure.symptom == Symptom.SHAPE and failure.kind == Flaw.DECLARED:
+            facts = replace(facts, misdeclared_node=_misdeclared_node(subject, mismatch))
+    return site_in_the_exporter(facts)
 
 
-def _has_implicit_casts(model: onnx.ModelProto, made: Sequence[Translation]) -> bool:
-    """Whether the model casts to a dtype that no translating function asked for."""
-    asked = {one.to for one in made if one.node == "Cast"}
-    codes = {
-        item.i for node in model.graph.node for item in node.attribute if (node.op_type, item.name) == ("Cast", "to")
-    }
-    return "" not in asked and any(onnx.helper.tensor_dtype_to_np_dtype(code).name not in asked for code in codes)
+def _cast_targets(model: onnx.ModelProto) -> frozenset[str]:
+    casts = (graphs.attributes_of(node) for node in model.graph.node if node.op_type == "Cast")
+    return frozenset(onnx.helper.tensor_dtype_to_np_dtype(cast["to"]).name for cast in casts if cast.get("to"))
 
 
 def _comes_from_a_cast(model: onnx.ModelProto, mismatch: Mismatch) -> bool:
@@ -225,73 +180,68 @@ def _comes_from_a_cast(model: onnx.ModelProto, mismatch: Mismatch) -> bool:
     return False
 
 
-def _only_declared(trial: TorchTrial, mismatch: Mismatch) -> str:
-    """If the nodes are right and only the declaration is not, the fault is in the shape inference for the last one."""
-    run, graph = trial.runs[0], trial.model.graph
-    name = graph.output[mismatch.output].name
-    enter(WITNESSES[0].name)
-    actual = graphs.node_values(trial.model, run.feeds, WITNESSES[0]).get(name)
-    if actual is None or actual.shape != trial.expected[0][mismatch.output].shape:
+def _misdeclared_node(subject: LoadedTorchModel, mismatch: Mismatch) -> str:
+    """The type of the node that makes an output, if the output is right and only its declared shape is not."""
+    model = subject.model
+    name = model.graph.output[mismatch.output].name
+    actual = node_values(model, subject.input_sets(model)[0].feeds, FAST_WITNESS).get(name)
+    if actual is None or actual.shape != subject.torch_outputs[mismatch.output].shape:
         return ""
-    return next((f"shape inference for {node.op_type}" for node in graph.node if name in node.output), "")
+    return next((node.op_type for node in model.graph.node if name in node.output), "")
 
 
-def lone_nodes(case: Case, failure: Failure) -> list[tuple[str, tuple[str, ...]]]:
+# Which node of the backend?
+
+
+@dataclass(frozen=True)
+class _LoneNode:
+    """One node as a model, with the values that a witness saw go in and come out."""
+
+    model: onnx.ModelProto
+    inputs: InputSet
+    traits: tuple[Trait, ...]  # of its first input
+
+
+def lone_nodes(case: Case, failure: Failure) -> list[tuple[str, tuple[Trait, ...]]]:
     """The type of each node that can be tried alone, and what is out of the ordinary about its inputs."""
-    return [(node.model.graph.node[0].op_type, node.input_traits()) for node in _lone_nodes(case, failure)]
+    return [(node.model.graph.node[0].op_type, node.traits) for node in _lone_nodes(case, failure)]
 
 
 def every_node_goes_alone(case: Case, failure: Failure) -> bool:
-    nodes = open_trial(case, quick=True).model.graph.node
-    return len(_lone_nodes(case, failure)) == sum(any(node.input) for node in nodes)
+    return len(_lone_nodes(case, failure)) == sum(any(node.input) for node in load(case).model.graph.node)
 
 
 def fails_alone(case: Case, failure: Failure, index: int) -> bool:
     node = _lone_nodes(case, failure)[index]
-    own = try_backend(node, node.runs[0], BACKENDS[failure.backend])
+    own = try_backend(node.model, node.inputs, BACKENDS[failure.backend])
     if own is None or own.verdict != Verdict.BUG:
         return False
     return own.kind == failure.kind if own.symptom == Symptom.RUNTIME_ERROR else failure.mismatch is not None
 
 
 def backend_view(case: Case, failure: Failure) -> str:
-    trial = open_trial(case, quick=True)
-    feeds = _failing_run(trial, failure).feeds
-    enter(failure.backend)
-    return BACKENDS[failure.backend].explain(trial.model, feeds)
+    loaded = load(case)
+    model, feeds = loaded.model, loaded.inputs_of(failure).feeds
+    with during(Stage.RUN, failure.backend):
+        return BACKENDS[failure.backend].explain(model, feeds)
 
 
-class _NodeTrial(Trial):
-    """One node, with the values that a witness saw go in and come out."""
+def _lone_nodes(case: Case, failure: Failure) -> list[_LoneNode]:
+    def cut() -> list[_LoneNode]:
+        loaded = load(case)
+        model, inputs = loaded.model, loaded.inputs_of(failure)
+        others = [witness for witness in WITNESSES if witness.name != failure.backend]
+        witness = next((other for other in others if is_right(model, inputs, other)), others[-1])
+        values = node_values(model, inputs.feeds, witness)
+        return [_lone_node(piece, feeds, values) for piece, feeds in single_nodes(model, values)]
 
-    def __init__(self, model: onnx.ModelProto, feeds: Feeds, values: Mapping[str, np.ndarray]) -> None:
-        self._model, self._feeds, self._values = model, feeds, values
-
-    @property
-    def model(self) -> onnx.ModelProto:
-        return self._model
-
-    @property
-    def runs(self) -> list[Run]:
-        expected = [self._values[output.name] for output in self.model.graph.output]
-        return [Run(0, self._feeds, expected, cache(partial(onnx_rounding.spread, self.model, self._feeds)))]
-
-    def input_traits(self) -> tuple[str, ...]:
-        first = next(filter(None, self.model.graph.node[0].input))
-        yields_nothing = any(self._values[output.name].size == 0 for output in self.model.graph.output)
-        return tuple(sorted({*array_traits(self._values[first]), *["an empty tensor"] * yields_nothing}))
+    return _lone.fetch((case, failure), cut)
 
 
-@lru_cache(maxsize=1)
-def _lone_nodes(case: Case, failure: Failure) -> list[_NodeTrial]:
-    trial = open_trial(case, quick=True)
-    run = _failing_run(trial, failure)
-    others = [witness for witness in WITNESSES if witness.name != failure.backend]
-    witness = next((other for other in others if is_right(trial, run, other)), others[-1])
-    enter(witness.name)
-    values = graphs.node_values(trial.model, run.feeds, witness)
-    return [_NodeTrial(model, feeds, values) for model, feeds in graphs.single_nodes(trial.model, values)]
-
-
-def _failing_run(trial: Trial, failure: Failure) -> Run:
-    return next((run for run in trial.runs if run.index == failure.run), trial.runs[0])
+def _lone_node(model: onnx.ModelProto, feeds: Feeds, values: Mapping[str, np.ndarray]) -> _LoneNode:
+    expected = [values[output.name] for output in model.graph.output]
+    traits = set(array_traits(values[next(filter(None, model.graph.node[0].input))]))
+    if any(array.size == 0 for array in expected):
+        traits.add(Trait.EMPTY)
+    inputs = InputSet(0, feeds, expected, cache(partial(onnx_rounding.spread, model, feeds)))
+    return _LoneNode(model, inputs, tuple(sorted(traits)))

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from generators.program.values import is_float
-from oracles.backends.base import Output
 from oracles.checks import tolerance
 from oracles.checks.tolerance import Spread
-from oracles.results.failures import FLOAT32_PRECISION, OUTPUT_COUNT, Failure, Mismatch, Symptom, Verdict
+from oracles.results.failures import Excuse, Failure, Flaw, Mismatch, Symptom, Verdict
+from oracles.results.outputs import Output
 
 
 def compare(
@@ -19,7 +19,9 @@ def compare(
 ) -> Failure | None:
     """The first difference that rounding does not explain. `spread` is costly, and called only on a mismatch."""
     if len(outputs) != len(expected):
-        return _differs(Symptom.SHAPE, Mismatch(0, f"{len(expected)} outputs", f"{len(outputs)} outputs"), OUTPUT_COUNT)
+        return _differs(
+            Symptom.SHAPE, Mismatch(0, f"{len(expected)} outputs", f"{len(outputs)} outputs"), Flaw.OUTPUT_COUNT
+        )
     for i, (wanted, output) in enumerate(zip(expected, outputs, strict=True)):
         dtype = wanted.dtype.name
         if output.dtype and output.dtype not in (dtype, (narrows or {}).get(dtype)):
@@ -42,7 +44,8 @@ def _compare_values(
         return None
     reruns = spread()
     if reruns.open_because:
-        return Failure(Verdict.UNSPECIFIED, Symptom.VALUE, reruns.open_because.partition(":")[0], reruns.open_because)
+        excuse = Excuse(reruns.open_because.partition(":")[0])
+        return Failure(Verdict.UNSPECIFIED, Symptom.VALUE, excuse, reruns.open_because)
     if _shape_hangs_on_rounding(reruns, output, expected):
         return None
     allowed = tolerance.tolerance(expected, reruns.of(output))
@@ -51,7 +54,8 @@ def _compare_values(
         return None
     wanted, got = (_number(array.reshape(-1)[element : element + 1]) for array in (expected, actual))
     mismatch = Mismatch(output, wanted, got, element, float(allowed.flat[element]) if is_float(expected) else 0.0)
-    return _differs(Symptom.VALUE, mismatch, FLOAT32_PRECISION if tolerance.within_float32(expected, actual) else "")
+    kind = Flaw.FLOAT32_PRECISION if tolerance.within_float32(expected, actual) else Flaw.PLAIN
+    return _differs(Symptom.VALUE, mismatch, kind)
 
 
 def _shape_hangs_on_rounding(spread: Spread, output: int, expected: np.ndarray) -> bool:
@@ -79,9 +83,9 @@ def _number(one: np.ndarray) -> str:
     return str(one[0])
 
 
-def _differs(symptom: Symptom, mismatch: Mismatch, kind: str = "") -> Failure:
+def _differs(symptom: Symptom, mismatch: Mismatch, kind: Flaw = Flaw.PLAIN) -> Failure:
     where = f"output {mismatch.output}" + (f", element {mismatch.element}" if symptom == Symptom.VALUE else "")
     message = f"expected {mismatch.expected}, got {mismatch.actual}"
     return Failure(
-        Verdict.BUG, symptom, kind, message if kind == OUTPUT_COUNT else f"{where}: {message}", mismatch=mismatch
+        Verdict.BUG, symptom, kind, message if kind == Flaw.OUTPUT_COUNT else f"{where}: {message}", mismatch=mismatch
     )

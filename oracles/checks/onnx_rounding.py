@@ -8,8 +8,8 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from generators.program.values import is_float
-from oracles.backends.base import Feeds
 from oracles.checks.tolerance import NUDGED_RUNS, Spread, ulps
+from oracles.results.outputs import Feeds
 
 _EXACT = frozenset(
     """Abs Cast CastLike Ceil Clip Compress Concat Constant ConstantOfShape DepthToSpace Expand Flatten Floor Gather

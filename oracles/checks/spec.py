@@ -7,16 +7,8 @@ import onnx
 
 from oracles import messages
 from oracles.onnx_graphs import graphs
-from oracles.results.failures import (
-    NODE_TOO_NEW,
-    TYPE_NOT_ALLOWED,
-    TYPE_TOO_NEW,
-    TYPES_DIFFER,
-    UNTRANSLATED,
-    Failure,
-    Symptom,
-    Verdict,
-)
+from oracles.results.failures import Failure, Flaw, Kind, Symptom, Verdict, Wording
+from oracles.stages import Stage
 
 _TORCH_DOMAINS = re.compile(r"(org\.pytorch\.)?(aten|prims?)$|pkg\.(torch|onnxscript)")
 
@@ -35,7 +27,10 @@ def check_fully(model: onnx.ModelProto) -> Failure | None:
         node = re.search(r"op_type:(\w+)|OpType: (\w+)", text)
         reason = re.sub(r"\[\w+Error\] |Inference error\(s\): |\(op_type:.*?\): ", "", messages.first_line(text, 2000))
         return _invalid(
-            messages.normalize(reason), messages.first_line(reason), node[1] or node[2] if node else "", text[:4000]
+            Wording(messages.normalize(reason)),
+            messages.first_line(reason),
+            node[1] or node[2] if node else "",
+            text[:4000],
         )
     return None
 
@@ -48,11 +43,13 @@ def _check_graph(graph: onnx.GraphProto, opsets: Mapping[str, int], outer: Mappi
     }
     for node in graph.node:
         if node.op_type in ("ATen", "PythonOp") or _TORCH_DOMAINS.match(node.domain):
-            yield _invalid(UNTRANSLATED, f"{node.domain}::{node.op_type} is left untranslated", node.op_type)
+            yield _invalid(Flaw.UNTRANSLATED, f"{node.domain}::{node.op_type} is left untranslated", node.op_type)
         elif onnx.defs.has(node.op_type, opsets.get(node.domain, 0), node.domain):
             yield from _check_types(node, opsets[node.domain], types)
         elif not node.domain and onnx.defs.has(node.op_type):
-            yield _invalid(NODE_TOO_NEW, f"{node.op_type} does not exist yet at opset {opsets.get('')}", node.op_type)
+            yield _invalid(
+                Flaw.NODE_TOO_NEW, f"{node.op_type} does not exist yet at opset {opsets.get('')}", node.op_type
+            )
         for subgraph in graphs.subgraphs(node):
             yield from _check_graph(subgraph, opsets, types)
 
@@ -74,10 +71,14 @@ def _check_types(node: onnx.NodeProto, opset: int, types: Mapping[str, str]) -> 
             message = f"{label} does not allow {_plain(actual)} for {role} {formal.name} ({where}); it allows {allowed}"
             # Where not even Identity takes the type, no translation could be valid and the node is beside the point.
             too_new = actual.startswith("tensor") and actual not in _identity_types(opset) and not node.domain
-            yield _invalid(TYPE_TOO_NEW, message, "") if too_new else _invalid(TYPE_NOT_ALLOWED, message, node.op_type)
+            yield (
+                _invalid(Flaw.TYPE_TOO_NEW, message, "")
+                if too_new
+                else _invalid(Flaw.TYPE_NOT_ALLOWED, message, node.op_type)
+            )
         elif formal.is_homogeneous and bound.setdefault(formal.type_str, actual) != actual:
             both = f"{_plain(bound[formal.type_str])} and {_plain(actual)}"
-            yield _invalid(TYPES_DIFFER, f"{label} gets {both} ({where}); they must be one type", node.op_type)
+            yield _invalid(Flaw.TYPES_DIFFER, f"{label} gets {both} ({where}); they must be one type", node.op_type)
 
 
 def _identity_types(opset: int) -> set[str]:
@@ -108,5 +109,5 @@ def _plain(onnx_type: str) -> str:
     return {"float": "float32", "double": "float64"}.get(name, name)
 
 
-def _invalid(kind: str, message: str, node: str, details: str = "") -> Failure:
-    return Failure(Verdict.BUG, Symptom.INVALID_MODEL, kind, message, stage="check", node=node, details=details)
+def _invalid(kind: Kind, message: str, node: str, details: str = "") -> Failure:
+    return Failure(Verdict.BUG, Symptom.INVALID_MODEL, kind, message, stage=Stage.CHECK, node=node, details=details)

@@ -17,10 +17,21 @@ from torch.utils import _pytree as pytree
 
 from oracles import messages
 from oracles.cases import PLUGIN_MODULE
-from oracles.results.failures import CodeLocation, Failure, Symptom, Verdict
+from oracles.results.blame import Translation
+from oracles.results.failures import CodeLocation, Failure, Symptom, Verdict, Wording
+from oracles.stages import StepFailed
 
 Inputs = tuple[Any, ...]
 PLACEHOLDER_DOMAIN = "fuzz"
+
+
+@dataclass(frozen=True)
+class ExportCall:
+    """What one call of `torch.onnx.export` is asked to do."""
+
+    exporter: str
+    opset: int
+    optimize: bool
 
 
 @dataclass(frozen=True)
@@ -42,24 +53,7 @@ class Export:
     input_names: Sequence[str]  # of `Exporter.graph_inputs`, in order; unused ones may be missing from the model
     # Whether the export promises anything for other inputs, given what eager PyTorch makes of them.
     admits: Callable[[Inputs, Sequence[np.ndarray]], bool]
-    translations: Callable[[], "list[Translation]"] | None = None  # where they can be told without another export
-
-
-@dataclass(frozen=True)
-class Translation:
-    """Where one ONNX node came from."""
-
-    node: str
-    translator: CodeLocation  # the function registered for the torch op
-    emitter: CodeLocation  # the function, maybe another op's, that made the node
-    origin: str = ""  # the stack at which the torch op was traced
-    to: str = ""  # the dtype that a Cast gives, where known
-
-
-class ExportFailed(Exception):
-    """The exporter raised. What it raised is the cause."""
-
-    is_refusal = False  # whatever its wording
+    translations: Callable[[], list[Translation]] = list  # where they can be told without another export
 
 
 class Exporter(ABC):
@@ -69,8 +63,8 @@ class Exporter(ABC):
     opsets: range
     converts_to = range(0)  # the further opsets to which it converts a model by itself
     default_opset: int
-    by_default = False  # whether torch.onnx.export takes this way unless told otherwise
-    has_optimizer = False
+    is_torchs_default = False  # whether torch.onnx.export takes this way unless told otherwise
+    optimizer = ""  # the transform that it applies by itself, unless told not to
     translator_files: re.Pattern[str]
     refusing_files: re.Pattern[str]
     shared_functions: tuple[str, ...] = ()  # an error from inside these is theirs, whichever op is being translated
@@ -79,14 +73,15 @@ class Exporter(ABC):
 
     @abstractmethod
     def export(self, request: Request) -> Export:
-        """Export through the plain public API, or raise `ExportFailed`."""
+        """Export through the plain public API, or raise `StepFailed`."""
 
     @abstractmethod
     def script(self, request: Request) -> str:
         """Source for a repro script that defines `export() -> onnx.ModelProto` from `model` and `inputs`."""
 
     @abstractmethod
-    def translations(self, request: Request) -> list[Translation]: ...
+    def translations(self, request: Request, export: Callable[[], Export]) -> list[Translation]:
+        """Where each node came from: by watching another export, or from the one that `export` has at hand."""
 
     @contextmanager
     def shortcuts(self) -> Iterator[None]:
@@ -105,10 +100,8 @@ class Exporter(ABC):
         """Why this version of torch is exported the slow way, if it is."""
         return ""
 
-    @contextmanager
-    def optimizer_passes(self, skip: str = "") -> Iterator[list[str]]:
-        """While active, the optimizer leaves out `skip`, and the list collects the passes that change a model."""
-        yield []
+    def nearest_opset(self, opset: int) -> int:
+        return min(max(opset, self.opsets[0]), self.opsets[-1])
 
     def graph_inputs(self, inputs: Inputs) -> list[Any]:
         return [leaf for leaf in pytree.tree_leaves(inputs) if isinstance(leaf, self.input_types)]
@@ -118,7 +111,7 @@ class Exporter(ABC):
         given = list(request.options.get("input_names") or ())
         return given + [f"x{i}" for i in range(len(given), count)]
 
-    def diagnose(self, error: ExportFailed) -> Failure:
+    def diagnose(self, error: StepFailed) -> Failure:
         """Tell a clear refusal from a bug, and find the translating function that raised."""
         cause = messages.root_cause(error)
         summary = messages.summarize(cause)
@@ -142,7 +135,7 @@ class Exporter(ABC):
         return Failure(
             Verdict.GAP if refused else Verdict.BUG,
             Symptom.EXPORT_ERROR,
-            messages.normalize(summary),
+            Wording(messages.normalize(summary)),
             summary,
             raised_in=location_of(*inside[-1])
             if inside and inside[-1][0].co_name not in self.shared_functions
@@ -155,15 +148,6 @@ def location_of(code: CodeType, line: int | None = None) -> CodeLocation:
     # A closure goes by the function that made it: many share a name such as `symbolic_fn`.
     function = code.co_qualname.partition(".<locals>")[0]
     return CodeLocation(function, messages.short_path(code.co_filename), line or code.co_firstlineno)
-
-
-@contextmanager
-def under_test() -> Iterator[None]:
-    """Marks the one call whose exceptions are the exporter's."""
-    try:
-        yield
-    except Exception as error:
-        raise ExportFailed from error
 
 
 def keywords(options: Mapping[str, Any]) -> str:

@@ -11,13 +11,17 @@ from typing import Any
 import onnx
 import torch
 
-from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, ExportFailed, Inputs, Request
+from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, Inputs, Request
 from oracles.onnx_graphs import graphs
+from oracles.onnx_graphs.cutting import Cutter
+from oracles.stages import StepFailed
 
-Outcome = Export | ExportFailed
+ExportOrError = Export | StepFailed
 
 
-def export_together(exporter: Exporter, requests: dict[int, tuple[Request, int]]) -> Iterator[tuple[int, Outcome]]:
+def export_together(
+    exporter: Exporter, requests: dict[int, tuple[Request, int]]
+) -> Iterator[tuple[int, ExportOrError]]:
     """Takes requests for one opset, each with its number of outputs. One that gets no outcome must go alone."""
     if len(requests) < 2:
         return
@@ -26,7 +30,7 @@ def export_together(exporter: Exporter, requests: dict[int, tuple[Request, int]]
     try:
         with exporter.shortcuts(), exporter.going_on_after_errors() as errors:
             whole = exporter.export(batch.request())
-    except ExportFailed as error:
+    except StepFailed as error:
         # A part that raised may have left the tracer in disorder.
         culprits = set(batch.errors) or {_culprit(error)} - {None}
         yield from _without(culprits, exporter, requests)
@@ -35,13 +39,13 @@ def export_together(exporter: Exporter, requests: dict[int, tuple[Request, int]]
     if len(outputs) != sum(requests[key][1] for i, key in enumerate(keys) if i not in batch.errors):
         yield from _without((), exporter, requests)
         return
-    splitter = _Splitter(whole.model)
+    cutter = Cutter(whole.model)
     for i, key in enumerate(keys):
         if i in batch.errors:
             yield key, _failed(batch.errors[i], is_refusal=bool(parts[i].dynamic_axes))
             continue
         names = whole.input_names[batch.span(i)]
-        model, outputs = splitter.part(names, outputs[: requests[key][1]]), outputs[requests[key][1] :]
+        model, outputs = cutter.leading_to(outputs[: requests[key][1]], names), outputs[requests[key][1] :]
         placeholders = (
             node for graph in graphs.all_graphs(model.graph) for node in graph.node if node.domain == PLACEHOLDER_DOMAIN
         )
@@ -53,10 +57,12 @@ def export_together(exporter: Exporter, requests: dict[int, tuple[Request, int]]
 
 def _without(
     culprits: Collection[int | None], exporter: Exporter, requests: dict[int, tuple[Request, int]]
-) -> Iterator[tuple[int, Outcome]]:
+) -> Iterator[tuple[int, ExportOrError]]:
     """Tries again without the parts at these positions, or in halves if there are none."""
     keys = [key for i, key in enumerate(requests) if i not in culprits]
-    for some in (keys,) if len(keys) < len(requests) else (keys[: len(keys) // 2], keys[len(keys) // 2 :]):
+    half = len(keys) // 2
+    retries = [keys] if len(keys) < len(requests) else [keys[:half], keys[half:]]
+    for some in retries:
         yield from export_together(exporter, {key: requests[key] for key in some})
 
 
@@ -101,37 +107,6 @@ class _Batch(torch.nn.Module):
         return tuple(outputs)
 
 
-class _Splitter:
-    def __init__(self, model: onnx.ModelProto) -> None:
-        graph = model.graph
-        self._model = model
-        self._makers = {name: i for i, node in enumerate(graph.node) for name in node.output}
-        self._weights = {tensor.name: tensor for tensor in graph.initializer}
-        self._types = {value.name: value for value in (*graph.value_info, *graph.input, *graph.output)}
-
-    def part(self, inputs: Sequence[str], outputs: Sequence[str]) -> onnx.ModelProto:
-        """What these outputs depend on."""
-        model, needed, waiting = self._model, set(), list(outputs)
-        while waiting:
-            if (name := waiting.pop()) and name not in needed:
-                needed.add(name)
-                if name in self._makers:
-                    waiting += graphs.names_read(model.graph.node[self._makers[name]])
-        inner = sorted(needed.difference(inputs, outputs))
-        graph = onnx.helper.make_graph(
-            [model.graph.node[i] for i in sorted({self._makers[name] for name in needed if name in self._makers})],
-            model.graph.name,
-            [self._types[name] for name in inputs if name in self._types],
-            [self._types[name] for name in outputs],
-            [self._weights[name] for name in sorted(needed) if name in self._weights],
-            value_info=[self._types[name] for name in inner if name in self._types],
-        )
-        domains = {node.domain for one in graphs.all_graphs(graph) for node in one.node} | {""}
-        functions = list(model.functions) if domains != {""} else []
-        opsets = [entry for entry in model.opset_import if entry.domain in domains or functions]
-        return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version, functions=functions)
-
-
 def _keeps_axes_dynamic(model: onnx.ModelProto, request: Request) -> bool:
     shapes = [graphs.shape_of(value) or () for value in model.graph.input]
     wanted = ((position, axis) for position, axes in request.dynamic_axes.items() for axis in axes)
@@ -144,8 +119,8 @@ def _admits(whole: Export, batch: _Batch, part: int, inputs: Inputs, _: object) 
     return whole.admits(tuple(everything), ())
 
 
-def _failed(cause: Exception, is_refusal: bool = False) -> ExportFailed:
-    error = ExportFailed()
+def _failed(cause: Exception, is_refusal: bool = False) -> StepFailed:
+    error = StepFailed()
     error.__cause__, error.is_refusal = cause, is_refusal
     return error
 

@@ -4,7 +4,7 @@ import copy
 import inspect
 import pkgutil
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -16,19 +16,10 @@ import torch
 from torch.onnx import _constants
 from torch.utils import _pytree as pytree
 
-from oracles.exporters.base import (
-    PLACEHOLDER_DOMAIN,
-    Export,
-    Exporter,
-    ExportFailed,
-    Inputs,
-    Request,
-    Translation,
-    keywords,
-    location_of,
-    under_test,
-)
+from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, Inputs, Request, keywords, location_of
 from oracles.onnx_graphs.graphs import opset_of
+from oracles.results.blame import EXPORT_OPTIMIZER, Translation
+from oracles.stages import StepFailed, under_test
 
 _FIRST_OPSET = 18
 _REGISTRY = "torch.onnx._internal.exporter._registration.ONNXRegistry"
@@ -47,8 +38,8 @@ class Dynamo(Exporter):
     opsets = range(_FIRST_OPSET, _constants.ONNX_MAX_OPSET + 1)
     converts_to = range(11, _FIRST_OPSET)
     default_opset = _constants.ONNX_DEFAULT_OPSET
-    by_default = True
-    has_optimizer = True
+    is_torchs_default = True
+    optimizer = EXPORT_OPTIMIZER
     translator_files = re.compile(
         r"torch_?lib[/\\]ops[/\\]|torch[/\\](_refs|_decomp)[/\\]|onnxscript[/\\](optimizer|rewriter)"
     )
@@ -68,7 +59,7 @@ class Dynamo(Exporter):
     def export(self, request: Request) -> Export:
         try:
             program = self._export(request)
-        except ExportFailed as error:
+        except StepFailed as error:
             # torch.export has many wordings for a program that does not hold at every size.
             error.is_refusal = bool(request.dynamic_axes) and type(error.__cause__).__name__ == "TorchExportError"
             raise
@@ -100,11 +91,11 @@ class Dynamo(Exporter):
             options = f"**dict({options}) | export_kwargs"
         return f"def export():\n    return torch.onnx.export(model, inputs, {options}).model_proto\n"
 
-    def translations(self, request: Request) -> list[Translation]:
-        try:
-            return _translations(self._export(replace(request, optimize=False)), request.opset)
-        except ExportFailed:
-            return []
+    def translations(self, request: Request, export: Callable[[], Export]) -> list[Translation]:
+        if made := export().translations():
+            return made
+        # A part of a batch has no notes of its own.
+        return _translations(self._export(replace(request, optimize=False)), request.opset)
 
     @contextmanager
     def shortcuts(self) -> Iterator[None]:
@@ -165,23 +156,6 @@ class Dynamo(Exporter):
     def missing_shortcuts(self) -> str:
         return _missing_internals()
 
-    @contextmanager
-    def optimizer_passes(self, skip: str = "") -> Iterator[list[str]]:
-        from onnxscript.rewriter import RewriteRule
-
-        fired: list[str] = []
-        try_rewrite = RewriteRule.try_rewrite
-
-        def watched(rule: Any, *args: Any, **kwargs: Any) -> Any:
-            name = rule.name or _pattern_name(rule)
-            replacement = None if name == skip else try_rewrite(rule, *args, **kwargs)
-            if replacement is not None and name not in fired:
-                fired.append(name)
-            return replacement
-
-        with mock.patch.object(RewriteRule, "try_rewrite", watched):
-            yield fired
-
     def _export(self, request: Request) -> Any:
         options = self._options(request)
         if request.dynamic_axes:
@@ -219,11 +193,6 @@ def _translations(program: Any, opset: int) -> list[Translation]:
             source = location_of(inspect.unwrap(function).__code__)
             found.append(Translation(node.op_type, source, source))
     return found
-
-
-def _pattern_name(rule: Any) -> str:
-    """An unnamed rule goes by the ONNX ops that it matches."""
-    return "+".join(str(node.op) for node in rule._target_pattern) + " rule"
 
 
 @cache

@@ -130,6 +130,6 @@ _EXPORTERS = {"torchscript": (_torchscript_registry, _traced), "dynamo": (_dynam
 
 
 def reach_as_data(exporter: str) -> dict[str, Any]:
-    """For a process that must not import this module."""
+    """For the main process, which must not import this module."""
     found = reach(exporter)
     return asdict(found) | {"reached": sorted(found.reached), "missing": sorted(found.missing)}

@@ -4,7 +4,7 @@ import io
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from types import FrameType
@@ -17,18 +17,9 @@ from torch.onnx import _constants
 from torch.utils import _pytree as pytree
 
 from generators.eager.execution import torch_to_array
-from oracles.exporters.base import (
-    Export,
-    Exporter,
-    ExportFailed,
-    Inputs,
-    Request,
-    Translation,
-    keywords,
-    location_of,
-    under_test,
-)
-from oracles.remote import EXPORT, MAKING, enter
+from oracles.exporters.base import Export, Exporter, Inputs, Request, keywords, location_of
+from oracles.results.blame import Translation
+from oracles.stages import Stage, StepFailed, enter, under_test
 
 _ADD_NODE = "_add_op"
 _WITH_HELPERS = re.compile(r"symbolic_(opset\d+|helper)\.py$")
@@ -70,14 +61,14 @@ class TorchScript(Exporter):
             "    return onnx.load_from_string(file.getvalue())\n"
         )
 
-    def translations(self, request: Request) -> list[Translation]:
+    def translations(self, request: Request, export: Callable[[], Export]) -> list[Translation]:
         found: list[Translation] = []
 
         def watch(frame: FrameType, event: str, _: object) -> None:
             if frame.f_code.co_name != _ADD_NODE or event not in ("call", "return"):
                 return
             node = frame.f_locals["opname"].rpartition("::")[2]
-            enter(EXPORT + (MAKING + node) * (event == "call"))  # its shape is inferred in C++, which may crash
+            enter(Stage.EXPORT, node=node if event == "call" else "")  # its shape is inferred in C++, which may crash
             if event == "call" and (stack := self._symbolic_stack(frame, with_helpers=node == "Cast")):
                 inner, outer = (location_of(code) for code in stack)
                 origin = frame.f_locals["graph_context"].original_node.sourceRange()
@@ -87,7 +78,7 @@ class TorchScript(Exporter):
 
         sys.setprofile(watch)
         try:
-            with suppress(ExportFailed):  # the nodes up to the error still tell who was translating
+            with suppress(StepFailed):  # the nodes up to the error still tell who was translating
                 self.export(request)
         finally:
             sys.setprofile(None)

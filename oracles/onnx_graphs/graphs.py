@@ -1,14 +1,11 @@
 """Looking into ONNX graphs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import onnx
 import onnx.inliner
-from onnx import helper, numpy_helper
-
-from oracles.backends.base import Backend, Failed, Feeds, Refused
+from onnx import helper
 
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
@@ -69,50 +66,3 @@ def infer_afresh(model: onnx.ModelProto) -> onnx.ModelProto:
         return onnx.shape_inference.infer_shapes(bare)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         return bare  # the checker reports it
-
-
-def node_values(model: onnx.ModelProto, feeds: Feeds, backend: Backend) -> dict[str, np.ndarray]:
-    """The top-level graph's tensors by name. Only the inputs and weights, if the backend cannot run the model."""
-    values = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer} | dict(feeds)
-    inferred = infer_afresh(model)
-    graph = inferred.graph
-    sequences = {value.name for value in graph.value_info if value.type.WhichOneof("value") != "tensor_type"}
-    names = [name for node in graph.node for name in node.output if name and name not in sequences]
-    graph.ClearField("output")
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    try:
-        outputs = backend.run(inferred, feeds).outputs
-    except (Refused, Failed):
-        return values
-    return values | {name: out.values for name, out in zip(names, outputs, strict=False) if out.values is not None}
-
-
-def single_nodes(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> Iterator[tuple[onnx.ModelProto, Feeds]]:
-    """Each node as a model of its own, with the values that reach it. What was constant stays constant."""
-    variable = variable_names(model)
-    for node in model.graph.node:
-        inputs = list(dict.fromkeys(filter(None, node.input)))
-        outputs = list(filter(None, node.output))
-        if not inputs or any(subgraphs(node)) or any(name not in values for name in inputs + outputs):
-            continue
-        feeds = {name: values[name] for name in inputs if name in variable}
-        graph = helper.make_graph(
-            [node],
-            "node",
-            [describe(name, array) for name, array in feeds.items()],
-            [describe(name, values[name]) for name in outputs],
-            [numpy_helper.from_array(values[name], name) for name in inputs if name not in feeds],
-        )
-        yield helper.make_model(graph, opset_imports=model.opset_import, ir_version=max(model.ir_version, 4)), feeds
-
-
-def describe(name: str, array: np.ndarray) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-
-
-def variable_names(model: onnx.ModelProto) -> set[str]:
-    variable = {value.name for value in real_inputs(model)}
-    for node in model.graph.node:
-        if node.op_type not in ("Shape", "Size") and variable.intersection(names_read(node)):
-            variable.update(node.output)
-    return variable

@@ -1,60 +1,72 @@
-"""The oracles, as seen from the process that must survive. Imports nothing heavy."""
+"""A worker, as the process that must survive sees it. Imports nothing heavy."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
-from generators.program.model import Program, Tensor
-from oracles.cases import BadInput, Case, Script
-from oracles.remote import CHECK, EAGER, EXPORT, OPTIMIZED, OURS, Died, InternalError, Runner
-from oracles.results.failures import Depth, Failure, Judgement, Symptom, Verdict
+from oracles.cases import BadInput, Case
+from oracles.remote import Died, InternalError, Runner, in_worker
+from oracles.results.failures import Failure, Judgement, Limit, OverLimit, Symptom, Verdict
+from oracles.stages import Stage
+
+if TYPE_CHECKING:
+    from oracles.pipeline import judging, loading
+else:
+    judging = in_worker("oracles.pipeline.judging")
+    loading = in_worker("oracles.pipeline.loading")
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class WorkerClient:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
-        self.call = runner.call
+        self.deaths: list[Died] = []  # of the calls that were only attempted
+
+    def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """Raises `Died`, `InternalError`, or the function's own `BadInput`."""
+        result: R = self.runner.run(function, args, kwargs)
+        return result
+
+    def attempt(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | None:
+        """For a call that the work can do without. If it takes the worker down, that goes into `deaths`."""
+        try:
+            return self.call(function, *args, **kwargs)
+        except Died as death:
+            self.deaths.append(death)
+            return None
 
     def judge(self, case: Case, backends: tuple[str, ...], quick: bool = False) -> Judgement:
         """`quick` allows shortcuts: good for searching and shrinking, never for a finding."""
         try:
-            judgement: Judgement = self.call("oracles.pipeline.judging:judge", case, backends, quick)
+            return self.call(judging.judge, case, backends, quick)
         except Died as death:
             return self._post_mortem(case, death)
-        if any(bug.depth is Depth.GPU and bug.symptom is Symptom.RUNTIME_ERROR for bug in judgement.bugs):
-            self.runner.retire()  # a CUDA error spoils its process
-        return judgement
 
     def export_ahead(self, cases: Sequence[Case]) -> None:
         """Speeds up the quick judgements of these programs, which share an exporter and an opset."""
-        with suppress(Died):  # the one that did it will die again, alone
-            self.call("oracles.pipeline.loading:export_ahead", cases)
-
-    def values(self, program: Program, run: int = 0) -> dict[str, Tensor] | None:
-        """Every value of the program by name, or None if PyTorch gives it no defined result."""
-        return self.ask("values_of", program, run)
-
-    def ask(self, experiment: str, *args: Any, if_it_dies: Any = None) -> Any:
-        try:
-            return self.call(f"oracles.blame.experiments:{experiment}", *args)
-        except Died:
-            return if_it_dies
+        self.attempt(loading.export_ahead, cases)  # the one that kills the batch will die again, alone
 
     def _post_mortem(self, case: Case, death: Died) -> Judgement:
-        if death.stage == OURS:
+        activity = death.activity
+        if activity.stage == Stage.OURS:
             raise InternalError(f"a worker ended in our own code: {death.cause}") from death
-        if death.stage == EAGER:
-            if isinstance(case.subject, Script):
+        if activity.stage == Stage.EAGER:
+            if case.subject.script:
                 raise BadInput(f"the model does not run in eager PyTorch: {death.cause}") from death
             return Judgement(rejected=f"eager PyTorch: {death.cause}")
-        symptom = Symptom.TIMEOUT if death.timed_out else Symptom.CRASH
-        failure = Failure(Verdict.BUG, symptom, death.kind, death.cause, death.stage)
-        if death.stage not in (EXPORT, CHECK):
-            backend = death.stage.removesuffix(OPTIMIZED)
-            failure = replace(failure, stage="run", backend=backend, optimized=backend != death.stage)
+        hangs = isinstance(death.kind, OverLimit) and death.kind.limit == Limit.TIME
+        failure = Failure(
+            Verdict.BUG,
+            Symptom.TIMEOUT if hangs else Symptom.CRASH,
+            death.kind,
+            death.cause,
+            activity.stage,
+            backend=activity.project if activity.stage == Stage.RUN else "",
+            optimized=activity.optimized,
+            transform=activity.project if activity.stage == Stage.TRANSFORM else "",
+        )
         # All else that can be said of the case: an invalid model is a bug besides the crash that it leads to.
-        with suppress(Died):
-            rest: Judgement = self.call("oracles.pipeline.judging:describe", case, bool(failure.backend))
-            return replace(rest, failures=(*rest.failures, failure))
-        return Judgement((failure,))
+        rest = self.attempt(judging.describe, case, has_model=activity.stage == Stage.RUN) or Judgement()
+        return replace(rest, failures=(*rest.failures, failure))

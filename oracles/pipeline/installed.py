@@ -17,13 +17,15 @@ from generators.program.model import Call, Leaf, Program, Ref
 from generators.program.values import from_array
 from oracles.backends.base import Backend, Failed, Refused, Unavailable
 from oracles.backends.registry import BACKENDS
-from oracles.cases import BadInput, Case
+from oracles.cases import BadInput, Step, program_case
 from oracles.checks.compare import compare
 from oracles.checks.tolerance import Spread
 from oracles.exporters.registry import EXPORTERS
 from oracles.pipeline.judging import judge
-from oracles.remote import enter
-from oracles.results.failures import Component, Depth, Installation, Inventory
+from oracles.results.failures import Depth
+from oracles.results.installed import BackendInfo, ExporterInfo, Installation, Inventory
+from oracles.stages import Stage, enter
+from oracles.transforms.registry import rewriter_for
 
 _X = np.array([[1, -2], [3, 4]], np.float32)
 _KNOWN_GOOD = {
@@ -37,12 +39,11 @@ _PACKAGES = ("onnx", "onnxscript", "numpy", "onnx-export-fuzzer")
 def inventory() -> Inventory:
     """Names and versions only; nothing is tried yet."""
     exporters = tuple(
-        Component(
-            one.name,
-            "pip install torch onnxscript",
-            one.cost,
-            one.by_default,
-            installation=None,
+        ExporterInfo(
+            name=one.name,
+            install="pip install torch onnxscript",
+            cost=one.cost,
+            is_torchs_default=one.is_torchs_default,
             opsets=tuple(one.opsets),
             converts_to=tuple(one.converts_to),
             default_opset=one.default_opset,
@@ -51,7 +52,13 @@ def inventory() -> Inventory:
         for one in EXPORTERS.values()
     )
     backends = tuple(
-        Component(one.name, one.install, one.cost, one.by_default, None, reruns_are_cheap=one.reruns_are_cheap)
+        BackendInfo(
+            name=one.name,
+            install=one.install,
+            cost=one.cost,
+            is_used_unasked=one.by_default,
+            reruns_are_cheap=one.reruns_are_cheap,
+        )
         for one in BACKENDS.values()
     )
     versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
@@ -66,19 +73,25 @@ def catalogue_names(names: Sequence[str]) -> list[str]:
     return [find_op(name) or _no_such_op(name) for name in names]
 
 
+def require_transforms(steps: Sequence[Step]) -> None:
+    """Raises `BadInput` for a wrong name or option."""
+    for step in steps:
+        rewriter_for(step)
+
+
 def _no_such_op(name: str) -> NoReturn:
     close = difflib.get_close_matches(name.removeprefix("aten::"), catalogue(), 5)
     hint = f"did you mean {', '.join(close)}? " if close else ""
     raise BadInput(f"there is no op {name!r} in the catalogue: {hint}`fuzz ops` lists them all")
 
 
-def prove_exporter(component: Component) -> Component:
+def prove_exporter(component: ExporterInfo) -> ExporterInfo:
     """It is usable if it gets any of the programs right: a bug in one op is a finding, not a broken installation."""
     problem = ""
     for name in ("abs", "neg", "relu"):
         call = Call(name, catalogue()[name].spellings[0], (Ref("x0"),), results=("v0",))
         program = Program((Leaf("x0", from_array(_X)),), (call,), ("v0",))
-        failures = judge(Case(program, component.name, component.opsets[-1]), (), quick=True).failures
+        failures = judge(program_case(program, component.name, component.opsets[-1]), (), quick=True).failures
         if not failures:
             warning = EXPORTERS[component.name].missing_shortcuts()
             found = Installation(str(torch.__version__), torch.__path__[0], Depth.CPU, warning)
@@ -87,9 +100,9 @@ def prove_exporter(component: Component) -> Component:
     return replace(component, problem=f"it gets known-good programs wrong: {problem}")
 
 
-def prove_backend(component: Component) -> Component:
+def prove_backend(component: BackendInfo) -> BackendInfo:
     backend = BACKENDS[component.name]
-    enter(backend.name)
+    enter(Stage.RUN, backend.name)
     try:
         installation = backend.probe()
         problems = [_problem(backend, body, expected) for body, expected in _KNOWN_GOOD.items()]

@@ -1,85 +1,72 @@
 """Cuts pieces out of a user's model, with the real values that reach them. Runs in a worker."""
 
 from collections.abc import Collection, Mapping
-from functools import lru_cache
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
 from generators.eager.model_calls import ModelCalls, new_recorder
 from generators.program.model import Program
 from generators.program.values import from_array
-from oracles.backends.registry import WITNESSES
+from oracles.backends.registry import witnesses_for
+from oracles.backends.running import node_values
+from oracles.cache import Recent
 from oracles.cases import Case, OnnxFile
 from oracles.onnx_graphs import graphs
-from oracles.pipeline.loading import ScriptTrial, open_trial
-from oracles.remote import EAGER, enter
+from oracles.onnx_graphs.cutting import Cutter
+from oracles.pipeline.loading import load, load_torch_model
 from oracles.results.failures import Failure
-from oracles.subjects.script import describe_line
+from oracles.stages import Stage, during
+from oracles.subjects.source_lines import describe_line
+
+_calls: Recent[ModelCalls] = Recent()
+_graph: Recent[tuple[onnx.ModelProto, Mapping[str, np.ndarray]]] = Recent()
 
 
 def count_calls(case: Case, run: int) -> int:
-    return len(_recording(case, run).steps)
+    return len(_model_calls(case, run).steps)
 
 
 def torch_piece(case: Case, run: int, end: int, length: int) -> tuple[Program, str]:
     """A few calls of a script's model, and the line that the last is on."""
-    recording = _recording(case, run)
-    step = recording.steps[end]
-    return recording.window(end, length), describe_line(step.file, step.line)
-
-
-@lru_cache(maxsize=1)
-def _recording(case: Case, run: int) -> ModelCalls:
-    trial, recorder = open_trial(case, quick=True), new_recorder()
-    assert isinstance(trial, ScriptTrial)
-    enter(EAGER)
-    trial.compute(trial.input_sets[run], recorder)
-    return ModelCalls(recorder)
+    calls = _model_calls(case, run)
+    return calls.window(end, length), describe_line(calls.steps[end].file, calls.steps[end].line)
 
 
 def cuttable_nodes(case: Case, failure: Failure) -> list[int]:
     """The positions of the nodes that compute something."""
-    model, _ = _graph(case, failure)
+    model, _ = _model_and_values(case, failure)
     return [i for i, node in enumerate(model.graph.node) if node.op_type != "Constant"]
 
 
-def onnx_piece(case: Case, failure: Failure, kept: Collection[int]) -> Case | None:
-    """These nodes as a model. Only what none of them reads is an output: showing more would stop a fusion."""
-    model, values = _graph(case, failure)
-    nodes = [model.graph.node[i] for i in sorted(kept)]
-    made = [name for node in nodes for name in node.output if name]
-    outer = set(values) | {name for node in model.graph.node for name in node.output}
-    read = list(dict.fromkeys(name for node in nodes for name in graphs.names_read(node) if name and name in outer))
-    given, ends = [name for name in read if name not in made], [name for name in made if name not in read]
-    if any(name not in values for name in (*given, *ends)):
+def onnx_piece(case: Case, failure: Failure, positions: Collection[int]) -> Case | None:
+    model, values = _model_and_values(case, failure)
+    cut = Cutter(model).piece(positions, values)
+    if cut is None:
         return None
-    variable = graphs.variable_names(model)
-    feeds = {name: values[name] for name in given if name in variable}
-    graph = helper.make_graph(
-        nodes,
-        "piece",
-        [graphs.describe(name, array) for name, array in feeds.items()],
-        [graphs.describe(name, values[name]) for name in ends],
-        [numpy_helper.from_array(values[name], name) for name in given if name not in feeds],
-    )
-    piece = helper.make_model(
-        graph, opset_imports=model.opset_import, ir_version=max(model.ir_version, 4), functions=model.functions
-    )
+    piece, feeds = cut
     tensors = tuple((name, from_array(array)) for name, array in feeds.items())
-    subject = OnnxFile(case.name, piece.SerializeToString(), tensors, tuple(node.op_type for node in nodes))
-    return Case(subject, "", graphs.opset_of(model))
+    ops = tuple(node.op_type for node in piece.graph.node)
+    return Case(OnnxFile(case.subject.name, piece.SerializeToString(), tensors, ops), "", graphs.opset_of(model))
 
 
-@lru_cache(maxsize=1)
-def _graph(case: Case, failure: Failure) -> tuple[onnx.ModelProto, Mapping[str, np.ndarray]]:
-    trial = open_trial(case, quick=True)
-    run = next(run for run in trial.runs if run.index == failure.run)
-    # The fast witness, unless it is the one that is wrong, or rejects the model.
-    for witness in WITNESSES[failure.backend == WITNESSES[0].name and not failure.optimized :]:
-        enter(witness.name)
-        values = graphs.node_values(trial.model, run.feeds, witness)
-        if all(output.name in values for output in trial.model.graph.output):
-            break
-    return trial.model, values
+def _model_calls(case: Case, run: int) -> ModelCalls:
+    def record() -> ModelCalls:
+        model, recorder = load_torch_model(case), new_recorder()
+        with during(Stage.EAGER):
+            model.compute(model.inputs[run], recorder)
+        return ModelCalls(recorder)
+
+    return _calls.fetch((case, run), record)
+
+
+def _model_and_values(case: Case, failure: Failure) -> tuple[onnx.ModelProto, Mapping[str, np.ndarray]]:
+    def run() -> tuple[onnx.ModelProto, Mapping[str, np.ndarray]]:
+        loaded = load(case)
+        for witness in witnesses_for(failure):
+            values = node_values(loaded.model, loaded.inputs_of(failure).feeds, witness)
+            if all(output.name in values for output in loaded.model.graph.output):
+                break
+        return loaded.model, values
+
+    return _graph.fetch((case, failure), run)

@@ -7,16 +7,15 @@ from pathlib import Path
 import onnx
 
 from generators.eager.execution import Rejected
-from generators.program.model import Program
 from generators.program.render import render
 from oracles.backends.registry import BACKENDS
-from oracles.cases import BadInput, Case, Script
-from oracles.exporters import registry
-from oracles.exporters.base import ExportFailed
-from oracles.pipeline.loading import Run, TorchTrial, Trial, open_trial
-from oracles.remote import enter
+from oracles.cases import BadInput, Case
+from oracles.pipeline.loading import LoadedCase, load, load_torch_model
 from oracles.repro import endings, literals
-from oracles.results.failures import OUTPUT_COUNT, Failure, Repro
+from oracles.results.failures import Failure, Flaw
+from oracles.results.repro import Repro
+from oracles.stages import Stage, StepFailed, during
+from oracles.subjects.base import InputSet
 
 _PRELUDE = """\
 # Exits 1 while the bug is there (or dies by its signal), 0 once it is fixed, 2 if it could not run.
@@ -51,27 +50,28 @@ _LIBRARIES = {"np": "numpy as np", "onnx": "onnx", "onnx.parser": "onnx.parser",
 _LIBRARIES |= {"onnx.version_converter": "onnx.version_converter", "F": "torch.nn.functional as F"}
 
 
-def build_repro(case: Case, failure: Failure, from_onnx: bool, plugins: Sequence[str], look_inside: bool) -> Repro:
-    """`from_onnx` leaves PyTorch out of the script. Without `look_inside`, the backend never sees the model."""
+def build_repro(case: Case, failure: Failure, *, from_onnx: bool, plugins: Sequence[str], look_inside: bool) -> Repro:
+    """`from_onnx` starts the script from the finished model. Without `look_inside`, the backend never sees that."""
     try:
-        trial = open_trial(case, quick=True)
-        model = None if failure.stage == "export" else trial.model
+        loaded = load(case)
+        model = loaded.model if failure.has_model else None
     except Rejected as reason:
         raise BadInput(f"its program is no longer valid: {reason}") from reason
-    except ExportFailed as error:
+    except StepFailed as error:
         raise BadInput("its model no longer exports: bring it up to date with `fuzz replay`") from error
-    needs_run = bool(failure.backend or failure.mismatch)
-    run = next((run for run in trial.runs if run.index == failure.run), trial.runs[0]) if needs_run else None
+    inputs = loaded.inputs_of(failure) if failure.backend or failure.mismatch else None
     backend = ""
-    if model and run and failure.backend:
-        enter(failure.backend)
-        backend = BACKENDS[failure.backend].script(
-            model if look_inside else onnx.ModelProto(), run.feeds, failure.optimized
-        )
-    if isinstance(trial, TorchTrial) and not (from_onnx and model):
-        definitions, values = _from_torch(case, trial, failure, run)
+    if model and inputs and failure.backend:
+        with during(Stage.RUN, failure.backend):
+            shown = model if look_inside else onnx.ModelProto()
+            backend = BACKENDS[failure.backend].script(shown, inputs.feeds, failure.optimized)
+    if model and (from_onnx or not (case.exporter or case.steps)):
+        definitions, plugins = "", ()
+        values = f"onnx_model = {literals.model_source(model)}\n" + _literal_values(failure, inputs)
     else:
-        definitions, values, plugins = "", _from_onnx(trial, failure, run), ()
+        start = _from_torch if case.exporter else _from_file
+        definitions, values = start(case, loaded, failure, inputs)
+        values = f"onnx_model = export()\n{values}" if model else values
     parts = [definitions, backend, values + endings.check(failure, backend)]
     script = _with_imports("\n\n\n".join(part.strip() for part in parts if part) + "\n", plugins)
     if model is None:
@@ -80,37 +80,50 @@ def build_repro(case: Case, failure: Failure, from_onnx: bool, plugins: Sequence
     return Repro(script, literals.model_bytes(model), literals.model_text(model), nodes)
 
 
-def _from_torch(case: Case, trial: TorchTrial, failure: Failure, run: Run | None) -> tuple[str, str]:
-    subject = case.subject
-    if isinstance(subject, Program):
-        source = render(subject).partition("\n\n\n")[2]  # without its imports
+def _from_torch(case: Case, loaded: LoadedCase, failure: Failure, inputs: InputSet | None) -> tuple[str, str]:
+    """Definitions that end in `export()`, and the lines that set `feeds` and `expected`."""
+    subject, program = load_torch_model(case), case.subject.program
+    source = render(program).partition("\n\n\n")[2] if program else _script_source(case.subject.script)
+    definitions = [source, _with_steps(subject.exporter.script(subject.request), loaded)]
+    if inputs is None:
+        return "\n\n".join(definitions), ""
+    dtypes = [array.dtype.name for array in (*inputs.feeds.values(), *(inputs.expected or ()))]
+    values, to_numpy = "", "{}.numpy()"
+    if not program or "bfloat16" in dtypes:
+        definitions.append(_TO_NUMPY)
+        to_numpy = "to_numpy({})"
+    given = f"more_inputs[{inputs.index - 1}]" if inputs.index else "inputs"
+    if program:
+        flat, outputs = given, f"model(*{given})[{{}}]" if len(program.outputs) > 1 else f"model(*{given})"
     else:
-        assert isinstance(subject, Script)
-        source = _script_source(subject.path)
-    definitions = [source, registry.script(trial.exporter, trial.request)]
-    values = "" if failure.stage == "export" else "onnx_model = export()\n"
-    if run is None:
-        return "\n\n".join(definitions), values
-    is_plain = isinstance(subject, Program) and "bfloat16" not in [
-        array.dtype.name for array in (*run.feeds.values(), *(run.expected or ()))
-    ]
-    definitions += [] if is_plain else [_TO_NUMPY]
-    to_numpy = "{}.numpy()" if is_plain else "to_numpy({})"
-    given = f"more_inputs[{run.index - 1}]" if run.index else "inputs"
-    if isinstance(subject, Program):
-        flat, outputs = given, f"model(*{given})" + "[{}]" * (len(subject.outputs) > 1)
-    else:
-        values += 'kwargs = export_kwargs["kwargs"]\n' if "kwargs" in trial.request.options else "kwargs = {}\n"
-        types = "(torch.Tensor, int, float)" if int in trial.exporter.input_types else "torch.Tensor"
+        values += 'kwargs = export_kwargs["kwargs"]\n' if "kwargs" in subject.request.options else "kwargs = {}\n"
+        types = "(torch.Tensor, int, float)" if int in subject.exporter.input_types else "torch.Tensor"
         values += f"flat = [x for x in torch.utils._pytree.tree_leaves(({given}, kwargs)) if isinstance(x, {types})]\n"
         flat = "flat"
         outputs = f"[y for y in torch.utils._pytree.tree_leaves(model(*{given}, **kwargs)) if y is not None][{{}}]"
     if failure.backend:
-        feeds = (f"{name!r}: {to_numpy.format(f'{flat}[{i}]')}" for name, i in trial.input_positions().items())
+        positions = subject.input_positions(loaded.model)
+        feeds = (f"{name!r}: {to_numpy.format(f'{flat}[{i}]')}" for name, i in positions.items())
         values += f"feeds = {{{', '.join(feeds)}}}\n"
-    if failure.mismatch and failure.kind != OUTPUT_COUNT:
+    if failure.mismatch and failure.kind != Flaw.OUTPUT_COUNT:
         values += f"expected = {to_numpy.format(outputs.format(failure.mismatch.output))}\n"
     return "\n\n".join(definitions), values
+
+
+def _from_file(case: Case, loaded: LoadedCase, failure: Failure, inputs: InputSet | None) -> tuple[str, str]:
+    original = f"def export():\n    return {literals.model_source(loaded.subject.model)}\n"
+    return _with_steps(original, loaded), _literal_values(failure, inputs)
+
+
+def _with_steps(source: str, loaded: LoadedCase) -> str:
+    """Given source that defines `export()`, source in which that also takes the model through the steps."""
+    if not loaded.rewriters:
+        return source
+    parts, result = [source.replace("def export()", "def original()")], "original()"
+    for number, (_, rewriter) in enumerate(loaded.rewriters, 1):
+        parts.append(rewriter.script().replace("def transform(", f"def transform_{number}("))
+        result = f"transform_{number}({result})"
+    return "\n\n".join([*parts, f"def export():\n    return {result}\n"])
 
 
 def _script_source(path: str) -> str:
@@ -119,13 +132,13 @@ def _script_source(path: str) -> str:
     return _USERS_SCRIPT.format(text=text.strip())
 
 
-def _from_onnx(trial: Trial, failure: Failure, run: Run | None) -> str:
-    values = f"onnx_model = {literals.model_source(trial.model)}\n"
-    if run is not None:
-        feeds = (f"{name!r}: {literals.array_source(array)}" for name, array in run.feeds.items())
-        values += f"feeds = {{{', '.join(feeds)}}}\n"
-        if failure.mismatch and run.expected and failure.kind != OUTPUT_COUNT:
-            values += f"expected = {literals.array_source(run.expected[failure.mismatch.output])}\n"
+def _literal_values(failure: Failure, inputs: InputSet | None) -> str:
+    if inputs is None:
+        return ""
+    feeds = (f"{name!r}: {literals.array_source(array)}" for name, array in inputs.feeds.items())
+    values = f"feeds = {{{', '.join(feeds)}}}\n"
+    if failure.mismatch and inputs.expected and failure.kind != Flaw.OUTPUT_COUNT:
+        values += f"expected = {literals.array_source(inputs.expected[failure.mismatch.output])}\n"
     return values
 
 
@@ -136,8 +149,11 @@ def _with_imports(body: str, plugins: Sequence[str]) -> str:
     if plugins:
         body = _PLUGINS.format(count=len(plugins), names=", ".join(plugins)) + "\n\n" + body
     imports = f"import {', '.join(name for name in _STANDARD_MODULES if uses(name) or name in _ALWAYS_USED)}\n"
-    imports += "from math import inf, nan\n" * bool(re.search(r"\b(inf|nan)\b", body))
-    telemetry = 'ORT_DISABLE_TELEMETRY="1"' + ', OPENVINO_TELEMETRY_OPTOUT="1"' * ("openvino" in body)
+    if re.search(r"\b(inf|nan)\b", body):
+        imports += "from math import inf, nan\n"
+    telemetry = 'ORT_DISABLE_TELEMETRY="1"'
+    if "openvino" in body:
+        telemetry += ', OPENVINO_TELEMETRY_OPTOUT="1"'
     libraries = f"import {', '.join(statement for name, statement in _LIBRARIES.items() if uses(name))}\n"
     # It goes inline into a report, so it is kept short.
     return f"{_PRELUDE.format(imports=imports, telemetry=telemetry)}{libraries}\n{body}".replace("\n\n\n", "\n\n")

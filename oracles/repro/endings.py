@@ -3,19 +3,19 @@
 import re
 import textwrap
 
-from oracles.remote import MEMORY_LIMIT
-from oracles.results.failures import INFERRED, OUTPUT_COUNT, UNTRANSLATED, Failure, Symptom
+from oracles.results.failures import DEATHS, STEP_ERRORS, Failure, Flaw, Limit, OverLimit, Symptom
+from oracles.stages import Stage
 
-_EXPORT_ERROR = """\
+_STEP_ERROR = """\
 try:
     export()
 except Exception:
     if {fragment!r} not in traceback.format_exc():
         raise  # not the error that this script is about
     traceback.print_exc()
-    print("expected: the export succeeds\\nactual:   it raises the error above")
+    print("expected: the {step} succeeds\\nactual:   it raises the error above")
     sys.exit(1)
-print("expected: the export succeeds\\nactual:   it does")
+print("expected: the {step} succeeds\\nactual:   it does")
 """
 _INVALID = """\
 try:
@@ -101,20 +101,21 @@ sys.exit(1 if megabytes > {limit} else 0)
 
 def check(failure: Failure, backend_source: str) -> str:
     """Given `export` for a failure of the export; or else `onnx_model`, and `expected`, `feeds` and `run` if needed."""
-    if failure.symptom in (Symptom.CRASH, Symptom.TIMEOUT):
+    if failure.symptom in DEATHS:
         return _survival(failure)
-    if failure.symptom == Symptom.EXPORT_ERROR:
-        return _EXPORT_ERROR.format(fragment=_fragment(failure))
+    if failure.symptom in STEP_ERRORS:
+        return _STEP_ERROR.format(step=failure.stage, fragment=_fragment(failure))
     if failure.symptom == Symptom.INVALID_MODEL:
-        return _UNTRANSLATED.format(node=failure.node) if failure.kind == UNTRANSLATED else _INVALID
+        return _UNTRANSLATED.format(node=failure.node) if failure.kind == Flaw.UNTRANSLATED else _INVALID
     if failure.mismatch is None:
         return _RUNTIME_ERROR
-    if failure.kind == OUTPUT_COUNT:
+    if failure.kind == Flaw.OUTPUT_COUNT:
         count = int(failure.mismatch.expected.split()[0])
         return _COUNT.format(outputs=_RUN if failure.backend else "onnx_model.graph.output", count=count)
     if not failure.backend:
         claim = _CLAIMED_DTYPE if failure.symptom == Symptom.DTYPE else _CLAIMED_SHAPE
-        return _INFER * (failure.kind == INFERRED) + claim.format(output=failure.mismatch.output)
+        text = claim.format(output=failure.mismatch.output)
+        return _INFER + text if failure.kind == Flaw.INFERRED else text
     return _difference(failure, backend_source)
 
 
@@ -122,7 +123,7 @@ def _difference(failure: Failure, backend_source: str) -> str:
     mismatch = failure.mismatch
     assert mismatch is not None
     accepts = failure.symptom == Symptom.ACCEPTS_INVALID
-    symptom = Symptom(failure.kind) if accepts else failure.symptom
+    symptom = failure.difference
     text = (_UNLESS_REFUSED if accepts else "actual = {run}[{output}]\n").format(run=_RUN, output=mismatch.output)
     known = f"{symptom.upper()}S_KNOWN"  # set by a backend that does not always get as far as values
     if known in backend_source:
@@ -138,18 +139,19 @@ def _difference(failure: Failure, backend_source: str) -> str:
 
 
 def _survival(failure: Failure) -> str:
-    actions = {"export": "export()", "check": "onnx.checker.check_model(onnx_model, full_check=True)"}
-    action = actions.get(failure.stage, _RUN)
-    if failure.stage == "check":
-        action = "onnx.shape_inference.infer_shapes(onnx_model)\n" + action
-    limit = float(next(iter(re.findall(r"[\d.]+", failure.message)), 0)) if "limit" in failure.kind else 0
-    hangs = failure.symptom == Symptom.TIMEOUT
-    watchdog = f"faulthandler.dump_traceback_later({limit:g}, exit=True)" if hangs else "faulthandler.enable()"
-    text = _SURVIVES.format(watchdog=watchdog, action=textwrap.indent(action, "    "))
-    return text + (_MEMORY.format(limit=limit) if failure.kind == MEMORY_LIMIT else "")
+    action = _RUN if failure.has_model else "export()"
+    if failure.stage == Stage.CHECK:
+        action = "onnx.shape_inference.infer_shapes(onnx_model)\nonnx.checker.check_model(onnx_model, full_check=True)"
+    watchdog, ending = "faulthandler.enable()", ""
+    match failure.kind:
+        case OverLimit(Limit.TIME, seconds):
+            watchdog = f"faulthandler.dump_traceback_later({seconds:g}, exit=True)"
+        case OverLimit(Limit.MEMORY, megabytes):
+            ending = _MEMORY.format(limit=megabytes)
+    return _SURVIVES.format(watchdog=watchdog, action=textwrap.indent(action, "    ")) + ending
 
 
 def _fragment(failure: Failure) -> str:
     """The longest stretch of the error's wording that does not vary."""
-    pieces = (piece.strip() for piece in re.split(r"\b[NT_]\b|\[\]", failure.kind))
+    pieces = (piece.strip() for piece in re.split(r"\b[NT_]\b|\[\]", str(failure.kind)))
     return max((piece for piece in pieces if piece in failure.message), key=len, default="")

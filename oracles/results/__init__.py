@@ -1,1 +1,1 @@
-"""What the oracles say, as plain data. Imports nothing heavy."""
+"""What the oracles say, as plain data."""

@@ -4,13 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-# Kinds of failure that more than one package knows. Other kinds are the wording of an error.
-TYPE_NOT_ALLOWED, TYPES_DIFFER, TYPE_TOO_NEW = "type not allowed", "types differ", "type newer than the opset"
-UNTRANSLATED, FLOAT32_PRECISION, OUTPUT_COUNT = "untranslated", "float32 precision", "output count"
-DECLARED, INFERRED, LOST_WRITE, NODE_TOO_NEW = "declared", "inferred", "lost write", "node newer than the opset"
-
-# Who can be blamed, besides the backends and their optimizers.
-EXPORTER, EXPORT_OPTIMIZER, ONNX, UNDETERMINED = "exporter", "onnxscript-optimizer", "onnx", "undetermined"
+from generators.program.traits import TraitsByOp
+from oracles.stages import Stage
 
 
 class Verdict(StrEnum):
@@ -32,9 +27,100 @@ class Symptom(StrEnum):
     RUNTIME_ERROR = "runtime_error"
     INVALID_MODEL = "invalid_model"
     EXPORT_ERROR = "export_error"
+    TRANSFORM_ERROR = "transform_error"
 
 
 DEATHS = (Symptom.CRASH, Symptom.TIMEOUT)
+SILENT = (Symptom.VALUE, Symptom.SHAPE, Symptom.DTYPE)  # no message names their cause
+STEP_ERRORS = (Symptom.EXPORT_ERROR, Symptom.TRANSFORM_ERROR)
+
+
+# A failure's kind is what it has in common with its other occurrences, whatever the dtype, shape or opset.
+# `str` of a kind is its key in stored corpora and in ids, and so never changes.
+
+
+class Flaw(StrEnum):
+    """The kinds that the checks tell apart by themselves."""
+
+    PLAIN = ""  # nothing more is known than the symptom
+    TYPE_NOT_ALLOWED = "type not allowed"
+    TYPES_DIFFER = "types differ"
+    TYPE_TOO_NEW = "type newer than the opset"
+    NODE_TOO_NEW = "node newer than the opset"
+    UNTRANSLATED = "untranslated"
+    DECLARED = "declared"  # the model's own claim about an output is wrong
+    INFERRED = "inferred"  # so is what follows from its nodes
+    OUTPUT_COUNT = "output count"
+    FLOAT32_PRECISION = "float32 precision"
+    LOST_WRITE = "lost write"
+
+
+TYPE_FLAWS = (Flaw.TYPE_NOT_ALLOWED, Flaw.TYPES_DIFFER)
+
+
+@dataclass(frozen=True)
+class Wording:
+    """A library's error, without its names, numbers, dtypes and paths."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Excuse:
+    """Why nobody promises a result."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+@dataclass(frozen=True)
+class Miscomputed:
+    """What goes wrong once a backend has accepted an invalid model."""
+
+    symptom: Symptom
+
+    def __str__(self) -> str:
+        return self.symptom
+
+
+@dataclass(frozen=True)
+class Crash:
+    how: str  # a signal's name, or an exit status
+
+    def __str__(self) -> str:
+        return self.how
+
+    @property
+    def description(self) -> str:
+        return f"the process dies of {self.how}"
+
+
+class Limit(StrEnum):
+    TIME = "time limit"
+    MEMORY = "memory limit"
+
+
+@dataclass(frozen=True)
+class OverLimit:
+    limit: Limit
+    amount: float  # seconds or megabytes
+
+    def __str__(self) -> str:
+        return self.limit
+
+    @property
+    def description(self) -> str:
+        if self.limit == Limit.TIME:
+            return f"no answer within {self.amount:g} s"
+        return f"more than {self.amount:.0f} MB of memory taken"
+
+
+Kind = Flaw | Wording | Excuse | Miscomputed | Crash | OverLimit
 
 
 class Depth(StrEnum):
@@ -55,51 +141,6 @@ class Depth(StrEnum):
             Depth.CPU: "run on the CPU",
             Depth.GPU: "run on a GPU",
         }[self]
-
-
-class Opinion(StrEnum):
-    """What a second backend makes of a model that a first got wrong."""
-
-    RIGHT = "gives the expected result"
-    SAME = "gives the same wrong result"
-    OTHER = "gives another wrong result"
-    FAILS = "fails on the model"
-    NONE = "cannot tell"
-
-
-@dataclass(frozen=True)
-class Installation:
-    version: str
-    path: str
-    depth: Depth
-    warning: str = ""
-
-
-@dataclass(frozen=True)
-class Component:
-    """An exporter or a backend, as found on this machine."""
-
-    name: str
-    install: str
-    cost: float
-    by_default: bool  # a backend in campaigns, an exporter in torch.onnx.export
-    installation: Installation | None
-    problem: str = ""  # why it cannot be used
-    opsets: tuple[int, ...] = ()  # an exporter's own
-    converts_to: tuple[int, ...] = ()
-    default_opset: int = 0
-    batch_size: int = 1
-    reruns_are_cheap: bool = False  # a backend's
-
-
-@dataclass(frozen=True)
-class Inventory:
-    exporters: tuple[Component, ...]
-    backends: tuple[Component, ...]
-    versions: Mapping[str, str]
-    spellings: Mapping[str, tuple[str, ...]]  # of every catalogued op, the plainest first
-    patterns: tuple[str, ...]
-    newest_opset: int
 
 
 @dataclass(frozen=True)
@@ -131,9 +172,9 @@ class Failure:
 
     verdict: Verdict
     symptom: Symptom
-    kind: str  # what the failure has in common with its other occurrences, whatever the dtype, shape or opset
+    kind: Kind
     message: str
-    stage: str = "export"  # "export", "check" or "run"
+    stage: Stage = Stage.EXPORT
     backend: str = ""
     optimized: bool = False  # whether the backend's optimizer was on
     run: int = 0  # which set of inputs
@@ -143,18 +184,40 @@ class Failure:
     raised_in: CodeLocation | None = None
     user_line: str = ""
     details: str = ""  # a traceback, or the checker's whole message
+    transform: str = ""  # the project of the transform that raised or died
+
+    @property
+    def backends(self) -> tuple[str, ...]:
+        """All that are needed to see it again."""
+        return (self.backend,) if self.backend else ()
+
+    @property
+    def difference(self) -> Symptom:
+        """What its mismatch is about: a value, a shape or a dtype."""
+        return self.kind.symptom if isinstance(self.kind, Miscomputed) else self.symptom
+
+    @property
+    def has_model(self) -> bool:
+        """Whether the case gets as far as a finished ONNX model."""
+        return self.stage not in (Stage.EXPORT, Stage.TRANSFORM)
+
+    @property
+    def is_from_the_checker(self) -> bool:
+        """ONNX's checker has many wordings for one malformed node, so its wording names no cause."""
+        return self.symptom == Symptom.INVALID_MODEL and isinstance(self.kind, Wording)
 
     @property
     def identity(self) -> tuple[str, ...]:
         """What the shrinker holds fixed."""
-        return (self.verdict, self.symptom, self.backend, "optimized" * self.optimized, self.kind, self.node)
+        optimized = "optimized" if self.optimized else ""
+        return (self.verdict, self.symptom, self.backend, optimized, str(self.kind), self.node)
 
 
 @dataclass(frozen=True)
 class Judgement:
     failures: tuple[Failure, ...] = ()
     depths: Mapping[str, Depth] = field(default_factory=dict)  # of each backend that took the model
-    traits: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by op family; only for a failing program
+    traits: TraitsByOp = field(default_factory=dict)  # only for a failing program
     operand_dtypes: tuple[str, ...] = ()  # of each call's first operand
     rejected: str = ""  # why eager PyTorch gives the program no defined result
 
@@ -164,23 +227,3 @@ class Judgement:
 
     def like(self, failure: Failure) -> Failure | None:
         return next((other for other in self.failures if other.identity == failure.identity), None)
-
-
-@dataclass(frozen=True)
-class Blame:
-    project: str
-    evidence: tuple[str, ...] = ()
-    site: str = ""  # the pass, function or node at fault, where an experiment found it
-    traits: tuple[str, ...] = ()  # of that node's inputs
-    translators: tuple[CodeLocation, ...] = ()
-    backend_view: str = ""  # what the backend made of the model
-
-
-@dataclass(frozen=True)
-class Repro:
-    """What a report shows of a failure."""
-
-    script: str
-    model: bytes  # empty where the export fails
-    graph: str  # the model as text
-    nodes: tuple[tuple[str, tuple[str, ...], tuple[str, ...]], ...] = ()  # each with its inputs and outputs, to draw

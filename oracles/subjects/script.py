@@ -1,42 +1,70 @@
-"""Loads the files that `fuzz check` takes, and says in one line what is wrong with one that it cannot use."""
+"""A user's script as a subject, with one line about what is wrong with a script that cannot be used."""
 
-import contextlib
-import linecache
+import re
 import runpy
 import sys
-import traceback
-import zipfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnx
 import torch
-from google.protobuf.message import DecodeError
 
-from generators.program import values
-from generators.program.dtypes import DTYPES
-from oracles import messages
-from oracles.cases import BadInput, Case, OnnxFile
-from oracles.exporters.base import Inputs
-from oracles.onnx_graphs import graphs
+from generators.eager.undefined import Watcher
+from oracles.cases import BadInput
+from oracles.exporters.base import ExportCall
+from oracles.results.failures import Failure
+from oracles.stages import Stage, during
+from oracles.subjects import source_lines
+from oracles.subjects.source_lines import users_code
+from oracles.subjects.torch_model import LoadedTorchModel, TorchModel
 
-MAX_MODEL_BYTES = 1 << 30  # a model crosses between processes as one protobuf, which ends at 2 GB
-_MAX_GENERATED_ELEMENTS = 1 << 26
 _SET_BY_FLAGS = {"dynamo": "--exporter", "opset_version": "--opset"}
 
 
-@dataclass(frozen=True)
-class UserModel:
-    module: torch.nn.Module
-    input_sets: list[Inputs]
-    dynamic_axes: Mapping[int, list[int]]
-    options: Mapping[str, Any]
+class LoadedScript(LoadedTorchModel):
+    def __init__(self, path: str, call: ExportCall) -> None:
+        self._path = path
+        with during(Stage.EAGER):
+            torch.manual_seed(0)
+            super().__init__(read_script(path), call)
+            watcher = Watcher()
+            with self._users_model():
+                self.expected = [self.compute(inputs, watcher) for inputs in self.inputs]
+            self.undefined = watcher.verdict() or self._unrepeatable()
+        if not self.expected[0]:
+            raise BadInput("the model returns no tensor")
+
+    def user_line(self, failure: Failure, error: BaseException | None) -> str:
+        if error is not None:
+            return source_lines.line_of_error(self._path, error)
+        nodes = self.model.graph.node
+        named = (node.op_type for node in nodes if re.search(rf"\b{re.escape(node.op_type)}\b", failure.message))
+        node_type = failure.node or next(named, "")
+        if not node_type:
+            return ""
+        stacks = [entry.value for node in nodes if node.op_type == node_type for entry in node.metadata_props]
+        if not stacks:
+            stacks = [one.origin for one in self.translations() if one.node == node_type]
+        return source_lines.line_in_stacks(self._path, stacks)
+
+    def _unrepeatable(self) -> str:
+        """Uninitialized memory and hidden state show as a second run that differs from the first."""
+        deterministic = torch._C._get_deterministic_algorithms()
+        torch._C._set_deterministic_algorithms(True, warn_only=True)  # fills uninitialized memory with a marker
+        try:
+            with self._users_model():
+                again = self.compute(self.inputs[0])
+        finally:
+            torch._C._set_deterministic_algorithms(deterministic)
+        same = [array.tobytes() for array in again] == [array.tobytes() for array in self.expected[0]]
+        return "" if same else "two eager runs differ: the model reads uninitialized memory or keeps state"
+
+    def _users_model(self) -> AbstractContextManager[None]:
+        return users_code(self._path, "in eager PyTorch, the model")
 
 
-def load_script(path: str) -> UserModel:
+def read_script(path: str) -> TorchModel:
     folder = str(Path(path).resolve().parent)
     if folder not in sys.path:
         sys.path.append(folder)  # for the modules beside it
@@ -61,117 +89,7 @@ def load_script(path: str) -> UserModel:
             _require_same_form(inputs, other, axes)
     if not isinstance(model, torch.nn.Module):
         model = type("Model", (torch.nn.Module,), {"forward": staticmethod(model)})()
-    return UserModel(model.eval(), [tuple(one) for one in (inputs, *more)], axes, options)
-
-
-@contextlib.contextmanager
-def users_code(path: str, what: str) -> Iterator[None]:
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        line = line_in(path, error)
-        raise BadInput(f"{what} raises {messages.summarize(error)}" + (f" ({line})" if line else "")) from error
-
-
-def line_in(path: str, error: BaseException | None) -> str:
-    """The innermost line of the user's file that an error passed through."""
-    while error is not None:
-        for frame in reversed(traceback.extract_tb(error.__traceback__)):
-            if frame.filename == path:
-                return describe_line(path, frame.lineno or 0)
-        error = error.__cause__
-    return ""
-
-
-def describe_line(path: str, number: int) -> str:
-    return f"{Path(path).name}:{number}: {linecache.getline(path, number).strip()}"
-
-
-def load_onnx(path: str, inputs_path: str | None) -> Case:
-    model = _read_model(Path(path))
-    beside = Path(path).with_suffix(".npz")
-    source = Path(inputs_path) if inputs_path else beside if beside.exists() else None
-    wanted = graphs.real_inputs(model)
-    for value in (*wanted, *model.graph.output):
-        if value.type.WhichOneof("value") not in ("tensor_type", None) or graphs.dtype_of(value) == "object":
-            raise BadInput(f"{value.name!r} is not a tensor of numbers; other inputs and outputs cannot be checked")
-    arrays = _read_inputs(source, wanted) if source else [_generate(value, seed) for seed, value in enumerate(wanted)]
-    feeds = tuple((value.name, values.from_array(array)) for value, array in zip(wanted, arrays, strict=True))
-    return Case(OnnxFile(Path(path).name, model.SerializeToString(), feeds), "", graphs.opset_of(model))
-
-
-def _read_model(path: Path) -> onnx.ModelProto:
-    size = path.stat().st_size
-    _require_small(size)
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-        if not model.HasField("graph") or not model.graph.output or not model.opset_import:
-            raise BadInput("not a whole ONNX model: it has no graph, outputs or opset; is the file truncated?")
-        stored = (tensor.external_data for graph in graphs.all_graphs(model.graph) for tensor in graph.initializer)
-        files = {path.parent / entry.value for entries in stored for entry in entries if entry.key == "location"}
-        _require_small(size + sum(file.stat().st_size for file in files))
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except DecodeError as error:
-        raise BadInput("not an ONNX model, or a truncated one: it does not parse") from error
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise BadInput(f"cannot read the model or its external data: {messages.summarize(error)}") from error
-    return model
-
-
-def _require_small(size: int) -> None:
-    if size > MAX_MODEL_BYTES:
-        raise BadInput(f"the model takes {size / 2**30:.1f} GiB; the limit is {MAX_MODEL_BYTES / 2**30:.0f} GiB")
-
-
-def _read_inputs(path: Path, wanted: list[onnx.ValueInfoProto]) -> list[np.ndarray]:
-    try:
-        if not zipfile.is_zipfile(path):
-            raise BadInput(f"{path.name} is not an .npz file, or a truncated one")
-        with np.load(path, allow_pickle=False) as archive:
-            given = dict(archive)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise BadInput(f"cannot read {path.name}: {messages.summarize(error)}") from error
-    names = [value.name for value in wanted]
-    if set(given) == {f"arr_{i}" for i in range(len(names))}:  # np.savez without names
-        given = {name: given[f"arr_{i}"] for i, name in enumerate(names)}
-    if set(given) != set(names):
-        raise BadInput(f"{path.name} holds {sorted(given)}, but the model's inputs are {names}")
-    sizes: dict[str, int] = {}
-    return [_fit(given[value.name], value, sizes, path.name) for value in wanted]
-
-
-def _fit(array: np.ndarray, value: onnx.ValueInfoProto, sizes: dict[str, int], file: str) -> np.ndarray:
-    dtype, shape = graphs.dtype_of(value), graphs.shape_of(value)
-    if dtype == "bfloat16" and array.dtype == "V2":  # how NumPy saves it
-        array = array.view(dtype)
-    if array.dtype.name != dtype:
-        raise BadInput(f"input {value.name!r} is {array.dtype.name} in {file}, but the model takes {dtype}")
-    if shape is not None:
-        dims = value.type.tensor_type.shape.dim
-        named = [
-            sizes.setdefault(dim.dim_param, size) if dim.dim_param else dim.dim_value
-            for dim, size in zip(dims, array.shape, strict=False)
-        ]
-        free = [size is None and not dim.dim_param for size, dim in zip(shape, dims, strict=True)]
-        if len(shape) != array.ndim or any(
-            a != b and not any_size for a, b, any_size in zip(named, array.shape, free, strict=True)
-        ):
-            declared = [dim.dim_param or size for dim, size in zip(dims, shape, strict=True)]
-            raise BadInput(
-                f"input {value.name!r} has shape {list(array.shape)} in {file}, but the model takes {declared}"
-            )
-    return array.astype(array.dtype.newbyteorder("="))
-
-
-def _generate(value: onnx.ValueInfoProto, seed: int) -> np.ndarray:
-    dtype, declared = graphs.dtype_of(value), graphs.shape_of(value)
-    if dtype not in DTYPES or declared is None:
-        raise BadInput(f"cannot make up input {value.name!r} ({dtype}, shape {declared}): give it with --inputs")
-    shape = tuple(2 if size is None else size for size in declared)
-    if np.prod(shape, dtype=np.float64) > _MAX_GENERATED_ELEMENTS:
-        raise BadInput(f"input {value.name!r} has more than {_MAX_GENERATED_ELEMENTS} elements: give it with --inputs")
-    # Integers are often indices, for which 0 and 1 are the likeliest to be valid.
-    return values.to_array(values.make(dtype, shape, "ordinary" if "float" in dtype else "fractions", seed))
+    return TorchModel(model.eval(), [tuple(one) for one in (inputs, *more)], axes, options)
 
 
 def _dynamic_axes(given: Any, inputs: Any) -> dict[int, list[int]]:

@@ -1,34 +1,43 @@
 """Leads from a failure back to the line of the user's script that caused it."""
 
+import linecache
 import re
 import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 
 from oracles import messages
-from oracles.pipeline.loading import ScriptTrial, Trial
-from oracles.results.failures import Failure, Symptom
-from oracles.subjects.script import describe_line, line_in
+from oracles.cases import BadInput
 
 
-def user_line(trial: Trial, failure: Failure) -> str:
-    if not isinstance(trial, ScriptTrial):
-        return ""
-    if failure.symptom == Symptom.EXPORT_ERROR:
-        return line_in(trial.path, trial.error) or _line_in_text(trial.path, "\n".join(_nodes_at_work(trial.error)))
-    node_type = failure.node or _named_node(trial, failure.message)
-    if not node_type:
-        return ""
-    notes = [
-        entry.value for node in trial.model.graph.node if node.op_type == node_type for entry in node.metadata_props
-    ]
-    places = [t.origin for t in trial.exporter.translations(trial.request) if t.node == node_type] if not notes else []
-    return _line_in_text(trial.path, "\n".join(notes + places))
+@contextmanager
+def users_code(path: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        line = _line_in_traceback(path, error)
+        raise BadInput(f"{what} raises {messages.summarize(error)}" + (f" ({line})" if line else "")) from error
 
 
-def _named_node(trial: Trial, message: str) -> str:
-    types = (node.op_type for node in trial.model.graph.node)
-    return next((name for name in types if re.search(rf"\b{re.escape(name)}\b", message)), "")
+def _line_in_traceback(path: str, error: BaseException | None) -> str:
+    """The innermost line of the user's file that an error passed through."""
+    while error is not None:
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            if frame.filename == path:
+                return describe_line(path, frame.lineno or 0)
+        error = error.__cause__
+    return ""
+
+
+def describe_line(path: str, number: int) -> str:
+    return f"{Path(path).name}:{number}: {linecache.getline(path, number).strip()}"
+
+
+def line_of_error(path: str, error: BaseException) -> str:
+    return _line_in_traceback(path, error) or line_in_stacks(path, _nodes_at_work(error))
 
 
 def _nodes_at_work(error: BaseException | None) -> list[str]:
@@ -45,7 +54,8 @@ def _nodes_at_work(error: BaseException | None) -> list[str]:
     return _nodes_at_work(error.__cause__) + places[::-1] + [str(messages.root_cause(error))]
 
 
-def _line_in_text(path: str, text: str) -> str:
+def line_in_stacks(path: str, stacks: Sequence[str]) -> str:
+    text = "\n".join(stacks)
     # Python lists the innermost frame last, TorchScript first.
     python_style = re.search(rf'(?:File "{re.escape(path)}", line (\d+), in .*\n.*\n?)+', text)
     found = python_style or re.search(rf"{re.escape(path)}\((\d+)\)", text)

@@ -5,7 +5,10 @@ import pytest
 from corpus.output.reports import Report
 from corpus.store.corpus import Corpus
 from oracles.cases import BadInput
-from oracles.results.failures import Blame, CodeLocation, Repro, Symptom
+from oracles.repro.building import build_repro
+from oracles.results.blame import Blame
+from oracles.results.failures import CodeLocation, Symptom
+from oracles.results.repro import Repro
 from tests.support import specimen
 
 
@@ -50,4 +53,4 @@ def test_error_text_stays_text_and_shows_no_home(tmp_path):
 def test_a_program_that_is_no_longer_valid_gets_a_reason_and_no_script(worker):
     stored = specimen("bitwise_not")  # of float32
     with pytest.raises(BadInput, match="no longer valid"):
-        worker.call("oracles.repro.script:repro", stored.case, stored.failure, False, (), True)
+        worker.call(build_repro, stored.case, stored.failure, from_onnx=False, plugins=(), look_inside=True)

@@ -5,22 +5,14 @@ import pytest
 from corpus.findings import Extent
 from corpus.identity import short_id, signature, trigger
 from corpus.output.titles import describe_extent, group_title, title
-from oracles.results.failures import (
-    DECLARED,
-    EXPORT_OPTIMIZER,
-    FLOAT32_PRECISION,
-    NODE_TOO_NEW,
-    TYPE_NOT_ALLOWED,
-    TYPES_DIFFER,
-    Blame,
-    Mismatch,
-    Symptom,
-)
+from generators.program.traits import Keyword, Trait
+from oracles.results.blame import EXPORT_OPTIMIZER, Blame, Function, Node, Pass
+from oracles.results.failures import Flaw, Mismatch, Symptom, Wording
 from tests.support import specimen
 
 
 def invalid(op, kind, node, site, **more):
-    blame = Blame("exporter", site=site)
+    blame = Blame("exporter", site=Function(site))
     return specimen(op, symptom=Symptom.INVALID_MODEL, kind=kind, node=node, backend="", blame=blame, **more)
 
 
@@ -33,15 +25,24 @@ def test_an_id_is_the_same_on_every_machine():
     [
         (specimen(), specimen(opset=9, size=4, traits=["negative values", "rank 2+"], message="other numbers")),
         (specimen(dtype="int32", traits=["integers"]), specimen(dtype="int8", traits=["integers"])),
-        (specimen(symptom=Symptom.SHAPE), specimen(symptom=Symptom.SHAPE, kind=DECLARED, backend="")),
-        (invalid("log1p", TYPE_NOT_ALLOWED, "Log", "log1p"), invalid("log1p", TYPES_DIFFER, "Add", "log1p")),
-        (invalid("log", TYPE_NOT_ALLOWED, "Log", "log"), invalid("log10", TYPE_NOT_ALLOWED, "Log", "log")),
-        (invalid("a", "needs N dimensions", "AveragePool", "pool"), invalid("b", "wrong size", "AveragePool", "pool")),
-        [invalid(op, "no such axis", f"Reduce{op}", op, traits=["a 0-d tensor"]) for op in ("max", "sum")],
-        [specimen(kind=FLOAT32_PRECISION, traits=[keyword]) for keyword in ("p=", "ord=")],
-        [invalid(op, NODE_TOO_NEW, "ConstantOfShape", op) for op in ("ones_like", "zeros_like")],
-        [specimen(op, symptom=Symptom.RUNTIME_ERROR, kind="lost", blame=Blame("onnxruntime")) for op in ("add", "mm")],
-        [specimen(kind=kind, blame=Blame(EXPORT_OPTIMIZER, site="a rule")) for kind in ("", FLOAT32_PRECISION)],
+        (specimen(symptom=Symptom.SHAPE), specimen(symptom=Symptom.SHAPE, kind=Flaw.DECLARED, backend="")),
+        (invalid("log1p", Flaw.TYPE_NOT_ALLOWED, "Log", "log1p"), invalid("log1p", Flaw.TYPES_DIFFER, "Add", "log1p")),
+        (invalid("log", Flaw.TYPE_NOT_ALLOWED, "Log", "log"), invalid("log10", Flaw.TYPE_NOT_ALLOWED, "Log", "log")),
+        (
+            invalid("a", Wording("needs N dimensions"), "AveragePool", "pool"),
+            invalid("b", Wording("wrong size"), "AveragePool", "pool"),
+        ),
+        [invalid(op, Wording("no such axis"), f"Reduce{op}", op, traits=["a 0-d tensor"]) for op in ("max", "sum")],
+        [specimen(kind=Flaw.FLOAT32_PRECISION, traits=[keyword]) for keyword in ("p=", "ord=")],
+        [invalid(op, Flaw.NODE_TOO_NEW, "ConstantOfShape", op) for op in ("ones_like", "zeros_like")],
+        [
+            specimen(op, symptom=Symptom.RUNTIME_ERROR, kind=Wording("lost"), blame=Blame("onnxruntime"))
+            for op in ("add", "mm")
+        ],
+        [
+            specimen(kind=kind, blame=Blame(EXPORT_OPTIMIZER, site=Pass("a rule")))
+            for kind in (Flaw.PLAIN, Flaw.FLOAT32_PRECISION)
+        ],
     ],
 )
 def test_one_cause_has_one_signature(one, other):
@@ -64,15 +65,18 @@ def test_another_cause_has_another_signature(other):
 
 
 def test_a_backends_bug_is_one_whatever_led_to_its_node():
-    one, other = (specimen(op, blame=Blame("onnxruntime", site="Mod")) for op in ("fmod", "remainder"))
+    one, other = (specimen(op, blame=Blame("onnxruntime", site=Node("Mod"))) for op in ("fmod", "remainder"))
     assert signature(one) == signature(replace(other, case=replace(other.case, exporter="dynamo")))
 
 
 def test_a_trigger_needs_what_the_minimal_case_and_the_original_share():
-    minimal, original = {"pad": frozenset(["mode=", "zeros"])}, {"pad": frozenset(["mode=", "rank 2+"])}
+    minimal, original = (
+        {"pad": frozenset([Keyword("mode"), Trait.ZEROS])},
+        {"pad": frozenset([Keyword("mode"), Trait.HIGH_RANK])},
+    )
     made = trigger("torchscript", specimen().failure, minimal, original)
     assert made.matches(original | {"abs": frozenset()})
-    assert not made.matches({"pad": frozenset(["zeros"])})
+    assert not made.matches({"pad": frozenset([Trait.ZEROS])})
 
 
 def test_titles_read_like_a_persons():
@@ -84,5 +88,5 @@ def test_titles_read_like_a_persons():
 
 
 def test_ops_that_miss_the_same_cast_share_a_pattern():
-    sin, cos = (invalid(op, TYPE_NOT_ALLOWED, op.title(), op, traits=["integers"]) for op in ("sin", "cos"))
+    sin, cos = (invalid(op, Flaw.TYPE_NOT_ALLOWED, op.title(), op, traits=["integers"]) for op in ("sin", "cos"))
     assert group_title(sin) == group_title(cos) != group_title(specimen())

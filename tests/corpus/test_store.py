@@ -5,6 +5,7 @@ import pytest
 from corpus.findings import Cell, Extent, Hit, Outcome, Status, Trigger
 from corpus.store import schema
 from corpus.store.corpus import Corpus
+from generators.program.traits import Trait
 from oracles.cases import BadInput
 from tests.support import specimen
 
@@ -41,7 +42,7 @@ def test_hits_and_extent_widen_a_finding(corpus, origin):
 
 def test_a_fixed_finding_loses_its_triggers_and_comes_back_as_regressed(corpus, origin):
     finding, _ = corpus.add(specimen(), origin)
-    trigger = Trigger("torchscript", ("bug",), (("sin", ("zeros",)),))
+    trigger = Trigger("torchscript", ("bug",), (("sin", frozenset([Trait.ZEROS])),))
     corpus.add_triggers(finding, [trigger])
     assert corpus.triggers() == [(trigger, finding)]
     corpus.update(finding, status=Status.FIXED)
@@ -58,7 +59,7 @@ def test_the_id_of_a_pending_failure_leads_to_its_finding(corpus, origin):
 
 
 def test_an_id_may_be_shortened_while_it_stays_unique(corpus, origin):
-    ids = [corpus.add(specimen(traits=[f"trait {i}"]), origin)[0] for i in range(17)]
+    ids = [corpus.add(specimen(traits=[f"keyword{i}="]), origin)[0] for i in range(17)]
     assert corpus.finding(ids[0][:6]).id == ids[0]
     shared = next(one[0] for one in ids if sum(other[0] == one[0] for other in ids) > 1)
     with pytest.raises(BadInput, match="ids start with"):

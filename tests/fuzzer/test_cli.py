@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from corpus.store.corpus import Corpus
-from oracles.results.failures import TYPE_NOT_ALLOWED, Blame, Symptom
+from oracles.results.blame import Blame, Function
+from oracles.results.failures import Crash, Flaw, Symptom
 from tests.support import specimen
 
 
@@ -14,10 +15,14 @@ def stocked(fuzz):
     with Corpus(Path("fuzz-corpus.db"), create=True) as corpus:
         origin = corpus.begin(1, {}, {}, ())
         for op in ("sin", "cos", "tan"):
-            fields = {"symptom": Symptom.INVALID_MODEL, "kind": TYPE_NOT_ALLOWED, "blame": Blame("exporter", site=op)}
+            fields = {
+                "symptom": Symptom.INVALID_MODEL,
+                "kind": Flaw.TYPE_NOT_ALLOWED,
+                "blame": Blame("exporter", site=Function(op)),
+            }
             corpus.add(specimen(op, "int32", traits=["integers"], **fields), origin)
         corpus.add(specimen("abs"), origin)
-        corpus.add(specimen("neg", symptom=Symptom.CRASH, kind="[red]\x1b[2J"), origin)
+        corpus.add(specimen("neg", symptom=Symptom.CRASH, kind=Crash("[red]\x1b[2J")), origin)
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from corpus.identity import signature
-from fuzzer.triage.known_triggers import FailingCase, KnownTriggers
+from fuzzer.triage.failing_case import FailingCase
+from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.minimize import triage
 from generators.grow.builder import grow
 from generators.grow.recipe import Recipe
 from generators.program.render import render_call
 from generators.program.values import to_array
 from generators.shrink.order import is_simpler
-from oracles.cases import Case
+from oracles.cases import program_case
 from tests.support import V0, V1, X, Y, call, only_with, plant, program
 
 ORT = ("onnxruntime",)
@@ -19,7 +20,7 @@ SAFE_OPS = ("add", "mul", "abs", "neg", "relu", "sigmoid", "unsqueeze", "cat", "
 
 
 def failing_case(worker, subject, opset=17):
-    case = Case(subject, "torchscript", opset)
+    case = program_case(subject, "torchscript", opset)
     judgement = worker.judge(case, ORT, quick=True)
     return FailingCase(case, judgement.bugs[0], judgement.traits) if judgement.bugs else None
 
@@ -39,8 +40,8 @@ def test_shrinking_keeps_the_failure_and_ends_at_one_signature(worker_with, tool
         result = triage(worker, failing, KnownTriggers(), toolchain)
         shrunk = result.specimen.case
         assert worker.judge(shrunk, ORT).like(failing.failure)
-        assert not is_simpler(drawn, shrunk.subject, toolchain.inventory.spellings)
-        assert [render_call(one) for one in shrunk.subject.calls] == ["v0 = torch.sin(x0)"]
+        assert not is_simpler(drawn, shrunk.program, toolchain.inventory.spellings)
+        assert [render_call(one) for one in shrunk.program.calls] == ["v0 = torch.sin(x0)"]
         for trigger in result.triggers:
             known.add(trigger, "sin")
         assert known.recognise(failing) == "sin"
@@ -56,7 +57,7 @@ def test_what_the_failure_needs_stays(worker_with, toolchain, tmp_path):
     found = minimal(
         worker, toolchain, program([values], call("-", X, op="neg"), call("torch.relu", X), outputs=("v1", "v0"))
     )
-    assert to_array(found.case.subject.leaves[0].value).tolist() == [1]
+    assert to_array(found.case.program.leaves[0].value).tolist() == [1]
     assert (found.ops, found.dtypes) == (("neg",), ("float32",))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from generators.program.model import Leaf
 from generators.program.values import from_array
-from oracles.cases import Case
+from oracles.cases import program_case
 from tests.support import V0, X, call, program
 
 ORT = ("onnxruntime",)
@@ -39,7 +39,7 @@ def test_batched_and_lone_verdicts_agree(worker_with, tmp_path):
         dynamic(program([[1, 2, 3]], call("torch.cumsum", X, 0))),
         program([[3, 4]], call("torch.mul", X, 0.5)),
     ]
-    cases = [Case(subject, "dynamo", 18) for subject in programs]
+    cases = [program_case(subject, "dynamo", 18) for subject in programs]
     worker.export_ahead(cases)
     together = [[one.identity for one in worker.judge(case, ORT, quick=True).failures] for case in cases]
     assert (tmp_path / "faults.py.log").read_text() == "export\n"

@@ -10,17 +10,17 @@ from generators.program.model import Leaf, Program, Ref
 from generators.program.values import from_array
 from oracles.backends.onnxruntime import tidy_message
 from oracles.blame.decide import blame
-from oracles.blame.experiments import IMPLICIT_CASTS
-from oracles.cases import Case
+from oracles.cases import program_case
 from oracles.checks.open_points import narrow_attribute, open_point
 from oracles.checks.preconditions import broken_precondition
+from oracles.results.blame import Function, Machinery, NamedCause, Pass
 from tests.support import V0, X, Y, call, only_with, program
 
 ORT = ("onnxruntime",)
 
 
 def blamed(worker, subject, opset):
-    case = Case(subject, "torchscript", opset)
+    case = program_case(subject, "torchscript", opset)
     return blame(worker, case, worker.judge(case, ORT).bugs[0])
 
 
@@ -30,7 +30,7 @@ def test_the_pass_of_onnx_runtime_that_does_it_is_named(worker):
     base = program([np.array([4]), np.array([100])], *calls)
     one = Leaf("c0", from_array(np.array([1])), "constant")
     culprit = blamed(worker, Program((*base.leaves, one), base.calls, base.outputs), 14)
-    assert (culprit.project, culprit.site) == ("onnxruntime-optimizer", "DivMulFusion")
+    assert (culprit.project, culprit.site) == ("onnxruntime-optimizer", Pass("DivMulFusion"))
 
 
 @only_with(torch="2.13")
@@ -44,7 +44,7 @@ def test_a_runtime_is_right_to_refuse_what_only_the_reference_lets_pass(worker):
 @only_with(torch="2.13")
 def test_a_crash_names_the_node_that_was_being_made(worker):
     reshape = program([np.zeros(0, np.float32)], call("torch.reshape", X, (0,)))
-    assert blamed(worker, reshape, 18).site == "adding a Reshape node"
+    assert blamed(worker, reshape, 18).site == NamedCause(Machinery.NODE_CREATION, "Reshape")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_preconditions(node, shapes, is_broken):
 @only_with(torch="2.13", onnx="1.24")
 def test_dynamos_own_conversion_is_judged_at_the_opset_that_comes_out(worker):
     def judged(op, *args):
-        case = Case(program([[[1, 2], [3, 4]]], call(op, X, *args)), "dynamo", 13)
+        case = program_case(program([[[1, 2], [3, 4]]], call(op, X, *args)), "dynamo", 13)
         return case, worker.judge(case, ORT).failures
 
     assert judged("torch.sin")[1] == ()
@@ -94,7 +94,7 @@ def test_ops_that_one_private_function_translates_name_it(worker):
 @only_with(torch="2.13")
 def test_a_cast_that_no_translation_asked_for_is_not_laid_on_one(worker):
     subject = program([np.array([1, 2], "bfloat16")], call("torch.var", X))
-    assert blamed(worker, subject, 13).site == IMPLICIT_CASTS
+    assert blamed(worker, subject, 13).site == NamedCause(Machinery.IMPLICIT_CASTS)
 
 
 @pytest.mark.parametrize(
@@ -107,13 +107,13 @@ def test_a_cast_that_no_translation_asked_for_is_not_laid_on_one(worker):
     ],
 )
 def test_what_nobody_promises_is_no_bug(worker, subject):
-    assert not worker.judge(Case(subject, "torchscript", 17), ORT).bugs
+    assert not worker.judge(program_case(subject, "torchscript", 17), ORT).bugs
 
 
 def test_a_program_that_holds_at_one_size_only_is_refused_with_dynamic_axes(worker):
     base = program([[1, 2]], call("[]", X, (slice(1, None),), op="getitem"), call("torch.add", X, V0))
     subject = Program((replace(base.leaves[0], dynamic_axes=(0,)),), base.calls, base.outputs)
-    assert [failure.verdict for failure in worker.judge(Case(subject, "dynamo", 18), ORT).failures] == ["gap"]
+    assert [failure.verdict for failure in worker.judge(program_case(subject, "dynamo", 18), ORT).failures] == ["gap"]
 
 
 def test_a_runtimes_message_loses_its_source_location_and_no_more():
@@ -151,13 +151,15 @@ def test_open_points(opset, node, second, is_open):
 @only_with(torch="2.13")
 def test_ops_that_one_helper_puts_through_floats_name_it(worker):
     for one in (call("torch.relu", X), call("torch.clamp", X, min=1)):
-        assert blamed(worker, program([np.array([2**24 + 1])], one), 10).site == "_op_with_optional_float_cast"
+        assert blamed(worker, program([np.array([2**24 + 1])], one), 10).site == Function(
+            "_op_with_optional_float_cast"
+        )
 
 
 @only_with(onnx="1.24")
 def test_what_the_converter_turns_down_is_a_gap(worker):
     def judged(op):
-        return worker.judge(Case(program([[1, 2]], call(op, X)), "torchscript", 6), ORT).failures
+        return worker.judge(program_case(program([[1, 2]], call(op, X)), "torchscript", 6), ORT).failures
 
     assert judged("torch.tanh") == ()
     assert [(one.verdict, "No Previous Version" in one.message) for one in judged("torch.asin")] == [("gap", True)]

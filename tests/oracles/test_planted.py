@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from oracles.blame.decide import blame
-from oracles.cases import Case
+from oracles.cases import program_case
+from oracles.results.blame import Node, Pass
 from tests.support import X, call, only_with, plant, program
 
 ORT = ("onnxruntime",)
-SIN = Case(program([[1, 2]], call("torch.sin", X)), "torchscript", 17)
+SIN = program_case(program([[1, 2]], call("torch.sin", X)), "torchscript", 17)
 
 
 @pytest.mark.parametrize(
@@ -44,13 +45,13 @@ def test_a_hang_is_a_timeout_of_the_stage_that_hangs(worker_with, tmp_path):
 
 @pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
 def test_a_right_translation_passes(worker, exporter):
-    judgement = worker.judge(Case(SIN.subject, exporter, 18), ORT)
+    judgement = worker.judge(program_case(SIN.program, exporter, 18), ORT)
     assert (judgement.failures, judgement.depths) == ((), {"onnxruntime": "cpu"})
 
 
 def test_an_undefined_program_gets_no_verdict(worker):
     division = program([np.array([1]), np.array([0])], call("torch.floor_divide", X, X), call("torch.fmod", X, 0))
-    assert worker.judge(Case(division, "torchscript", 17), ORT).rejected
+    assert worker.judge(program_case(division, "torchscript", 17), ORT).rejected
 
 
 BACKEND = """
@@ -73,14 +74,16 @@ register_backend(Confused())
 def test_a_backend_is_blamed_for_the_node_that_it_gets_wrong(worker_with, tmp_path):
     (tmp_path / "backend.py").write_text(BACKEND)
     worker = worker_with(str(tmp_path / "backend.py"))
-    case = Case(program([[1, 2]], call("torch.sin", X), call("torch.abs", X), outputs=("v0", "v1")), "torchscript", 17)
+    case = program_case(
+        program([[1, 2]], call("torch.sin", X), call("torch.abs", X), outputs=("v0", "v1")), "torchscript", 17
+    )
     (failure,) = worker.judge(case, ("onnxruntime", "confused")).failures
     culprit = blame(worker, case, failure)
-    assert (culprit.project, culprit.site) == ("confused", "Sin")
+    assert (culprit.project, culprit.site) == ("confused", Node("Sin"))
 
 
 @only_with(torch="2.13", onnxscript="0.7.2")
 def test_an_optimizers_bug_names_its_rule(worker):
-    case = Case(program([np.array([1.0])], call("torch.add", X, 1e-8)), "dynamo", 18)
+    case = program_case(program([np.array([1.0])], call("torch.add", X, 1e-8)), "dynamo", 18)
     culprit = blame(worker, case, *worker.judge(case, ORT).failures)
-    assert (culprit.project, culprit.site) == ("onnxscript-optimizer", "Add rule")
+    assert (culprit.project, culprit.site) == ("onnxscript-optimizer", Pass("Add rule"))

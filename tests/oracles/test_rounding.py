@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from generators.eager.execution import torch_to_array
-from oracles.backends.base import Output
 from oracles.checks import torch_rounding
 from oracles.checks.compare import compare
+from oracles.results.outputs import Output
 
 ROWS = torch.randn(4, 300, generator=torch.Generator().manual_seed(0)) * 30
 SMALL = torch.tensor([0.0, 1e-7, 1.0])

@@ -1,45 +1,24 @@
-"""The backend."""
+"""OpenVINO, on the CPU."""
 
-import importlib
-import inspect
-from types import ModuleType
-
-import numpy as np
 import onnx
 import onnx.parser
 
-from oracles import messages
-from oracles.backends.base import Backend, Feeds, Output, Result, Unavailable
+from oracles.backends.base import Result
+from oracles.backends.driver_backend import DriverBackend
 from oracles.backends.openvino import errors, narrowing
-from oracles.results.failures import Depth, Installation
+from oracles.results.failures import Depth
+from oracles.results.installed import Installation
+from oracles.results.outputs import Feeds, Output
 
-_TRIAL = '<ir_version: 8, opset_import: ["": 17]> trial (float[2] x) => (float[2] y) { y = Neg(x) }'
 
-
-class OpenVino(Backend):
+class OpenVino(DriverBackend):
     name = "openvino"
     install = 'pip install ".[openvino]"'
     cost = 40.0
+    driver_module, library = f"{__package__}.driver", "openvino"
 
-    @property
-    def driver(self) -> ModuleType:
-        try:
-            return importlib.import_module(f"{__package__}.driver")
-        except (ImportError, OSError) as error:
-            missing = isinstance(error, ModuleNotFoundError) and error.name == "openvino"
-            reason = "is not installed" if missing else f"does not load: {messages.summarize(error)}"
-            raise Unavailable(f"{self.name} {reason}") from error
-
-    def probe(self) -> Installation:
-        driver = self.driver
-        try:  # a release with another API would otherwise fail on every model
-            driver.run(onnx.parser.parse_model(_TRIAL).SerializeToString(), {"x": np.ones(2, np.float32)})
-        except Exception as error:
-            raise Unavailable(f"{self.name} cannot run a trivial model: {messages.summarize(error)}") from error
-        return Installation(driver.ov.__version__.partition("-")[0], driver.ov.__path__[0], Depth.CPU)
-
-    def script(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> str:
-        return inspect.getsource(self.driver).partition("\n\n")[2]  # without the docstring
+    def installation(self) -> Installation:
+        return Installation(self.driver.ov.__version__.partition("-")[0], self.driver.ov.__path__[0], Depth.CPU)
 
     def run(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> Result:
         driver = self.driver

@@ -10,12 +10,15 @@ import onnx
 from onnx import numpy_helper
 
 from generators.program.values import is_float
-from oracles.backends.base import Failed, Feeds, Output, Refused, Result
+from oracles.backends.base import Failed, Refused, Result
 from oracles.backends.onnxruntime import OnnxRuntime
 from oracles.backends.reference import Reference
+from oracles.backends.running import node_values
 from oracles.checks.tolerance import ulps
 from oracles.onnx_graphs import graphs
+from oracles.onnx_graphs.cutting import single_nodes
 from oracles.results.failures import Depth
+from oracles.results.outputs import Feeds, Output
 
 FLOAT64 = "OpenVINO computes float64 in float32"
 INT64 = "OpenVINO computes in int32, which cannot hold these values"
@@ -49,14 +52,14 @@ def changes_integers(model: onnx.ModelProto, feeds: Feeds) -> str:
         return UNKNOWN
     if any(_exceeds_int32(array) for array in _computed_with(model, values)):
         return INT64
-    if dtypes.intersection(_NARROW) and any(_wraps(*lone, values) for lone in graphs.single_nodes(model, values)):
+    if dtypes.intersection(_NARROW) and any(_wraps(*lone, values) for lone in single_nodes(model, values)):
         return OVERFLOW
     return ""
 
 
 def _values(model: onnx.ModelProto, feeds: Feeds) -> dict[str, np.ndarray]:
-    values = graphs.node_values(model, feeds, OnnxRuntime())
-    return values if _complete(model, values) else graphs.node_values(model, feeds, Reference())
+    values = node_values(model, feeds, OnnxRuntime())
+    return values if _complete(model, values) else node_values(model, feeds, Reference())
 
 
 def _rounds_a_whole_quotient(model: onnx.ModelProto, feeds: Feeds) -> bool:

@@ -11,14 +11,16 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from oracles.backends.base import Backend, Failed, Feeds, Output, Refused, Result, Unavailable
+from oracles.backends.base import Backend, Failed, Refused, Result, Unavailable
 from oracles.backends.tensorrt import errors, precision
 from oracles.backends.tensorrt.evaluator import NoVerdict
 from oracles.backends.tensorrt.gpu import has_gpu, run_engine
 from oracles.backends.tensorrt.library import Parsed, TensorRTError, error_log
 from oracles.backends.tensorrt.network import Network, describe, read_network
 from oracles.backends.tensorrt.script import parser_survives, write_script
-from oracles.results.failures import Depth, Installation
+from oracles.results.failures import Depth
+from oracles.results.installed import Installation
+from oracles.results.outputs import Feeds, Output
 
 _TRIAL = '<ir_version: 8, opset_import: ["": 17]> trial (float[2] x) => (float[2] y) { y = Neg(x) }'
 

@@ -11,11 +11,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from oracles.backends.base import Feeds
 from oracles.backends.tensorrt.evaluator import Evaluator, NoVerdict
 from oracles.backends.tensorrt.layers import RULES
 from oracles.backends.tensorrt.layers.common import magnitude
 from oracles.backends.tensorrt.network import Layer, Network, Tensor
+from oracles.results.outputs import Feeds
 
 NARROWED = "TensorRT narrows float64 to float32, which changes these values"
 NO_FRACTION = "a quotient is too large to be rounded to a whole number"

@@ -1,48 +1,30 @@
-"""The backend."""
+"""torch-mlir's ONNX importer, lowered and run on the CPU."""
 
 import contextlib
 import importlib
 import importlib.metadata
-import inspect
 from pathlib import Path
-from types import ModuleType
 
-import numpy as np
 import onnx
 import onnx.parser
 
 from oracles import messages
-from oracles.backends.base import Backend, Feeds, Output, Result, Unavailable
+from oracles.backends.base import Result
+from oracles.backends.driver_backend import DriverBackend
 from oracles.backends.torch_mlir import errors
-from oracles.results.failures import Depth, Installation
+from oracles.results.failures import Depth
+from oracles.results.installed import Installation
+from oracles.results.outputs import Feeds, Output
 
-_TRIAL = '<ir_version: 8, opset_import: ["": 17]> trial (float[2] x) => (float[2] y) { y = Neg(x) }'
 
-
-class TorchMlir(Backend):
+class TorchMlir(DriverBackend):
     name = "torch-mlir"
     install = 'pip install ".[torch-mlir]"'
     cost = 150.0
+    driver_module, library = f"{__package__}.driver", "torch_mlir"
 
-    @property
-    def driver(self) -> ModuleType:
-        try:
-            return importlib.import_module(f"{__package__}.driver")
-        except (ImportError, OSError) as error:
-            missing = isinstance(error, ModuleNotFoundError) and error.name == "torch_mlir"
-            reason = "is not installed" if missing else f"does not load: {messages.summarize(error)}"
-            raise Unavailable(f"{self.name} {reason}") from error
-
-    def probe(self) -> Installation:
-        driver = self.driver
-        try:  # a release with another API would otherwise fail on every model
-            driver.run(onnx.parser.parse_model(_TRIAL).SerializeToString(), {"x": np.ones(2, np.float32)})
-        except Exception as error:
-            raise Unavailable(f"{self.name} cannot run a trivial model: {messages.summarize(error)}") from error
-        return Installation(_version(), str(Path(driver.ir.__file__).parent), Depth.CPU)
-
-    def script(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> str:
-        return inspect.getsource(self.driver).partition("\n\n")[2]  # without the docstring
+    def installation(self) -> Installation:
+        return Installation(_version(), str(Path(self.driver.ir.__file__).parent), Depth.CPU)
 
     def run(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> Result:
         driver, data = self.driver, model.SerializeToString()

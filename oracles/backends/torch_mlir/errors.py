@@ -8,10 +8,11 @@ from typing import Any
 import onnx
 
 from oracles import messages
-from oracles.backends.base import Failed, Feeds, Refused
+from oracles.backends.base import Failed, Refused
 from oracles.backends.torch_mlir.forms import other_forms
 from oracles.onnx_graphs import graphs
 from oracles.results.failures import Depth
+from oracles.results.outputs import Feeds
 
 _DIAGNOSTIC = re.compile(r'^error: (?:"([^"]*)"|unknown): (.*)', re.MULTILINE)
 _ILLEGAL = re.compile(r"failed to legalize operation '([\w.]+)'( that was explicitly marked illegal)?")

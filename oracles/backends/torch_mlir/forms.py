@@ -7,22 +7,23 @@ import onnx
 import onnx.version_converter
 from onnx import helper, numpy_helper
 
-from oracles.backends.base import Feeds
 from oracles.backends.onnxruntime import OnnxRuntime
 from oracles.backends.reference import Reference
-from oracles.onnx_graphs import graphs
+from oracles.backends.running import node_values
+from oracles.onnx_graphs.cutting import single_nodes
+from oracles.results.outputs import Feeds
 
 _RECENT_OPSET = 21  # most ops took their present form by then
 
 
 def other_forms(model: onnx.ModelProto, feeds: Feeds, op: str) -> Iterator[tuple[str, list[onnx.ModelProto]]]:
     """How each form differs, and the models that make it up. Each keeps the changes of those before it."""
-    values = graphs.node_values(model, feeds, Reference()) | graphs.node_values(model, feeds, OnnxRuntime())
+    values = node_values(model, feeds, Reference()) | node_values(model, feeds, OnnxRuntime())
     declared = _with_shapes(model, values)
     yield "with every shape declared", [declared]
     if newer := _at_recent_opset(declared):
         yield "at a newer opset", [newer]
-    nodes = [_frozen(*lone) for lone in graphs.single_nodes(model, values) if lone[0].graph.node[0].op_type == op]
+    nodes = [_frozen(*lone) for lone in single_nodes(model, values) if lone[0].graph.node[0].op_type == op]
     if nodes:
         yield "alone with constant operands", [_at_recent_opset(node) or node for node in nodes]
 

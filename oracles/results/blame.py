@@ -1,0 +1,96 @@
+"""Whose fault a failure is, and where in their code. Plain data that imports nothing heavy."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+from generators.program.traits import AnyTrait
+from oracles.results.failures import CodeLocation
+
+# The projects that can be blamed, besides backends, their optimizers and the transforms.
+EXPORTER, EXPORT_OPTIMIZER, ONNX, UNDETERMINED = "exporter", "onnxscript-optimizer", "onnx", "undetermined"
+
+
+def optimizer_of(backend: str) -> str:
+    return f"{backend}-optimizer"
+
+
+class Opinion(Enum):
+    """What a second backend makes of a model that a first got wrong."""
+
+    RIGHT = auto()
+    SAME = auto()  # wrong in the same way
+    OTHER = auto()  # wrong in another way
+    FAILS = auto()
+    NONE = auto()  # it cannot tell
+
+
+@dataclass(frozen=True)
+class _Place:
+    name: str
+
+    @property
+    def key(self) -> str:
+        """Its part in a finding's id."""
+        return self.name
+
+
+class Pass(_Place):
+    """A pass or a rewrite rule of a transform."""
+
+
+class Function(_Place):
+    """A Python function of the blamed project."""
+
+
+class Node(_Place):
+    """A backend's handling of one type of ONNX node."""
+
+
+class TorchOp(_Place):
+    """Whatever translates a torch op, where no experiment has told which function that is."""
+
+
+class Machinery(StrEnum):
+    """Parts of an exporter that all ops share, and that are no Python function. The values are stored keys."""
+
+    IMPLICIT_CASTS = "the casts that the exporter adds after translating"
+    NODE_CREATION = "adding a {node} node"
+    SHAPE_INFERENCE = "shape inference for {node}"
+
+
+@dataclass(frozen=True)
+class NamedCause:
+    machinery: Machinery
+    node: str = ""  # the type of ONNX node that it was at work on
+
+    @property
+    def key(self) -> str:
+        return self.machinery.format(node=self.node)
+
+
+Site = Pass | Function | Node | TorchOp | NamedCause
+
+
+@dataclass(frozen=True)
+class Translation:
+    """Where one ONNX node came from."""
+
+    node: str
+    translator: CodeLocation  # the function registered for the torch op
+    emitter: CodeLocation  # the function, maybe another op's, that made the node
+    origin: str = ""  # the stack at which the torch op was traced
+    to: str = ""  # the dtype that a Cast gives, where known
+
+
+@dataclass(frozen=True)
+class Blame:
+    project: str
+    evidence: tuple[str, ...] = ()
+    site: Site | None = None  # where an experiment found it
+    traits: tuple[AnyTrait, ...] = ()  # of the inputs of the node at fault
+    translators: tuple[CodeLocation, ...] = ()
+    backend_view: str = ""  # what the backend made of the model
+
+    def is_on(self, backend: str) -> bool:
+        """Whether it falls on this backend or on its optimizer."""
+        return bool(backend) and self.project in (backend, optimizer_of(backend))

@@ -1,0 +1,62 @@
+"""What a worker finds installed. Plain data that imports nothing heavy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from oracles.results.failures import Depth
+
+
+@dataclass(frozen=True)
+class Installation:
+    version: str
+    path: str
+    depth: Depth
+    warning: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Component:
+    """An exporter or a backend, as found on this machine."""
+
+    name: str
+    install: str  # the command that installs it
+    cost: float  # rough milliseconds per small case
+    installation: Installation | None = None  # once it has got known-good models right
+    problem: str = ""  # why it cannot be used
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExporterInfo(Component):
+    is_torchs_default: bool
+    opsets: tuple[int, ...]  # its own
+    converts_to: tuple[int, ...]
+    default_opset: int
+    batch_size: int
+
+    def nearest_opset(self, opset: int) -> int:
+        return min(max(opset, self.opsets[0]), self.opsets[-1])
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendInfo(Component):
+    is_used_unasked: bool
+    reruns_are_cheap: bool
+
+
+@dataclass(frozen=True)
+class TransformInfo:
+    project: str
+    switched_off: str
+
+
+@dataclass(frozen=True)
+class Inventory:
+    exporters: tuple[ExporterInfo, ...]
+    backends: tuple[BackendInfo, ...]
+    versions: Mapping[str, str]
+    spellings: Mapping[str, tuple[str, ...]]  # of every catalogued op, the plainest first
+    patterns: tuple[str, ...]
+    newest_opset: int
+
+    def exporter(self, name: str) -> ExporterInfo:
+        return next(exporter for exporter in self.exporters if exporter.name == name)

@@ -1,0 +1,11 @@
+"""A failure, made ready for a report. Plain data that imports nothing heavy."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Repro:
+    script: str
+    model: bytes  # empty where the export fails
+    graph: str  # the model as text
+    nodes: tuple[tuple[str, tuple[str, ...], tuple[str, ...]], ...] = ()  # each with its inputs and outputs, to draw

@@ -1,0 +1,53 @@
+"""What a subject is once a worker has loaded it: an ONNX model, what to feed it, and what must come out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from generators.program.traits import TraitsByOp
+from oracles.checks.tolerance import Spread
+from oracles.results.failures import Failure, Mismatch
+from oracles.results.outputs import Feeds
+
+
+@dataclass(frozen=True)
+class InputSet:
+    index: int  # a failure's `run`
+    feeds: Feeds
+    expected: list[np.ndarray] | None  # None where nothing can compute it
+    spread: Callable[[], Spread]  # how far rounding can move the outputs; costly
+    is_promised: Callable[[], bool] = lambda: True  # whether the export holds for these inputs; costly
+    # Whether a wrong element is what comes out if a write does not reach the other views of its memory.
+    misses_a_write: Callable[[Mismatch], bool] = lambda mismatch: False
+    compares_values: bool = True
+
+
+class LoadedSubject(ABC):
+    undefined = ""  # why PyTorch promises nothing about the values
+
+    @property
+    @abstractmethod
+    def model(self) -> onnx.ModelProto:
+        """Before any step that we apply. Raises `StepFailed`."""
+
+    @abstractmethod
+    def input_sets(self, model: onnx.ModelProto) -> list[InputSet]:
+        """For the model that the steps have made of its own."""
+
+    @property
+    def torch_outputs(self) -> list[np.ndarray] | None:
+        """What eager PyTorch gives for the first inputs. Without it, only the witnesses say what is right."""
+        return None
+
+    def traits(self, run: int = 0) -> TraitsByOp:
+        return {}
+
+    def operand_dtypes(self) -> tuple[str, ...]:
+        return ()
+
+    def user_line(self, failure: Failure, error: BaseException | None) -> str:
+        """The line of the user's code that leads to the failure. `error` is what a step raised, if one did."""
+        return ""

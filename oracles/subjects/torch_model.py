@@ -1,0 +1,131 @@
+"""What a program and a user's script have in common: a torch module, which is exported and judged by eager PyTorch."""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch.utils import _pytree as pytree
+
+from generators.eager import execution
+from oracles.cases import BadInput
+from oracles.checks import torch_rounding
+from oracles.checks.tolerance import Spread
+from oracles.exporters.base import Export, ExportCall, Inputs, Request
+from oracles.exporters.registry import EXPORTERS
+from oracles.onnx_graphs import graphs
+from oracles.results.blame import Translation
+from oracles.results.failures import Mismatch
+from oracles.results.outputs import Feeds
+from oracles.stages import Stage, during
+from oracles.subjects.base import InputSet, LoadedSubject
+
+Mode = contextlib.AbstractContextManager[object]
+_UNDISTURBED = contextlib.nullcontext()
+
+
+@dataclass(frozen=True)
+class TorchModel:
+    module: torch.nn.Module
+    inputs: list[Inputs]  # the first set is the example for the export
+    dynamic_axes: Mapping[int, list[int]]
+    options: Mapping[str, Any]
+
+
+class LoadedTorchModel(LoadedSubject):
+    def __init__(self, model: TorchModel, call: ExportCall) -> None:
+        self.exporter = EXPORTERS[call.exporter]
+        self.inputs = model.inputs
+        self._request = Request(model.module, (), call.opset, call.optimize, model.dynamic_axes, model.options)
+        self._spreads: dict[int, Spread] = {}
+
+    @property
+    def request(self) -> Request:
+        return replace(self._request, inputs=_copy(self.inputs[0]))
+
+    @cached_property
+    def export(self) -> Export:
+        with during(Stage.EXPORT):
+            return self._export()
+
+    @property
+    def model(self) -> onnx.ModelProto:
+        return self.export.model
+
+    @cached_property
+    def expected(self) -> list[list[np.ndarray]]:
+        with during(Stage.EAGER):
+            return [self.compute(inputs) for inputs in self.inputs]
+
+    @property
+    def torch_outputs(self) -> list[np.ndarray]:
+        return self.expected[0]
+
+    def input_sets(self, model: onnx.ModelProto) -> list[InputSet]:
+        return [
+            InputSet(
+                run,
+                self._feeds(model, inputs),
+                self.expected[run],
+                partial(self._spread, run),
+                partial(self._holds, run),
+                partial(self._misses_a_write, run),
+            )
+            for run, inputs in enumerate(self.inputs)
+        ]
+
+    def translations(self) -> list[Translation]:
+        """Where each node came from. May raise `StepFailed`."""
+        with during(Stage.EXPORT):
+            return self.exporter.translations(self.request, lambda: self.export)
+
+    def input_positions(self, model: onnx.ModelProto) -> dict[str, int]:
+        """Of each input of the model, among the flattened inputs of the module."""
+        positions = {name: i for i, name in enumerate(self.export.input_names)}
+        # An input that is also an output gets a suffix.
+        stems = {one.name: re.sub(r"(\.\d+|_orig)$", "", one.name) for one in graphs.real_inputs(model)}
+        found = {name: positions.get(name, positions.get(stem)) for name, stem in stems.items()}
+        return {name: position for name, position in found.items() if position is not None}
+
+    def compute(self, inputs: Inputs, mode: Mode = _UNDISTURBED) -> list[np.ndarray]:
+        fresh = _copy(inputs)  # outside the mode, to which a copy would be one more op to disturb
+        with torch.no_grad(), mode:
+            result = self._request.module(*fresh, **self._request.options.get("kwargs", {}))
+        leaves = [leaf for leaf in pytree.tree_leaves(result) if leaf is not None]
+        if odd := [leaf for leaf in leaves if not isinstance(leaf, torch.Tensor | int | float)]:
+            raise BadInput(f"the model returns a {type(odd[0]).__name__}, which is not a tensor")
+        return [execution.torch_to_array(torch.as_tensor(leaf)) for leaf in leaves]
+
+    def _export(self) -> Export:
+        return self.exporter.export(self.request)
+
+    def _misses_a_write(self, run: int, mismatch: Mismatch) -> bool:
+        return False
+
+    def _holds(self, run: int) -> bool:
+        with during(Stage.EAGER):
+            return run == 0 or self.export.admits(_copy(self.inputs[run]), self.expected[run])
+
+    def _spread(self, run: int) -> Spread:
+        if run not in self._spreads:
+            with during(Stage.EAGER):
+                self._spreads[run] = torch_rounding.spread(partial(self.compute, self.inputs[run]))
+        return self._spreads[run]
+
+    def _feeds(self, model: onnx.ModelProto, inputs: Inputs) -> Feeds:
+        flat = self.exporter.graph_inputs((inputs, self._request.options.get("kwargs")))
+        dtypes = {value.name: graphs.dtype_of(value) for value in model.graph.input}
+        return {
+            name: execution.torch_to_array(flat[i]) if torch.is_tensor(flat[i]) else np.asarray(flat[i], dtypes[name])
+            for name, i in self.input_positions(model).items()
+            if i < len(flat)
+        }
+
+
+def _copy(inputs: Inputs) -> Inputs:
+    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), inputs)

@@ -1,0 +1,35 @@
+"""`onnx.version_converter`. It is also how a case gets to an opset that its exporter does not target."""
+
+import onnx
+import onnx.version_converter
+
+from oracles.cases import OLDEST_OPSET, BadInput
+from oracles.results.blame import ONNX
+from oracles.stages import under_test
+from oracles.transforms.base import Rewriter, register_transform
+
+
+@register_transform
+class VersionConverter(Rewriter):
+    name = "version-converter"
+    project = ONNX
+    switched_off = "before onnx.version_converter converts the model"
+
+    def __init__(self, option: str) -> None:
+        newest = onnx.defs.onnx_opset_version()
+        if option not in map(str, range(OLDEST_OPSET, newest + 1)):
+            raise BadInput(f"{self.name} needs an opset from {OLDEST_OPSET} to {newest}, as in {self.name}:17")
+        self.opset = int(option)
+
+    def apply(self, model: onnx.ModelProto, skip: str) -> onnx.ModelProto:
+        with under_test():
+            try:
+                return onnx.version_converter.convert_version(model, self.opset)
+            except RuntimeError as error:
+                # It refuses by failing an assertion, with the reason after it.
+                if reason := str(error).partition("` failed: ")[2]:
+                    raise NotImplementedError(f"onnx.version_converter: {reason}") from None
+                raise
+
+    def script(self) -> str:
+        return f"def transform(model):\n    return onnx.version_converter.convert_version(model, {self.opset})\n"
