@@ -66,13 +66,15 @@ def build_repro(case: Case, failure: Failure, *, from_onnx: bool, plugins: Seque
             shown = model if look_inside else onnx.ModelProto()
             backend = BACKENDS[failure.backend].script(shown, inputs.feeds, failure.optimized)
     if model and (from_onnx or not (case.exporter or case.steps)):
-        definitions, plugins = "", ()
+        definitions = ""
         values = f"onnx_model = {literals.model_source(model)}\n" + _literal_values(failure, inputs)
     else:
         start = _from_torch if case.exporter else _from_file
         definitions, values = start(case, loaded, failure, inputs)
         values = f"onnx_model = export()\n{values}" if model else values
     parts = [definitions, backend, values + endings.check(failure, backend)]
+    if from_onnx or not case.exporter:  # a plugin matters only to the export
+        plugins = ()
     script = _with_imports("\n\n\n".join(part.strip() for part in parts if part) + "\n", plugins)
     if model is None:
         return Repro(script, b"", "")
