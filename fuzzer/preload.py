@@ -23,8 +23,22 @@ def _keep_quiet() -> None:
     system.forbid_core_dumps()
 
 
+def _hide_the_gpu_from_torch() -> None:
+    """A dynamo export starts CUDA wherever torch sees a GPU, even for a model on the CPU.
+
+    CUDA that was started before a fork is unusable after it, and each worker would hold memory on the GPU for nothing.
+    """
+    import torch
+
+    def is_available() -> bool:
+        return False
+
+    torch.cuda.is_available = is_available
+
+
 def _load_libraries() -> None:
     gc.disable()
+    _hide_the_gpu_from_torch()
     for module in ("fuzzer.cli", "fuzzer.search.drawing", "oracles.blame.experiments"):
         importlib.import_module(module)
     if wanted := json.loads(os.environ.get(system.WARM, "null")):
