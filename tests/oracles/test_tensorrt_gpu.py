@@ -12,7 +12,7 @@ import pytest
 from oracles.backends.base import Refused, Unavailable
 from oracles.backends.registry import BACKENDS
 from oracles.backends.tensorrt import gpu
-from oracles.backends.tensorrt.library import Parsed, TensorRTError
+from oracles.backends.tensorrt.library import Parsed, TensorRTError, has_gpu
 from oracles.results.failures import Depth
 
 X = np.array([[1, -2, 0], [3, 4, -5]], np.float32)
@@ -66,7 +66,7 @@ def trt():
 
 @pytest.fixture
 def no_gpu():
-    if gpu.has_gpu():
+    if has_gpu():
         pytest.skip("this machine has a GPU")
 
 
@@ -135,7 +135,7 @@ def test_a_cpu_build_of_onnxruntime_does_not_pass_for_cuda():
 
 @pytest.fixture(params=["tensorrt", "tensorrt-rtx", "onnxruntime-cuda"])
 def backend(request):
-    if not gpu.has_gpu():
+    if not has_gpu():
         pytest.skip("needs an NVIDIA GPU")
     try:
         installation = BACKENDS[request.param].probe()

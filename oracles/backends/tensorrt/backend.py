@@ -14,10 +14,11 @@ import onnx.parser
 from oracles.backends.base import Backend, Failed, Feeds, Output, Refused, Result, Unavailable
 from oracles.backends.tensorrt import errors, precision
 from oracles.backends.tensorrt.evaluator import NoVerdict
-from oracles.backends.tensorrt.gpu import has_gpu, run_engine
-from oracles.backends.tensorrt.library import Parsed, TensorRTError, error_log
+from oracles.backends.tensorrt.gpu import run_engine
+from oracles.backends.tensorrt.library import Parsed, TensorRTError, has_gpu, shared_builder
 from oracles.backends.tensorrt.network import Network, describe, read_network
 from oracles.backends.tensorrt.script import parser_survives, write_script
+from oracles.remote import enter
 from oracles.results.failures import Depth, Installation
 
 _TRIAL = '<ir_version: 8, opset_import: ["": 17]> trial (float[2] x) => (float[2] y) { y = Neg(x) }'
@@ -28,19 +29,16 @@ def _has_control_flow(model: onnx.ModelProto) -> bool:
     return any(attribute.HasField("g") for node in nodes for attribute in node.attribute)
 
 
-@contextlib.contextmanager
-def _stage(depth: Depth, model: onnx.ModelProto) -> Iterator[None]:
-    try:
-        yield
-    except TensorRTError as error:
-        message = str(error)
-        if errors.is_cuda_error(message) and has_gpu():  # the process is spoiled, at whatever stage
-            raise Failed(message, Depth.GPU) from None
-        if depth is Depth.GPU:
-            failed = not errors.names_a_limit(message)
-        else:
-            failed = errors.is_failure(message, _has_control_flow(model))
-        raise (Failed if failed else Refused)(message, depth) from None
+def _refusal_or_failure(message: str, depth: Depth, model: onnx.ModelProto) -> Refused | Failed:
+    if errors.is_out_of_memory(message):  # others may be using the GPU too
+        return Refused(f"out of memory: {message}", depth)
+    if errors.is_cuda_error(message) and has_gpu():  # the process is spoiled, at whatever stage
+        return Failed(message, Depth.GPU)
+    if depth is Depth.GPU:
+        failed = not errors.names_a_limit(message)
+    else:
+        failed = errors.is_failure(message, _has_control_flow(model))
+    return Failed(message, depth) if failed else Refused(message, depth)
 
 
 def translate(network: Network, model: onnx.ModelProto, feeds: Feeds) -> Result:
@@ -56,6 +54,7 @@ class TensorRT(Backend):
     by_default = True
     reruns_are_cheap = True
     _last_built: object = None
+    _plan: Any = None
     narrows = MappingProxyType({"float64": "float32"})
 
     def __init__(self, name: str, module: str, oldest: int, cost: float) -> None:
@@ -80,16 +79,16 @@ class TensorRT(Backend):
         if int(trt.__version__.split(".")[0]) < self.oldest:
             raise Unavailable(f"{self.name} {trt.__version__} is too old: {self.oldest} or later is needed")
         try:
-            trt.Builder(error_log(trt))
-        except TypeError as error:  # how the bindings report a constructor that returned null
-            reason = "cannot create a builder" if has_gpu() else "needs an NVIDIA GPU, and there is none"
+            shared_builder(trt)
+        except TensorRTError as error:
+            reason = f"does not start: {error}" if has_gpu() else "needs an NVIDIA GPU, and there is none"
             raise Unavailable(f"{self.name} {reason}") from error
         if not has_gpu():
             return Installation(trt.__version__, trt.__file__, Depth.TRANSLATION)
         # A GPU is no promise: the driver may be too old, the card unsupported, or the CUDA runtime missing.
         try:
             parsed = Parsed(trt, onnx.parser.parse_model(_TRIAL).SerializeToString(), {"x": np.ones(2, np.float32)})
-            run_engine(parsed, parsed.build())
+            run_engine(parsed, parsed.build(for_this_gpu=True))
         except (TensorRTError, ImportError, OSError) as error:
             warning = f"there is a GPU, but engines do not run on it: {' '.join(str(error).split())}"
             return Installation(trt.__version__, trt.__file__, Depth.TRANSLATION, warning)
@@ -97,21 +96,29 @@ class TensorRT(Backend):
 
     def run(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> Result:
         on_gpu = self.probe().depth is Depth.GPU
-        with _stage(Depth.PARSE, model):
+        with self._stage(Depth.PARSE, model):
             parsed = Parsed(self.trt, data := model.SerializeToString(), feeds)
         # Of the inputs, a build depends on the shapes, and on the contents of those that may be shapes themselves.
         forms = [(one.shape, one.tobytes() if one.dtype.kind in "ib" else b"") for one in feeds.values()]
-        if on_gpu or self._last_built != (data, forms):
-            with _stage(Depth.BUILD, model):
-                plan = parsed.build()
+        if self._last_built != (data, forms):
+            with self._stage(Depth.BUILD, model):
+                self._plan = parsed.build(on_gpu)
             self._last_built = data, forms
         if not on_gpu:
             return translate(read_network(parsed), model, feeds)
-        with _stage(Depth.GPU, model):
-            values = run_engine(parsed, plan)
+        with self._stage(Depth.GPU, model):
+            values = run_engine(parsed, self._plan)
         if precision.uses_float64(model, feeds) and translate(read_network(parsed), model, feeds).note:
             return Result([Output(each.dtype.name, each.shape) for each in values], Depth.GPU, precision.NARROWED)
         return Result([Output.of(each) for each in values], Depth.GPU)
+
+    @contextlib.contextmanager
+    def _stage(self, depth: Depth, model: onnx.ModelProto) -> Iterator[None]:
+        enter(self.name)  # each gets the whole time limit: a build and the first run both compile kernels
+        try:
+            yield
+        except TensorRTError as error:
+            raise _refusal_or_failure(str(error), depth, model) from None
 
     def explain(self, model: onnx.ModelProto, feeds: Feeds) -> str:
         network = self.network(model, feeds)

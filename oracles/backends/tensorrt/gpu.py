@@ -1,23 +1,31 @@
 """Depth 3: run an engine on a GPU through Polygraphy."""
 
-import ctypes
 import importlib
+import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from oracles.backends.tensorrt.library import Parsed, TensorRTError, numpy_dtype, numpy_name
+from oracles.backends.tensorrt.library import Parsed, TensorRTError, create, numpy_dtype, numpy_name
 
 
-def has_gpu() -> bool:
-    """Ask the driver. This starts CUDA, which does not survive a fork."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    count = ctypes.c_int(0)
-    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+def pip_runtime_folders() -> list[str]:
+    """Where pip has put the CUDA runtime. Polygraphy knows only the layout of CUDA 12's wheel."""
+    pattern = "bin/**/cudart64_*.dll" if sys.platform == "win32" else "lib/libcudart.so*"
+    return [str(file.parent) for root in sys.path for file in Path(root).glob(f"nvidia/cu[0-9]*/{pattern}")]
+
+
+def load_cuda_runtime() -> None:
+    from polygraphy import cuda
+
+    if cuda.cuda.G_CUDA is not None:
+        return
+    variable = "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
+    folders = [*os.environ.get(variable, "").split(os.pathsep), *pip_runtime_folders()]
+    os.environ[variable] = os.pathsep.join(dict.fromkeys(filter(None, folders)))
+    cuda.wrapper()
 
 
 def polygraphy_runner(trt: Any) -> Any:
@@ -47,6 +55,14 @@ def from_buffer(buffer: Any, dtype: str) -> np.ndarray:
     return buffer.array.view(numpy_dtype(dtype)).reshape(tuple(buffer.shape)).copy()
 
 
+def runner_error(parsed: Parsed, complaint: str) -> str:
+    """TensorRT's log has the cause. A CUDA error is never dropped for it, since that spoils the process."""
+    complaint = complaint.partition(". To figure out")[0]
+    if complaint.startswith("CUDA Error") and parsed.log.errors:
+        return f"{parsed.first_error(complaint)}; then {complaint}"
+    return parsed.first_error(complaint)
+
+
 def run_engine(parsed: Parsed, plan: Any) -> list[np.ndarray]:
     if any(numpy_name(tensor.dtype) in ("int4", "float4_e2m1fn") for tensor in parsed.inputs + parsed.outputs):
         raise TensorRTError("packed 4-bit inputs and outputs are not supported by this runner")
@@ -55,19 +71,22 @@ def run_engine(parsed: Parsed, plan: Any) -> list[np.ndarray]:
     from polygraphy.exception import PolygraphyException
 
     parsed.log.errors.clear()
-    runtime = parsed.trt.Runtime(parsed.log)
+    runtime = create(parsed.trt, "Runtime")
     engine = runtime.deserialize_cuda_engine(plan)
     if engine is None:
         raise TensorRTError(parsed.first_error("the engine does not load on this machine"))
     feeds = {name: to_buffer(values) for name, values in parsed.feeds.items()}
     try:
+        load_cuda_runtime()
         with runner_class(engine) as runner:
-            # Polygraphy would give an empty output a null address, which TensorRT takes for a failed allocation.
             on_device = runner.output_allocator.buffers
-            on_device |= {out.name: DeviceArray.raw() for out in parsed.outputs}
-            buffers = runner.infer(feeds, check_inputs=False, return_raw_buffers=True)
-            for buffer in on_device.values():  # the runner frees only its inputs
-                buffer.free()
+            try:
+                # Polygraphy would give an empty output a null address, which TensorRT takes for a failed allocation.
+                on_device |= {out.name: DeviceArray.raw() for out in parsed.outputs}
+                buffers = runner.infer(feeds, check_inputs=False, return_raw_buffers=True)
+            finally:
+                for buffer in on_device.values():  # the runner frees only its inputs
+                    buffer.free()
     except PolygraphyException as error:
-        raise TensorRTError(parsed.first_error(str(error))) from error
+        raise TensorRTError(runner_error(parsed, str(error))) from error
     return [from_buffer(buffers[out.name], numpy_name(engine.get_tensor_dtype(out.name))) for out in parsed.outputs]

@@ -1,7 +1,9 @@
 """Depth 1: parse and build on the real library."""
 
+import ctypes
 import functools
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +14,16 @@ import onnx
 
 class TensorRTError(RuntimeError):
     """TensorRT gave up on a model. The message is the first informative error."""
+
+
+def has_gpu() -> bool:
+    """Ask the driver. This starts CUDA, which does not survive a fork."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int(0)
+    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
 
 
 def numpy_name(dtype: Any) -> str:
@@ -46,7 +58,33 @@ def shorten(message: str) -> str:
     message = re.sub(r"\s+In \S+ at \S+:\d+|\[\w+\.\w+:[^\]]*\]|\S+\.(?:cpp|h):\d+:?|Error Code \d+:", "", message)
     message = re.sub(r"ITensor::get\w+: |IBuilder::buildSerializedNetwork: ", "", message)
     message = re.sub(r"(?<=Error \()(?:\(Unnamed Layer\* \d+\) \[\w+\]|\S+): ", "", message)
+    message = re.sub(r"\{ForeignNode\[.*?\]\}", "{ForeignNode}", message)
     return " ".join(message.split())
+
+
+def create(trt: Any, name: str) -> Any:
+    """A `Builder` or a `Runtime`. There is none to be had from a CUDA context that is spoiled or full."""
+    log = error_log(trt)
+    log.errors.clear()
+    try:
+        return getattr(trt, name)(log)
+    except TypeError as error:
+        if "nullptr" not in str(error):  # how the bindings report a constructor that returned null
+            raise
+        cause = shorten(log.errors[0]) if log.errors else "no reason given"
+        raise TensorRTError(f"CUDA error: TensorRT cannot create a {name}: {cause}") from error
+
+
+@functools.cache
+def shared_builder(trt: Any) -> Any:
+    """TensorRT unloads its kernels with its last builder, and takes seconds to load them again."""
+    return create(trt, "Builder")
+
+
+@functools.cache
+def timing_cache(trt: Any) -> Any:
+    """With it a layer's kernels are timed once, and a model that is built again gets the same ones."""
+    return shared_builder(trt).create_builder_config().create_timing_cache(b"")
 
 
 class Parsed:
@@ -54,8 +92,8 @@ class Parsed:
 
     def __init__(self, trt: Any, model: bytes, feeds: Mapping[str, np.ndarray]) -> None:
         self.trt, self.log = trt, error_log(trt)
+        self.builder = shared_builder(trt)
         self.log.errors.clear()
-        self.builder = trt.Builder(self.log)
         typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
         self.network = self.builder.create_network(0 if typed is None else 1 << int(typed))
         self.parser = trt.OnnxParser(self.network, self.log)
@@ -91,25 +129,30 @@ class Parsed:
     def first_error(self, default: str) -> str:
         return shorten(self.log.errors[0]) if self.log.errors else default
 
-    def config(self) -> Any:
+    def config(self, for_this_gpu: bool = False) -> Any:
         config = self.builder.create_builder_config()
         config.clear_flag(self.trt.BuilderFlag.TF32)
         if hasattr(self.trt.BuilderFlag, "STRICT_NANS"):  # or else 0 * x may become 0
             config.set_flag(self.trt.BuilderFlag.STRICT_NANS)
+        if not hasattr(self.trt, "ComputeCapability"):  # TensorRT-RTX has that, and times no kernels
+            config.set_timing_cache(timing_cache(self.trt), ignore_mismatch=False)
+        elif for_this_gpu:  # its default is a list of cards, which lacks some that work
+            config.num_compute_capabilities = 1
+            config.set_compute_capability(self.trt.ComputeCapability.CURRENT, 0)
         profile = self.builder.create_optimization_profile()
         for tensor in self.inputs:
             feed = self.feeds[tensor.name]
-            if tensor.is_shape_tensor and feed.dtype.kind == "i":
+            if tensor.is_shape_tensor and feed.dtype.kind == "i" and feed.size:  # it takes no empty values
                 profile.set_shape_input(tensor.name, *[feed.ravel().tolist()] * 3)
             if -1 in tuple(tensor.shape):
                 profile.set_shape(tensor.name, *[feed.shape] * 3)
         config.add_optimization_profile(profile)
         return config
 
-    def build(self) -> Any:
+    def build(self, for_this_gpu: bool = False) -> Any:
         """The serialized engine, for exactly the feeds' shapes."""
         self.log.errors.clear()
-        engine = self.builder.build_serialized_network(self.network, self.config())
+        engine = self.builder.build_serialized_network(self.network, self.config(for_this_gpu))
         if engine is None:
             raise TensorRTError(self.first_error("the builder failed without a message"))
         return engine

@@ -20,12 +20,12 @@ _START = """
 def run(model: bytes, feeds: dict) -> list[np.ndarray]:
     global VALUES_KNOWN, SHAPES_KNOWN
     try:
-        trt.Builder(error_log(trt))
-    except TypeError:
-        raise NotImplementedError("this build of TensorRT needs a GPU even to parse") from None
+        shared_builder(trt)
+    except TensorRTError as error:
+        raise NotImplementedError(f"TensorRT does not start on this machine: {{error}}") from None
     parsed = Parsed(trt, model, feeds)
     try:
-        plan = parsed.build()
+        plan = parsed.build(has_gpu())
     finally:
         network = read_network(parsed)
         print(f"TensorRT {{trt.__version__}} parsed the model as:\\n{{describe(network)}}\\n")
@@ -65,6 +65,7 @@ log = trt.Logger()
 builder = trt.Builder(log)
 typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
 network = builder.create_network(0 if typed is None else 1 << int(typed))
+print("ready", flush=True)
 trt.OnnxParser(network, log).parse(sys.stdin.buffer.read())
 """
 
@@ -72,10 +73,15 @@ trt.OnnxParser(network, log).parse(sys.stdin.buffer.read())
 def parser_survives(module: str, model: bytes, seconds: float = 10) -> bool:
     """Try it in another process, since a model that kills the parser needs its script too."""
     command = [sys.executable, "-P", "-c", _PARSE.format(module=module)]
-    try:
-        return subprocess.run(command, input=model, capture_output=True, timeout=seconds).returncode == 0
-    except subprocess.TimeoutExpired:
-        return False
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+        assert child.stdout is not None
+        child.stdout.readline()  # starting CUDA and a builder takes seconds, which are not the parser's
+        try:
+            child.communicate(model, seconds)
+        except subprocess.TimeoutExpired:
+            child.kill()
+            return False
+    return child.returncode == 0
 
 
 @functools.cache
