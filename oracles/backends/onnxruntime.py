@@ -1,4 +1,4 @@
-"""ONNX Runtime, on the CPU and on CUDA."""
+"""ONNX Runtime on the CPU."""
 
 import ctypes
 import importlib.metadata
@@ -8,11 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx
-import onnx.parser
 import onnxruntime as ort
 
 from oracles import messages
-from oracles.backends.base import Backend, Failed, Feeds, Output, Refused, Result, Unavailable
+from oracles.backends.base import Backend, Failed, Feeds, Output, Refused, Result
 from oracles.results.failures import Depth, Installation
 
 # ONNX Runtime cannot list its passes, and ignores a name that it does not have. Fusions come before the passes that
@@ -30,7 +29,6 @@ _PASSES = """
     Level1_RuleBasedTransformer Level2_RuleBasedTransformer
 """.split()  # noqa: SIM905
 
-_TRIAL = '<ir_version: 8, opset_import: ["": 17]> trial (float[2] x) => (float[2] y) { y = Neg(x) }'
 _SOURCE_LOCATION = re.compile(r"\S+\.(cc|cpp|h):\d+ ([^(]*\S\(.*?\) ?(const)? ?(\[with .*?\] )?(?=[\w!(])|[\w:<>]+ )")
 
 
@@ -80,6 +78,8 @@ class OnnxRuntime(Backend):
         values = [*model.graph.input, *model.graph.output]
         raw = any(value.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16 for value in values)
         helper = inspect.getsource(run_session).replace("  # type: ignore[no-untyped-def]", "")
+        # Or a failure of another provider would be tried again on the CPU.
+        fallback = "" if self.depth is Depth.CPU else ", enable_fallback=0"
         lines = [
             "import onnxruntime as ort\n\n",
             *(["import ctypes\n\n", helper + "\n"] if raw else []),
@@ -88,7 +88,7 @@ class OnnxRuntime(Backend):
             f"    options.graph_optimization_level = ort.GraphOptimizationLevel.{_level(optimize)}",
             *(f"    options.add_session_config_entry{setting!r}" for setting in self.settings),
             "    try:",
-            f"        session = ort.InferenceSession(model, options, providers={list(self.providers)!r})",
+            f"        session = ort.InferenceSession(model, options, providers={list(self.providers)!r}{fallback})",
             f"        return {'run_session(session, feeds)' if raw else 'session.run(None, feeds)'}",
             "    except Exception as error:",
             "        raise RuntimeError(error) from error",
@@ -116,37 +116,12 @@ class OnnxRuntime(Backend):
                 options.add_session_config_entry(key, value)
             providers = list(self.providers)
             session = ort.InferenceSession(model, options, providers, disabled_optimizers=disabled, enable_fallback=0)
-            self._require_provider(session)
+            self._check_placement(session, model, optimize)
             self._last = (model, optimize, disabled), session
         return self._last[1]
 
-    def _require_provider(self, session: ort.InferenceSession) -> None:
-        """The CPU provider is always there."""
-
-
-class OnnxRuntimeCuda(OnnxRuntime):
-    name = "onnxruntime-cuda"
-    install = "pip uninstall onnxruntime && pip install onnxruntime-gpu"
-    cost = 30.0
-    by_default = False
-    depth = Depth.GPU
-    providers = (("CUDAExecutionProvider", {"use_tf32": "0"}),)
-    settings = (("session.disable_cpu_ep_fallback", "1"),)
-
-    def probe(self) -> Installation:
-        if "CUDAExecutionProvider" not in ort.get_available_providers():
-            raise Unavailable("this build of onnxruntime has no CUDA provider")
-        # Without a GPU or its libraries, every model would look like one that the provider refuses.
-        try:
-            self.run(onnx.parser.parse_model(_TRIAL), {"x": np.ones(2, np.float32)})
-        except (Refused, Failed) as error:
-            raise Unavailable(f"its CUDA provider does not work here: {error}") from error
-        return super().probe()
-
-    def _require_provider(self, session: ort.InferenceSession) -> None:
-        # A provider that fails to load costs only a warning.
-        if session.get_providers()[0] != "CUDAExecutionProvider":
-            raise Unavailable("ONNX Runtime could not load its CUDA provider and fell back to the CPU")
+    def _check_placement(self, session: ort.InferenceSession, model: bytes, optimize: bool) -> None:
+        """The CPU provider is always there, and has all the nodes."""
 
 
 def overwriting_warning(builds: Sequence[str]) -> str:
@@ -157,7 +132,6 @@ def overwriting_warning(builds: Sequence[str]) -> str:
 
 def is_gap(message: str) -> bool:
     named_limits = (
-        "fallback to CPU EP has been explicitly disabled",
         "official released onnx opset",
         "is not a registered function/op",
     )
@@ -165,7 +139,8 @@ def is_gap(message: str) -> bool:
 
 
 def tidy_message(message: str) -> str:
-    """Without the status code, the node's name and the C++ signature, which differ from build to build."""
+    """Without the status code, the node's name, the C++ signature and the machine, which differ for one bug."""
+    message = re.sub(r" ?; (GPU|hostname|file|line)=[^;]*?(?= ?;|$)", "", message)
     message = re.sub(r"^.*\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message)
     message = re.sub(
         r"Non-zero status code returned while running (\w+) node\. Name:'.*?' Status Message:", r"\1:", message

@@ -2,7 +2,8 @@
 
 from oracles.backends import tensorrt
 from oracles.backends.base import Backend
-from oracles.backends.onnxruntime import OnnxRuntime, OnnxRuntimeCuda
+from oracles.backends.onnxruntime import OnnxRuntime
+from oracles.backends.onnxruntime_cuda import OnnxRuntimeCuda
 from oracles.backends.openvino import OpenVino
 from oracles.backends.reference import Reference
 from oracles.backends.torch_mlir import TorchMlir
