@@ -28,7 +28,7 @@ def compare(
         if not fits(output.shape, wanted.shape) and not _shape_hangs_on_rounding(spread(), i, wanted):
             return _differs(Symptom.SHAPE, Mismatch(i, _shape(wanted.shape), _shape(output.shape or ())))
     for i, (wanted, output) in enumerate(zip(expected, outputs, strict=True)):
-        actual = output.values
+        actual = output.completed_by(wanted)
         comparable = actual is not None and (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
         if actual is not None and comparable and (failure := _compare_values(wanted, actual, spread, i)):
             return failure

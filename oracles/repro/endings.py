@@ -129,6 +129,9 @@ def _difference(failure: Failure, backend_source: str) -> str:
         text += f'if not {known}:\n    raise NotImplementedError("the {symptom}s cannot be worked out here")\n'
     if symptom != Symptom.VALUE:
         return text + _FORM.format(part=str(symptom))
+    if "UNKNOWN" in backend_source:  # the elements that such a backend could not work out, by output
+        text += f"if UNKNOWN and UNKNOWN[{mismatch.output}].flat[{mismatch.element}]:\n"
+        text += '    raise NotImplementedError("this element cannot be worked out here")\n'
     is_right = "got == want"
     if mismatch.expected == "nan":
         is_right = "got != got"
