@@ -81,13 +81,14 @@ def difference(test: NodeTest, output: Output, expected: np.ndarray, dtype: str)
         return f"dtype {output.dtype} for {dtype}"
     if output.shape is not None and None not in output.shape and output.shape != expected.shape:
         return f"shape {output.shape} for {expected.shape}"
-    if output.values is None:
+    values = output.completed_by(expected)
+    if values is None:
         return ""
     if "float" not in dtype:
-        return "" if np.array_equal(output.values, expected) else "values"
+        return "" if np.array_equal(values, expected) else "values"
     # Two units in the last place: ONNX's expected values are rounded after every node, and ours once.
     rtol = max(test.rtol, {"bfloat16": 2**-6, "float16": 2**-9}.get(dtype, 0))
-    close = np.isclose(output.values.astype(float), expected.astype(float), rtol, test.atol, equal_nan=True)
+    close = np.isclose(values.astype(float), expected.astype(float), rtol, test.atol, equal_nan=True)
     return "" if close.all() else "values"
 
 
@@ -104,7 +105,7 @@ def judge(backend: TensorRT, test: NodeTest) -> tuple[str, str]:
         for output, expected in zip(result.outputs, test.expected, strict=True)
     ]
     detail = "; ".join(filter(None, differences))
-    if result.note:
+    if result.note and "values" not in differences:
         return ("wrong type", detail) if detail else ("no verdict", result.note)
     return "disagrees" if detail else "agrees", detail
 

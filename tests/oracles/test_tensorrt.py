@@ -165,7 +165,7 @@ FMOD = "(float[1] x, float[1] z) => (float[1] y) { y = Mod<fmod = 1>(x, z) }"
     ("model", "feeds", "reason"),
     [
         (*LRN, "LRN layers are not evaluated"),
-        (model_of("(float[2] x) => (float[2] y) { y = Relu(x) }"), {"x": floats(np.nan, 1)}, "NaN"),
+        (model_of("(float[2] x) => (float[2] y) { y = Relu(x) }"), {"x": floats(np.nan, np.nan)}, "NaN"),
         (
             model_of("(int32[1] x, int32[1] z) => (int32[1] y) { y = Div(x, z) }"),
             {"x": np.array([-7], np.int32), "z": np.array([2], np.int32)},
@@ -197,6 +197,38 @@ def test_what_the_documentation_leaves_open_gets_no_verdict_on_values(model, fee
     assert reason in result.note
     assert result.depth is Depth.BUILD
     assert [output.values for output in result.outputs] == [None]
+
+
+NAN_BESIDE_NUMBERS = {"x": floats(np.nan, -1, 2, 3).reshape(2, 2)}
+
+
+@pytest.mark.parametrize(
+    ("rest", "expected"),
+    [
+        ("y = Neg(r)", [[None, 0], [-2, -3]]),
+        ("n = Neg(r) t = Transpose(n) y = Concat<axis = 0>(t, r)", [[None, -2], [0, -3], [None, 0], [2, 3]]),
+        ("i = Constant<value = int64[2] {1, 0}>() y = Gather(r, i)", [[2, 3], [None, 0]]),
+        ("c = IsNaN(x) o = Cast<to = 1>(c) y = Where(c, o, r)", [[1, 0], [2, 3]]),
+        ("y = MatMul(r, r)", [[None, None], [None, None]]),
+    ],
+    ids=["pointwise", "moved", "gathered", "not selected", "mixed"],
+)
+def test_no_verdict_reaches_only_the_elements_that_depend_on_it(rest, expected):
+    model = model_of(f"(float[2, 2] x) => (float[?, ?] y, float[2, 2] other) {{ r = Relu(x) {rest} other = Neg(x) }}")
+    y, other = on_cpu(model, NAN_BESIDE_NUMBERS).outputs
+    marked = y.completed_by(np.full(y.shape, 99, np.float32))
+    if marked is None:
+        marked = np.full(y.shape, 99)
+    assert np.where(marked == 99, None, marked).tolist() == expected
+    assert other.values is not None
+
+
+@upstream
+@pytest.mark.usefixtures("no_gpu")
+def test_an_element_with_no_verdict_hides_no_wrong_one_and_is_no_bug():
+    model = model_of(FMOD.replace("[1]", "[2]"))
+    assert failures(model, {"x": floats(5, 1e10), "z": floats(np.inf, 3)}) == [(Verdict.BUG, Symptom.VALUE)]
+    assert failures(model, {"x": floats(5, 1e10), "z": floats(4, 3)}) == []
 
 
 def test_the_explanation_lists_the_layers():
@@ -236,6 +268,11 @@ class TestScript:
         assert lines[-1] == "True True [[2.0, 3.0, 5.0]]"
         assert "nothing ran on a GPU" in lines[-2]
         assert any("ACTIVATION" in line for line in lines)
+
+    def test_names_the_elements_that_it_cannot_tell(self, tmp_path):
+        lines = run_script(tmp_path, model_of("(float[2, 2] x) => (float[2, 2] y) { y = Relu(x) }"), NAN_BESIDE_NUMBERS)
+        assert lines[-2].startswith("In output 0, 1 elements are shown as 0")
+        assert lines[-1] == "True True [[[0.0, 0.0], [2.0, 3.0]]]"
 
     def test_gives_only_shapes_for_an_unknown_layer(self, tmp_path):
         assert run_script(tmp_path, *LRN)[-1] == "False True [(1, 3, 2, 2)]"

@@ -42,12 +42,31 @@ def _refusal_or_failure(message: str, depth: Depth, model: onnx.ModelProto) -> R
 
 
 def translate(network: Network, model: onnx.ModelProto, feeds: Feeds) -> Result:
-    """The network's outputs on the CPU, or else their dtypes and shapes and why that is all."""
+    """The network's outputs on the CPU as far as they can be told, and the first reason why not further."""
     try:
-        values = precision.evaluate(network, model, feeds)
+        evaluated = precision.evaluate(network, model, feeds)
     except NoVerdict as reason:
-        return Result([Output(out.dtype, out.shape) for out in network.outputs], Depth.BUILD, str(reason))
-    return Result([Output.of(each) for each in values], Depth.TRANSLATION)
+        evaluated = [reason] * len(network.outputs)
+    outputs, notes = [], []
+    for tensor, values in zip(network.outputs, evaluated, strict=True):
+        if isinstance(values, NoVerdict):
+            outputs.append(Output(tensor.dtype, tensor.shape))
+            notes.append(str(values))
+        else:
+            outputs.append(Output.of(values.array, values.unknown))
+            if values.unknown.any():
+                notes.append(values.reason)
+    has_values = any(output.values is not None or output.partial for output in outputs)
+    return Result(outputs, Depth.TRANSLATION if has_values else Depth.BUILD, notes[0] if notes else "")
+
+
+def _where_known(values: np.ndarray, translated: Output) -> Output:
+    """An engine's output without the elements that have no verdict on the CPU."""
+    if translated.values is not None:
+        return Output.of(values)
+    if translated.partial and translated.shape == values.shape:
+        return Output.of(values, translated.partial[1])
+    return Output(values.dtype.name, values.shape)
 
 
 class TensorRT(Backend):
@@ -108,8 +127,9 @@ class TensorRT(Backend):
             return translate(read_network(parsed), model, feeds)
         with self._stage(Depth.GPU, model):
             values = run_engine(parsed, self._plan)
-        if precision.uses_float64(model, feeds) and translate(read_network(parsed), model, feeds).note:
-            return Result([Output(each.dtype.name, each.shape) for each in values], Depth.GPU, precision.NARROWED)
+        if precision.uses_float64(model, feeds):
+            translated = translate(read_network(parsed), model, feeds)
+            return Result(list(map(_where_known, values, translated.outputs)), Depth.GPU, translated.note)
         return Result([Output.of(each) for each in values], Depth.GPU)
 
     @contextlib.contextmanager
@@ -127,7 +147,7 @@ class TensorRT(Backend):
     def script(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> str:
         network = self.network(model, feeds) if parser_survives(self.module, model.SerializeToString()) else None
         kinds = None
-        if network is not None and not translate(network, model, feeds).note:
+        if network is not None and translate(network, model, feeds).depth is Depth.TRANSLATION:
             kinds = [layer.kind for layer in network.layers]
         gpu_values = kinds is not None or not precision.uses_float64(model, feeds)
         return write_script(self.module, kinds, on_gpu=self.probe().depth is Depth.GPU, gpu_values=gpu_values)

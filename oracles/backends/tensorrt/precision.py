@@ -4,7 +4,6 @@ It reads float64 as float32, and its builder fuses layers, so that a tensor betw
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -12,7 +11,7 @@ import onnx
 from onnx import numpy_helper
 
 from oracles.backends.base import Feeds
-from oracles.backends.tensorrt.evaluator import Evaluator, NoVerdict
+from oracles.backends.tensorrt.evaluator import Evaluator, NoVerdict, Values
 from oracles.backends.tensorrt.layers import RULES
 from oracles.backends.tensorrt.layers.common import magnitude
 from oracles.backends.tensorrt.network import Layer, Network, Tensor
@@ -59,27 +58,28 @@ def _changes_data(model: onnx.ModelProto, feeds: Feeds) -> bool:
 class _Narrowed(Evaluator):
     """Any float32 may stand for a float64, so none may round."""
 
-    def fit(self, result: Any, tensor: Tensor, layer: Layer) -> np.ndarray:
+    def fit(self, result: Values, tensor: Tensor, layer: Layer) -> Values:
         rounded = super().fit(result, tensor, layer)
-        if tensor.dtype == "float32" and np.any((rounded != result) & ~np.isnan(rounded)):
-            raise NoVerdict(NARROWED)
-        return rounded
+        if tensor.dtype != "float32":
+            return rounded
+        return rounded.without((rounded.array != result.array) & ~np.isnan(rounded.array), NARROWED)
 
 
 class _Fused(Evaluator):
     """Rounds as late as it can, and gives up where even that says nothing of the engine's precision."""
 
-    def fit(self, result: Any, tensor: Tensor, layer: Layer) -> np.ndarray:
+    def fit(self, result: Values, tensor: Tensor, layer: Layer) -> Values:
         # Beyond this float64 has no fraction either, so that both evaluations would agree on the same noise.
-        if self._rounds_a_quotient(layer) and np.any(magnitude(np.asarray(result)) >= 2.0**53):
-            raise NoVerdict(NO_FRACTION)
+        if self._rounds_a_quotient(layer):
+            result = result.without(magnitude(result.array) >= 2.0**53, NO_FRACTION)
         # The builder fuses a logarithm with the exponentials under it, and computes the pair in its own way.
         if (layer.kind, layer["op"]) == ("UNARY", "LOG") and self._takes_exponents(layer):
-            argument, limits = self.value(layer.inputs[0]), ml_dtypes.finfo(tensor.dtype)
+            assert layer.inputs[0] is not None
+            argument, limits = self.elements(layer.inputs[0]).array, ml_dtypes.finfo(tensor.dtype)
             out_of_range = (argument < float(limits.tiny)) | np.isinf(argument)
-            cancels = (result != 0) & (np.abs(result) * _TOLERANCE[tensor.dtype] < float(limits.eps) / 2)
-            if np.any(out_of_range | cancels):
-                raise NoVerdict(FUSED)
+            size = np.abs(result.array)
+            cancels = (size != 0) & (size * _TOLERANCE[tensor.dtype] < float(limits.eps) / 2)
+            result = result.without(out_of_range | cancels, FUSED)
         return super().fit(result, tensor, layer)
 
     def _rounds_a_quotient(self, layer: Layer) -> bool:
@@ -98,22 +98,30 @@ class _Fused(Evaluator):
         return maker.kind == "SOFTMAX" or (maker.kind, maker["op"]) == ("UNARY", "EXP")
 
 
-def _close(a: np.ndarray, b: np.ndarray) -> bool:
+def _close(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     tolerance = _TOLERANCE.get(a.dtype.name)
-    if tolerance is None or a.shape != b.shape:
-        return np.array_equal(a, b)
+    if tolerance is None:
+        return np.asarray(a == b)
     a, b = a.astype(np.float64), b.astype(np.float64)
     finite = np.abs(b[np.isfinite(b)])
-    return np.allclose(a, b, tolerance, tolerance * np.median(finite) if finite.size else 0, equal_nan=True)
+    return np.isclose(a, b, tolerance, tolerance * np.median(finite) if finite.size else 0, equal_nan=True)
 
 
-def evaluate(network: Network, model: onnx.ModelProto, feeds: Feeds) -> list[np.ndarray]:
-    """The outputs, where rounding after each layer and rounding only at the end agree, or `NoVerdict`."""
+def _where_both_agree(stepwise: Values | NoVerdict, fused: Values | NoVerdict) -> Values | NoVerdict:
+    if isinstance(stepwise, NoVerdict):
+        return stepwise
+    if isinstance(fused, NoVerdict):
+        return fused
+    if stepwise.array.shape != fused.array.shape:
+        return NoVerdict(FUSED)
+    # Where the parser makes several layers of one op, the caller's tolerance knows nothing of their roundings.
+    values = fused.without(stepwise.unknown, stepwise.reason)
+    return values.without(~_close(stepwise.array, values.array), FUSED)
+
+
+def evaluate(network: Network, model: onnx.ModelProto, feeds: Feeds) -> list[Values | NoVerdict]:
+    """The outputs' elements on which rounding after each layer and rounding only at the end agree."""
     if _changes_data(model, feeds):
         raise NoVerdict(NARROWED)
     stepwise = (_Narrowed if uses_float64(model, feeds) else Evaluator)(network, RULES, stepwise=True).outputs()
-    fused = _Fused(network, RULES).outputs()
-    if not all(map(_close, stepwise, fused)):
-        raise NoVerdict(FUSED)
-    # Where the parser makes several layers of one op, the caller's tolerance knows nothing of their roundings.
-    return fused
+    return list(map(_where_both_agree, stepwise, _Fused(network, RULES).outputs()))

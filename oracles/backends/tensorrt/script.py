@@ -49,9 +49,22 @@ _NEEDS_GPU = """\
 _EVALUATE = """\
     print("These layers are evaluated on the CPU by TensorRT's documented semantics; nothing ran on a GPU.")
     try:
-        return Evaluator(network, {rules}).outputs()
+        evaluated = Evaluator(network, {rules}).outputs()
     except NoVerdict as reason:
         raise NotImplementedError(str(reason)) from None
+    if all(isinstance(values, NoVerdict) for values in evaluated):
+        raise NotImplementedError(str(evaluated[0]))
+    outputs = []
+    for index, (out, values) in enumerate(zip(network.outputs, evaluated)):
+        if isinstance(values, NoVerdict):
+            SHAPES_KNOWN &= out.shape is not None and None not in out.shape
+            zeros = np.zeros([n or 0 for n in out.shape or ()], numpy_dtype(out.dtype))
+            values = Values(zeros, np.ones(zeros.shape, bool), str(values))
+        if values.unknown.any():
+            print(f"In output {{index}}, {{values.unknown.sum()}} elements are shown as 0: {{values.reason}}.")
+        UNKNOWN[index] = values.unknown
+        outputs.append(values.array)
+    return outputs
 """
 _TYPES_ONLY = """\
     print("Nothing ran: these zeros only carry the dtypes and shapes of the network's outputs.")
@@ -137,4 +150,7 @@ def write_script(module: str, kinds: Iterable[str] | None, *, on_gpu: bool = Fal
     parts = _needed_by(run)
     imports = [part for part in parts if part.startswith(("import ", "from "))]
     head = "\n".join([*imports, "", f"import {module} as trt", "", f"VALUES_KNOWN = {kinds is not None}"])
-    return "\n\n\n".join([f"{head}\nSHAPES_KNOWN = True", *parts[len(imports) :], run.lstrip("\n")])
+    head += "\nSHAPES_KNOWN = True"
+    if "UNKNOWN" in ending:
+        head += "\nUNKNOWN = {}  # by output, the elements that TensorRT's documentation leaves open"
+    return "\n\n\n".join([head, *parts[len(imports) :], run.lstrip("\n")])

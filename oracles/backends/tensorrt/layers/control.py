@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oracles.backends.tensorrt.evaluator import Evaluator, NoVerdict, unspecified
+from oracles.backends.tensorrt.evaluator import Evaluator, NoVerdict, Values, unspecified
 from oracles.backends.tensorrt.layers.common import check_partial_results, magnitude
 from oracles.backends.tensorrt.layers.reductions import normalized_exponents
 from oracles.backends.tensorrt.network import Layer
@@ -44,7 +44,7 @@ def loop_output(layer: Layer, evaluator: Evaluator) -> Any:
     iterators = in_scope(evaluator, "ITERATOR", "loop", layer["loop"])
     count = evaluator.value(limits["COUNT"]).item() if "COUNT" in limits else None
     sequences = [np.moveaxis(evaluator.value(each.inputs[0]), each["axis"], 0) for each in iterators]
-    state = {each.outputs[0]: evaluator.value(each.inputs[0]) for each in recurrences}
+    state = {each.outputs[0]: Values.of(evaluator.value(each.inputs[0])) for each in recurrences}
     collected = []
     for step in itertools.count():
         body = copy.copy(evaluator)
@@ -53,14 +53,14 @@ def loop_output(layer: Layer, evaluator: Evaluator) -> Any:
             unspecified(iterator["reverse"] and count is None, "a reverse iterator with no trip count")
             index = (count or 0) - 1 - step if iterator["reverse"] else step
             beyond = NoVerdict("TensorRT does not specify an iterator beyond its tensor")
-            body.known[iterator.outputs[0]] = sequence[index, ...] if 0 <= index < len(sequence) else beyond
+            body.known[iterator.outputs[0]] = Values.of(sequence[index, ...]) if 0 <= index < len(sequence) else beyond
         if (count is not None and step >= count) or ("WHILE" in limits and not body.value(limits["WHILE"]).item()):
             break
         if step == MOST_ITERATIONS:
             raise NoVerdict(f"loops of more than {MOST_ITERATIONS} iterations are not evaluated on the CPU")
         if layer["kind"] != "LAST_VALUE":
             collected.append(body.value(layer.inputs[0]))
-        state = {each.outputs[0]: body.value(each.inputs[1]) for each in recurrences}
+        state = {each.outputs[0]: Values.of(body.value(each.inputs[1])) for each in recurrences}
     if layer["kind"] == "LAST_VALUE":
         return body.value(layer.inputs[0])
     unspecified(not step or evaluator.value(layer.inputs[1]).item() != step, "a loop output of another length")
