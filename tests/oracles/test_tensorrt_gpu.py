@@ -1,7 +1,8 @@
-"""Depth 3 and ONNX Runtime's CUDA provider: what runs without a GPU, and then what needs one."""
+"""Depth 3 on a stand-in for the GPU, and with the `gpu` mark on a real one, as is ONNX Runtime's CUDA provider."""
 
 import inspect
 import re
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -9,11 +10,13 @@ import onnx.parser
 import onnxruntime
 import pytest
 
-from oracles.backends.base import Refused, Unavailable
+from oracles.backends.base import Failed, Refused, Unavailable
 from oracles.backends.registry import BACKENDS
 from oracles.backends.tensorrt import gpu
-from oracles.backends.tensorrt.library import Parsed, TensorRTError, has_gpu
+from oracles.backends.tensorrt.backend import TensorRT
+from oracles.backends.tensorrt.library import Parsed, TensorRTError, error_log, has_gpu, shared_builder
 from oracles.results.failures import Depth
+from tests import gpu_stand_in
 
 X = np.array([[1, -2, 0], [3, 4, -5]], np.float32)
 BFLOAT16 = X.astype(ml_dtypes.bfloat16)
@@ -31,6 +34,11 @@ MODELS = {
     ),
     "data-dependent": ("(float[2, 3] x) => (int64[2, ?] y) { y = NonZero(x) }", {"x": X}, np.argwhere(X).T),
     "empty": ("(float[0, 3] x) => (float[0, 3] y) { y = Neg(x) }", {"x": X[:0]}, X[:0]),
+    "computed shape": (
+        "(float[N, 3] x) => (float[?, ?] y) { t = Transpose(x) s = Shape(t) a = Abs(s) y = Reshape(x, a) }",
+        {"x": X},
+        X.reshape(3, 2),
+    ),
     "0-d": ("(float x) => (float y) { y = Neg(x) }", {"x": X[0, 0, ...]}, np.array(-1, np.float32)),
     "bool": ("(bool[2, 3] x) => (bool[2, 3] y) { y = Not(x) }", {"x": X > 0}, X <= 0),
     "float16": (
@@ -84,6 +92,21 @@ def test_tf32_is_off(trt):
     assert not parse(trt, "static").config().get_flag(trt.BuilderFlag.TF32)
 
 
+def test_an_empty_shape_input_is_a_gap(trt):
+    model = model_of("(float[1] x, int64[0] s) => (float y) { y = Reshape(x, s) }")
+    with pytest.raises(Refused, match="shape input"):
+        BACKENDS["tensorrt-rtx"].run(model, {"x": X[0, :1], "s": np.zeros(0, np.int64)})
+
+
+def test_a_tensorrt_that_times_its_kernels_gets_one_cache(trt, monkeypatch):
+    monkeypatch.delattr(trt, "ComputeCapability")
+    caches = []
+    monkeypatch.setattr(trt.IBuilderConfig, "set_timing_cache", lambda _, cache, ignore_mismatch: caches.append(cache))
+    parse(trt, "static").config()
+    parse(trt, "bool").config()
+    assert caches[0] is caches[1]
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_tensors_survive_as_bytes(name):
     pytest.importorskip("polygraphy")
@@ -133,8 +156,122 @@ def test_a_cpu_build_of_onnxruntime_does_not_pass_for_cuda():
         BACKENDS["onnxruntime-cuda"].probe()
 
 
-@pytest.fixture(params=["tensorrt", "tensorrt-rtx", "onnxruntime-cuda"])
+@pytest.fixture
+def stand_in(trt, monkeypatch, tmp_path):
+    if sys.platform != "linux":
+        pytest.skip("the stand-in has the names of Linux's libraries")
+    return gpu_stand_in.install(monkeypatch, trt, tmp_path)
+
+
+@pytest.fixture
+def rtx(stand_in):
+    """A backend of its own, since a probe is remembered."""
+    return TensorRT("tensorrt-rtx", "tensorrt_rtx", oldest=1, cost=1)
+
+
+def run(backend, name="static"):
+    graph, feeds, _ = MODELS[name]
+    return backend.run(model_of(graph), feeds)
+
+
+def null_constructor(trt, cause):
+    def construct(log):
+        log.log(trt.ILogger.ERROR, cause)
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+
+    return construct
+
+
+class TestOnTheStandIn:
+    def test_pips_cuda_13_runtime_is_found(self, rtx, stand_in):
+        assert rtx.probe().depth is Depth.GPU
+        assert str(stand_in.runtime) in stand_in.cuda.loaded
+
+    def test_new_values_need_no_new_engine_and_no_memory_is_left(self, rtx, stand_in):
+        run(rtx)
+        built = len(stand_in.engines)
+        assert_same(rtx.run(model_of(MODELS["static"][0]), {"x": 2 * X}).outputs[0].values, -2 * X)
+        assert (len(stand_in.engines), stand_in.cuda.memory) == (built, {})
+
+    def test_only_what_narrowing_changes_has_no_verdict(self, rtx):
+        model = model_of("(double[2] x, double[2] z) => (bool[2] y) { q = Div(x, z) y = Less(q, x) }")
+        feeds = {"x": np.ones(2), "z": np.array([2.0, 3.0])}
+        values, unknown = rtx.run(model, feeds).outputs[0].partial
+        assert (values[0], unknown.tolist()) == (True, [False, True])
+        assert rtx.run(model, feeds | {"z": np.array([2.0, 0.5])}).outputs[0].values.tolist() == [True, False]
+        lost = rtx.run(model, feeds | {"x": np.full(2, 0.1)}).outputs[0]
+        assert (lost.values, lost.partial) == (None, None)
+
+    @pytest.mark.parametrize(
+        ("logged", "status", "error", "words"),
+        [
+            ("", 700, Failed, "CUDA Error: 700$"),
+            ("this is not supported", 700, Failed, "not supported; then CUDA Error: 700"),
+            ("Myelin (a kernel does not launch)", 0, Failed, "does not launch"),
+            ("this is not supported", 0, Refused, "not supported"),
+            ("", 2, Refused, "out of memory"),
+            ("Cuda Runtime (out of memory)", 0, Refused, "out of memory"),
+        ],
+    )
+    def test_an_error_of_a_running_engine(self, rtx, stand_in, trt, logged, status, error, words):
+        def launch():
+            stand_in.cuda.status = status
+            if logged:
+                error_log(trt).log(trt.ILogger.ERROR, logged)
+            return not logged
+
+        rtx.probe()
+        stand_in.on_launch = launch
+        with pytest.raises(error, match=words) as raised:
+            run(rtx)
+        assert raised.value.depth is Depth.GPU
+        if not status:
+            assert stand_in.cuda.memory == {}
+
+    @pytest.mark.parametrize("name", ["Builder", "Runtime"])
+    def test_a_null_builder_or_runtime_is_a_failure_on_the_gpu(self, rtx, trt, monkeypatch, name):
+        rtx.probe()
+        shared_builder.cache_clear()
+        monkeypatch.setattr(trt, name, null_constructor(trt, "an illegal memory access was encountered"))
+        with pytest.raises(Failed, match="illegal memory access") as raised:
+            run(rtx)
+        assert raised.value.depth is Depth.GPU
+
+    def test_a_wrong_call_of_ours_is_not_tensorrts_failure(self, rtx, trt, monkeypatch):
+        rtx.probe()
+        monkeypatch.setattr(trt, "Runtime", lambda: None)
+        with pytest.raises(TypeError):
+            run(rtx)
+
+    def test_a_library_that_does_not_start_is_unavailable(self, rtx, trt, monkeypatch):
+        shared_builder.cache_clear()
+        monkeypatch.setattr(trt, "Builder", null_constructor(trt, "the driver is too old"))
+        with pytest.raises(Unavailable, match="the driver is too old"):
+            rtx.probe()
+
+    def test_an_engine_is_built_for_the_card_that_is_there(self, stand_in, trt):
+        config = parse(trt, "static").config(for_this_gpu=True)
+        assert (config.num_compute_capabilities, config.get_compute_capability(0)) == (1, trt.ComputeCapability.CURRENT)
+
+    def test_a_gpu_on_which_no_engine_runs_leaves_depth_2(self, rtx, stand_in):
+        stand_in.cuda.status = 35
+        assert "CUDA Error: 35" in rtx.probe().warning
+        assert run(rtx).depth is Depth.TRANSLATION
+
+    def test_packed_tensors_are_refused(self, rtx):
+        graph = "(int4[4] x) => (float[4] y) <float s = {2}> { y = DequantizeLinear(x, s) }"
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> graph {graph}')
+        with pytest.raises(Refused, match="packed"):
+            rtx.run(model, {"x": np.ones(4, ml_dtypes.int4)})
+
+
+REAL = [pytest.param(name, marks=pytest.mark.gpu) for name in ("tensorrt", "tensorrt-rtx", "onnxruntime-cuda")]
+
+
+@pytest.fixture(params=["stand-in", *REAL])
 def backend(request):
+    if request.param == "stand-in":
+        return request.getfixturevalue("rtx")
     if not has_gpu():
         pytest.skip("needs an NVIDIA GPU")
     try:
@@ -145,7 +282,6 @@ def backend(request):
     return BACKENDS[request.param]
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_runs_on_the_gpu(backend, name):
     graph, feeds, expected = MODELS[name]
@@ -159,7 +295,6 @@ def test_a_model_runs_on_the_gpu(backend, name):
     assert_same(result.outputs[0].values, expected)
 
 
-@pytest.mark.gpu
 def test_a_script_runs_on_the_gpu(backend):
     graph, feeds, expected = MODELS["dynamic axis"]
     model, names = model_of(graph), {"np": np, "onnx": onnx, "__name__": "__main__"}

@@ -8,7 +8,7 @@ import symtable
 import pytest
 
 from oracles.backends.base import Unavailable
-from oracles.backends.tensorrt import errors, script
+from oracles.backends.tensorrt import errors, library, script
 from oracles.backends.tensorrt.backend import TensorRT
 from oracles.backends.tensorrt.layers import RULES
 
@@ -19,9 +19,11 @@ FAILURES = [
     "Myelin attachExceptionMsgToGraph] MyelinCheckException: CHECK(output_dims.size() != 0) failed.)",
     "Flatten: Assertion failed: output: Failed to add an identity layer.",
     "MyelinCheckException: CHECK_EQ(dim_count(), stride_order().size()) failed. LHS: 1 RHS: 0)",
+    "Internal Error (Could not find any implementation for node {ForeignNode}.)",
     "basic_string::_M_construct null not valid",
 ]
 REFUSALS = [
+    "Internal Error (Could not find any implementation for node /conv/Conv.)",
     "Det: UNSUPPORTED_NODE in checkDet",
     "Unsqueeze: Shape Error (unsqueeze axis is not a constant)",
     "ArgMax: API Usage Error (at least 2 dimensions are required for input.)",
@@ -35,6 +37,11 @@ REFUSALS = [
 @pytest.mark.parametrize("message", FAILURES + REFUSALS)
 def test_failures_are_told_from_refusals(message):
     assert errors.is_failure(message) == (message in FAILURES)
+
+
+def test_the_names_in_a_foreign_node_are_dropped():
+    message = "Could not find any implementation for node {ForeignNode[/Add...(Unnamed Layer* 3) [Shuffle]]}."
+    assert library.shorten(message) == "Could not find any implementation for node {ForeignNode}."
 
 
 def test_a_missing_package_is_unavailable():
