@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= --opset 10
 
-.PHONY: run test lint
+.PHONY: run test test-gpu lint
 
 run: .venv/.run
 	$(BIN)/fuzz run $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest
+
+test-gpu: .venv/.dev
+	$(BIN)/python scripts/check_gpu.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
