@@ -14,13 +14,14 @@ import onnx.parser
 from oracles.backends.base import Backend, Failed, Refused, Result, Unavailable
 from oracles.backends.tensorrt import errors, precision
 from oracles.backends.tensorrt.evaluator import NoVerdict
-from oracles.backends.tensorrt.gpu import has_gpu, run_engine
-from oracles.backends.tensorrt.library import Parsed, TensorRTError, error_log
+from oracles.backends.tensorrt.gpu import run_engine
+from oracles.backends.tensorrt.library import Parsed, TensorRTError, has_gpu, shared_builder
 from oracles.backends.tensorrt.network import Network, describe, read_network
 from oracles.backends.tensorrt.script import parser_survives, write_script
 from oracles.results.failures import Depth
 from oracles.results.installed import Installation
 from oracles.results.outputs import Feeds, Output
+from oracles.stages import Stage, enter
 
 _TRIAL = '<ir_version: 8, opset_import: ["": 17]> trial (float[2] x) => (float[2] y) { y = Neg(x) }'
 
@@ -30,34 +31,51 @@ def _has_control_flow(model: onnx.ModelProto) -> bool:
     return any(attribute.HasField("g") for node in nodes for attribute in node.attribute)
 
 
-@contextlib.contextmanager
-def _stage(depth: Depth, model: onnx.ModelProto) -> Iterator[None]:
-    try:
-        yield
-    except TensorRTError as error:
-        message = str(error)
-        if errors.is_cuda_error(message) and has_gpu():  # the process is spoiled, at whatever stage
-            raise Failed(message, Depth.GPU) from None
-        if depth is Depth.GPU:
-            failed = not errors.names_a_limit(message)
-        else:
-            failed = errors.is_failure(message, _has_control_flow(model))
-        raise (Failed if failed else Refused)(message, depth) from None
+def _refusal_or_failure(message: str, depth: Depth, model: onnx.ModelProto) -> Refused | Failed:
+    if errors.is_out_of_memory(message):  # others may be using the GPU too
+        return Refused(f"out of memory: {message}", depth)
+    if errors.is_cuda_error(message) and has_gpu():  # the process is spoiled, at whatever stage
+        return Failed(message, Depth.GPU)
+    if depth is Depth.GPU:
+        failed = not errors.names_a_limit(message)
+    else:
+        failed = errors.is_failure(message, _has_control_flow(model))
+    return Failed(message, depth) if failed else Refused(message, depth)
 
 
 def translate(network: Network, model: onnx.ModelProto, feeds: Feeds) -> Result:
-    """The network's outputs on the CPU, or else their dtypes and shapes and why that is all."""
+    """The network's outputs on the CPU as far as they can be told, and the first reason why not further."""
     try:
-        values = precision.evaluate(network, model, feeds)
+        evaluated = precision.evaluate(network, model, feeds)
     except NoVerdict as reason:
-        return Result([Output(out.dtype, out.shape) for out in network.outputs], Depth.BUILD, str(reason))
-    return Result([Output.of(each) for each in values], Depth.TRANSLATION)
+        evaluated = [reason] * len(network.outputs)
+    outputs, notes = [], []
+    for tensor, values in zip(network.outputs, evaluated, strict=True):
+        if isinstance(values, NoVerdict):
+            outputs.append(Output(tensor.dtype, tensor.shape))
+            notes.append(str(values))
+        else:
+            outputs.append(Output.of(values.array, values.unknown))
+            if values.unknown.any():
+                notes.append(values.reason)
+    has_values = any(output.values is not None or output.partial for output in outputs)
+    return Result(outputs, Depth.TRANSLATION if has_values else Depth.BUILD, notes[0] if notes else "")
+
+
+def _where_known(values: np.ndarray, translated: Output) -> Output:
+    """An engine's output without the elements that have no verdict on the CPU."""
+    if translated.values is not None:
+        return Output.of(values)
+    if translated.partial and translated.shape == values.shape:
+        return Output.of(values, translated.partial[1])
+    return Output(values.dtype.name, values.shape)
 
 
 class TensorRT(Backend):
     by_default = True
     reruns_are_cheap = True
     _last_built: object = None
+    _plan: Any = None
     narrows = MappingProxyType({"float64": "float32"})
 
     def __init__(self, name: str, module: str, oldest: int, cost: float) -> None:
@@ -82,16 +100,16 @@ class TensorRT(Backend):
         if int(trt.__version__.split(".")[0]) < self.oldest:
             raise Unavailable(f"{self.name} {trt.__version__} is too old: {self.oldest} or later is needed")
         try:
-            trt.Builder(error_log(trt))
-        except TypeError as error:  # how the bindings report a constructor that returned null
-            reason = "cannot create a builder" if has_gpu() else "needs an NVIDIA GPU, and there is none"
+            shared_builder(trt)
+        except TensorRTError as error:
+            reason = f"does not start: {error}" if has_gpu() else "needs an NVIDIA GPU, and there is none"
             raise Unavailable(f"{self.name} {reason}") from error
         if not has_gpu():
             return Installation(trt.__version__, trt.__file__, Depth.TRANSLATION)
         # A GPU is no promise: the driver may be too old, the card unsupported, or the CUDA runtime missing.
         try:
             parsed = Parsed(trt, onnx.parser.parse_model(_TRIAL).SerializeToString(), {"x": np.ones(2, np.float32)})
-            run_engine(parsed, parsed.build())
+            run_engine(parsed, parsed.build(for_this_gpu=True))
         except (TensorRTError, ImportError, OSError) as error:
             warning = f"there is a GPU, but engines do not run on it: {' '.join(str(error).split())}"
             return Installation(trt.__version__, trt.__file__, Depth.TRANSLATION, warning)
@@ -99,21 +117,30 @@ class TensorRT(Backend):
 
     def run(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> Result:
         on_gpu = self.probe().depth is Depth.GPU
-        with _stage(Depth.PARSE, model):
+        with self._stage(Depth.PARSE, model):
             parsed = Parsed(self.trt, data := model.SerializeToString(), feeds)
         # Of the inputs, a build depends on the shapes, and on the contents of those that may be shapes themselves.
         forms = [(one.shape, one.tobytes() if one.dtype.kind in "ib" else b"") for one in feeds.values()]
-        if on_gpu or self._last_built != (data, forms):
-            with _stage(Depth.BUILD, model):
-                plan = parsed.build()
+        if self._last_built != (data, forms):
+            with self._stage(Depth.BUILD, model):
+                self._plan = parsed.build(on_gpu)
             self._last_built = data, forms
         if not on_gpu:
             return translate(read_network(parsed), model, feeds)
-        with _stage(Depth.GPU, model):
-            values = run_engine(parsed, plan)
-        if precision.uses_float64(model, feeds) and translate(read_network(parsed), model, feeds).note:
-            return Result([Output(each.dtype.name, each.shape) for each in values], Depth.GPU, precision.NARROWED)
+        with self._stage(Depth.GPU, model):
+            values = run_engine(parsed, self._plan)
+        if precision.uses_float64(model, feeds):
+            translated = translate(read_network(parsed), model, feeds)
+            return Result(list(map(_where_known, values, translated.outputs)), Depth.GPU, translated.note)
         return Result([Output.of(each) for each in values], Depth.GPU)
+
+    @contextlib.contextmanager
+    def _stage(self, depth: Depth, model: onnx.ModelProto) -> Iterator[None]:
+        enter(Stage.RUN, self.name)  # each gets the whole time limit: a build and the first run both compile kernels
+        try:
+            yield
+        except TensorRTError as error:
+            raise _refusal_or_failure(str(error), depth, model) from None
 
     def explain(self, model: onnx.ModelProto, feeds: Feeds) -> str:
         network = self.network(model, feeds)
@@ -122,7 +149,7 @@ class TensorRT(Backend):
     def script(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> str:
         network = self.network(model, feeds) if parser_survives(self.module, model.SerializeToString()) else None
         kinds = None
-        if network is not None and not translate(network, model, feeds).note:
+        if network is not None and translate(network, model, feeds).depth is Depth.TRANSLATION:
             kinds = [layer.kind for layer in network.layers]
         gpu_values = kinds is not None or not precision.uses_float64(model, feeds)
         return write_script(self.module, kinds, on_gpu=self.probe().depth is Depth.GPU, gpu_values=gpu_values)

@@ -20,12 +20,12 @@ _START = """
 def run(model: bytes, feeds: dict) -> list[np.ndarray]:
     global VALUES_KNOWN, SHAPES_KNOWN
     try:
-        trt.Builder(error_log(trt))
-    except TypeError:
-        raise NotImplementedError("this build of TensorRT needs a GPU even to parse") from None
+        shared_builder(trt)
+    except TensorRTError as error:
+        raise NotImplementedError(f"TensorRT does not start on this machine: {{error}}") from None
     parsed = Parsed(trt, model, feeds)
     try:
-        plan = parsed.build()
+        plan = parsed.build(has_gpu())
     finally:
         network = read_network(parsed)
         print(f"TensorRT {{trt.__version__}} parsed the model as:\\n{{describe(network)}}\\n")
@@ -49,9 +49,22 @@ _NEEDS_GPU = """\
 _EVALUATE = """\
     print("These layers are evaluated on the CPU by TensorRT's documented semantics; nothing ran on a GPU.")
     try:
-        return Evaluator(network, {rules}).outputs()
+        evaluated = Evaluator(network, {rules}).outputs()
     except NoVerdict as reason:
         raise NotImplementedError(str(reason)) from None
+    if all(isinstance(values, NoVerdict) for values in evaluated):
+        raise NotImplementedError(str(evaluated[0]))
+    outputs = []
+    for index, (out, values) in enumerate(zip(network.outputs, evaluated)):
+        if isinstance(values, NoVerdict):
+            SHAPES_KNOWN &= out.shape is not None and None not in out.shape
+            zeros = np.zeros([n or 0 for n in out.shape or ()], numpy_dtype(out.dtype))
+            values = Values(zeros, np.ones(zeros.shape, bool), str(values))
+        if values.unknown.any():
+            print(f"In output {{index}}, {{values.unknown.sum()}} elements are shown as 0: {{values.reason}}.")
+        UNKNOWN[index] = values.unknown
+        outputs.append(values.array)
+    return outputs
 """
 _TYPES_ONLY = """\
     print("Nothing ran: these zeros only carry the dtypes and shapes of the network's outputs.")
@@ -65,6 +78,7 @@ log = trt.Logger()
 builder = trt.Builder(log)
 typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
 network = builder.create_network(0 if typed is None else 1 << int(typed))
+print("ready", flush=True)
 trt.OnnxParser(network, log).parse(sys.stdin.buffer.read())
 """
 
@@ -72,10 +86,15 @@ trt.OnnxParser(network, log).parse(sys.stdin.buffer.read())
 def parser_survives(module: str, model: bytes, seconds: float = 10) -> bool:
     """Try it in another process, since a model that kills the parser needs its script too."""
     command = [sys.executable, "-P", "-c", _PARSE.format(module=module)]
-    try:
-        return subprocess.run(command, input=model, capture_output=True, timeout=seconds).returncode == 0
-    except subprocess.TimeoutExpired:
-        return False
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+        assert child.stdout is not None
+        child.stdout.readline()  # starting CUDA and a builder takes seconds, which are not the parser's
+        try:
+            child.communicate(model, seconds)
+        except subprocess.TimeoutExpired:
+            child.kill()
+            return False
+    return child.returncode == 0
 
 
 @functools.cache
@@ -131,4 +150,7 @@ def write_script(module: str, kinds: Iterable[str] | None, *, on_gpu: bool = Fal
     parts = _needed_by(run)
     imports = [part for part in parts if part.startswith(("import ", "from "))]
     head = "\n".join([*imports, "", f"import {module} as trt", "", f"VALUES_KNOWN = {kinds is not None}"])
-    return "\n\n\n".join([f"{head}\nSHAPES_KNOWN = True", *parts[len(imports) :], run.lstrip("\n")])
+    head += "\nSHAPES_KNOWN = True"
+    if "UNKNOWN" in ending:
+        head += "\nUNKNOWN = {}  # by output, the elements that TensorRT's documentation leaves open"
+    return "\n\n\n".join([head, *parts[len(imports) :], run.lstrip("\n")])

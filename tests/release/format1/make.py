@@ -19,8 +19,8 @@ from unittest import mock
 
 import numpy as np
 import onnx
-
 from fuzzer.campaign import Campaign
+
 from fuzzer.cli.app import invoke
 
 HERE = Path(__file__).parent.absolute()
