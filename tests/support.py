@@ -1,12 +1,11 @@
 """Builders for the programs, specimens and plugins that tests need."""
 
-import importlib.metadata
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
-import pytest
 
 from corpus.findings import Specimen
 from generators.program.model import Call, Leaf, Program, Ref
@@ -48,15 +47,20 @@ def specimen(op="sin", dtype="float32", opset=17, traits=(), message="expected 1
     )
 
 
-def plant(folder, op, body, name="plant.py"):
-    """A plugin that replaces the TorchScript exporter's translation of `op`, from opset 17 on."""
+def plant(folder, op, body, name="plant.py", opset=17):
+    """A plugin that replaces the TorchScript exporter's translation of `op`, at `opset`."""
     path = folder / name
     path.write_text(
         "import ctypes, time\nimport torch\n\n\ndef planted(g, x, *args):\n"
         + textwrap.indent(textwrap.dedent(body).strip(), "    ")
-        + f"\n\n\ntorch.onnx.register_custom_op_symbolic('aten::{op}', planted, 17)\n"
+        + f"\n\n\ntorch.onnx.register_custom_op_symbolic('aten::{op}', planted, {opset})\n"
     )
     return str(path)
+
+
+def plugin(name):
+    """One of the plugins in tests/plugins, each of which plants faults in a library under test."""
+    return str(Path(__file__).parent / "plugins" / f"{name}.py")
 
 
 def run_script(path, *args):
@@ -64,9 +68,3 @@ def run_script(path, *args):
     guard = "import runpy, sys; sys.modules.update(dict.fromkeys(['fuzzer', 'corpus', 'oracles', 'generators']))"
     code = f"{guard}; sys.argv = sys.argv[1:]; runpy.run_path(sys.argv[0], run_name='__main__')"
     return subprocess.run([sys.executable, "-c", code, path, *args], capture_output=True, text=True, check=False)
-
-
-def only_with(**versions):
-    """For a test of a real upstream bug."""
-    other = [name for name, version in versions.items() if not importlib.metadata.version(name).startswith(version)]
-    return pytest.mark.skipif(bool(other), reason=f"the bug is known only in {versions}")

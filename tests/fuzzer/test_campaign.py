@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import only_with, plant, run_script
+from tests.support import plant, run_script
 
 SIN = "run --opset 17 --backend onnxruntime --op sin --dtype float32 --max-nodes 1 --cases 12 --seed 1 --workers 1"
 
@@ -131,14 +131,24 @@ def test_ctrl_c_keeps_the_findings_and_leaves_no_process(fuzz, tmp_path):
     assert [one["id"] for one in fuzz("list --json").json] == [announced]
 
 
-@only_with(torch="2.13")
 @pytest.mark.parametrize(
-    ("flags", "title"),
+    ("flags", "body", "title"),
     [
-        ("--opset 11 --op aten::cumsum --dtype int32", "cumsum of int32 returns int32, PyTorch gives int64"),
-        ("--opset 10 --op clip --dtype int64", "large integers"),
+        (
+            "--op aten::neg --dtype int32",
+            "return g.op('Neg', g.op('Cast', x, to_i=7) if x.type().scalarType() == 'Int' else x)",
+            "neg of int32 returns int64, PyTorch gives int32",
+        ),
+        (
+            "--op negative --dtype int64",
+            "if x.type().scalarType() != 'Long': return g.op('Neg', x)\n"
+            "return g.op('Cast', g.op('Neg', g.op('Cast', x, to_i=1)), to_i=7)",
+            "large integers",
+        ),
     ],
+    ids=["a wrong dtype", "integers through floats"],
 )
-def test_the_founding_bugs_are_found(fuzz, flags, title):
-    fuzz(f"run {flags} --backend onnxruntime --max-nodes 1 --cases 60 --seed 1 --workers 1")
+def test_faults_like_the_founding_bugs_are_found(fuzz, tmp_path, flags, body, title):
+    search = "--opset 17 --backend onnxruntime --max-nodes 1 --cases 60 --seed 1 --workers 1"
+    fuzz(f"run {flags} {search} --plugin", plant(tmp_path, "neg", body))
     assert any(title in one["title"] and one["nodes"] == 1 for one in fuzz("list --json").json)

@@ -1,8 +1,9 @@
 from pathlib import Path
 
 import onnx.parser
+import pytest
 
-from tests.support import only_with, plant, run_script
+from tests.support import plant, plugin, run_script
 
 NET = """\
 import torch
@@ -34,22 +35,29 @@ def test_a_script_is_cut_down_to_each_fault_and_its_line(fuzz, tmp_path):
     assert "weights and inputs from that model" in Path(f"out/{rows[0]['id']}/report.md").read_text()
 
 
-@only_with(onnxruntime="1.32")
 def test_a_graph_is_cut_down_without_stopping_the_fusion_at_fault(fuzz):
-    body = "a = Abs(x) b = Add(a, two) c = Mul(b, b) q = Div(one, b) p = Mul(q, c) d = Neg(p) y = Add(d, x)"
-    text = f"g (int64[8] x) => (int64[8] y) <int64 one = {{1}}, int64 two = {{2}}> {{ {body} }}"
+    body = "a = Abs(x) b = Add(a, two) c = Mul(b, b) q = Mul(b, three) p = MatMul(q, c) d = Neg(p) y = Add(d, x)"
+    text = f"g (float[2, 2] x) => (float[2, 2] y) <float two = {{2}}, float three = {{3}}> {{ {body} }}"
     onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}'), "m.onnx")
-    (row,) = fuzz("check m.onnx --json --corpus c.db").json
-    assert (row["ops"], row["blame"]) == (["Div", "Mul"], "onnxruntime-optimizer")
-    fuzz("report --corpus c.db --out out")
-    assert run_script(f"out/{row['id']}/repro.py").returncode == 1
+    fault = plugin("fused_matmul")
+    (row,) = fuzz("check m.onnx --json --corpus c.db --plugin", fault).json
+    assert (row["ops"], row["blame"]) == (["Mul", "MatMul"], "onnxruntime-optimizer")
+    fuzz("report --corpus c.db --out out --plugin", fault)
+    repro = f"out/{row['id']}/repro.py"
+    # The script for an ONNX file loads no plugins by itself.
+    Path("faulty.py").write_text(f"import runpy\nrunpy.run_path({fault!r})\nrunpy.run_path({repro!r})\n")
+    with_the_fault = run_script("faulty.py")
+    assert (with_the_fault.returncode, run_script(repro).returncode) == (1, 0)
+    assert "Traceback" not in with_the_fault.stderr
 
 
-@only_with(torch="2.13", onnxscript="0.7.2")
-def test_a_fault_that_only_a_piece_has_is_not_the_models(fuzz):
-    Path("model.py").write_text(
-        "import torch\n"
-        "model = lambda x: torch.nn.functional.avg_pool2d(x.contiguous(), 2, divisor_override=1)\n"
-        "inputs = (torch.ones(1, 1, 2, 2),)\n"
+@pytest.mark.parametrize("alone", ["[][0]", "g.op('Not', x)"], ids=["an export error", "an invalid model"])
+def test_a_fault_that_only_a_piece_has_is_not_the_models(fuzz, tmp_path, alone):
+    Path("model.py").write_text("import torch\nmodel = lambda x: x.sin().tanh()\ninputs = (torch.ones(2),)\n")
+    wrong_on_an_input = f"return {alone} if x.node().kind() == 'prim::Param' else g.op('Tanh', x)"
+    plugins = (
+        plant(tmp_path, "sin", "return g.op('Cos', x)", "sin.py"),
+        plant(tmp_path, "tanh", wrong_on_an_input, "tanh.py"),
     )
-    assert [row["symptom"] for row in fuzz("check model.py --exporter dynamo --json").json] == ["value"]
+    rows = fuzz("check model.py --exporter torchscript --opset 17 --json", *(f"--plugin={one}" for one in plugins)).json
+    assert [(row["symptom"], row["ops"]) for row in rows] == [("value", ["sin"])]

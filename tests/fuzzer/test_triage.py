@@ -13,7 +13,7 @@ from generators.program.render import render_call
 from generators.program.values import to_array
 from generators.shrink.order import is_simpler
 from oracles.cases import program_case
-from tests.support import V0, V1, X, Y, call, only_with, plant, program
+from tests.support import V0, V1, X, Y, call, plant, plugin, program
 
 ORT = ("onnxruntime",)
 SAFE_OPS = ("add", "mul", "abs", "neg", "relu", "sigmoid", "unsqueeze", "cat", "sum", "flip")
@@ -84,25 +84,36 @@ def test_a_failure_that_does_not_show_again_is_no_finding(worker, worker_with, t
     assert triage(worker, failing, KnownTriggers(), toolchain).specimen is None
 
 
-@only_with(torch="2.13")
+def one_finding(worker, toolchain, twins):
+    """The failure of the first. The twins must not have become one by shrinking to the same ops."""
+    one, other = (minimal(worker, toolchain, twin) for twin in twins)
+    assert one.ops != other.ops
+    assert signature(one) == signature(other)
+    return one.failure
+
+
 @pytest.mark.parametrize(
-    "twins",
-    [
-        [
-            program([np.zeros(0, np.float32)], call("torch.reshape", X, (0,))),
-            program([np.zeros((1, 1, 0), np.float32)], call("torch.flatten", X, end_dim=0)),
-        ],
-        [program([[1]], call("torch.div", X, False)), program([[1]], call("torch.full_like", X, True))],
-        [program([[1], [1]], call("torch.clone", X), call(f".{op}_", V0, Y)) for op in ("eq", "lt")],
-        [
-            program([[[-1]]], call("torch.clone", X), call(view, V0, *args), call(write, V1), outputs=("v0",))
-            for view, args, write in [("torch.transpose", (0, 1), ".relu_"), ("torch.narrow", (0, 0, 1), ".neg_")]
-        ],
-    ],
-    ids=["a crash in one node", "a bool scalar", "an in-place dtype", "a lost write"],
+    ("body", "symptom"),
+    [("return g.op('Sin', x)", "crash"), ("return g.op('Abs', x, axis_i='first')", "export_error")],
+    ids=["a crash", "an error"],
 )
-def test_one_real_cause_in_several_ops_is_one_finding(worker, toolchain, twins):
-    assert len({signature(minimal(worker, toolchain, twin, 18)) for twin in twins}) == 1
+def test_a_failure_in_adding_one_node_is_one_finding(worker_with, toolchain, tmp_path, body, symptom):
+    ops = ("cos", "tanh")
+    worker = worker_with(plugin("node_creation"), *(plant(tmp_path, op, body, f"{op}.py") for op in ops))
+    assert one_finding(worker, toolchain, [program([[1, 2]], call(f"torch.{op}", X)) for op in ops]).symptom == symptom
+
+
+def test_a_wrong_dtype_of_several_in_place_ops_is_one_finding(worker_with, toolchain):
+    twins = [program([[1], [1]], call("torch.clone", X), call(write, V0, Y)) for write in (".mul_", ".sub_")]
+    assert one_finding(worker_with(plugin("in_place")), toolchain, twins).symptom == "dtype"
+
+
+def test_the_lost_writes_of_several_ops_are_one_finding(worker, worker_with, toolchain):
+    # `contiguous` returns the tensor itself, so the exporter has no view to follow.
+    alias = call("torch.clone", X), call(".contiguous", V0)
+    twins = [program([[-1]], *alias, call(write, V1), outputs=("v0",)) for write in (".relu_", ".neg_")]
+    assert not any(failing_case(worker, twin) for twin in twins)
+    assert one_finding(worker_with(plugin("in_place")), toolchain, twins).kind == "lost write"
 
 
 def test_a_composite_op_gives_way_to_the_op_inside_it(worker_with, toolchain, tmp_path):

@@ -1,4 +1,4 @@
-"""Blame, on real bugs and on cases that were once laid at the wrong door."""
+"""Blame, on planted faults and on cases that were once laid at the wrong door."""
 
 from dataclasses import replace
 
@@ -6,15 +6,14 @@ import numpy as np
 import onnx.parser
 import pytest
 
-from generators.program.model import Leaf, Program, Ref
-from generators.program.values import from_array
+from generators.program.model import Program
 from oracles.backends.onnxruntime import tidy_message
 from oracles.blame.decide import blame
 from oracles.cases import program_case
 from oracles.checks.open_points import narrow_attribute, open_point
 from oracles.checks.preconditions import broken_precondition
 from oracles.results.blame import Function, Machinery, NamedCause, Pass
-from tests.support import V0, X, Y, call, only_with, program
+from tests.support import V0, X, Y, call, plant, plugin, program
 
 ORT = ("onnxruntime",)
 
@@ -24,27 +23,23 @@ def blamed(worker, subject, opset):
     return blame(worker, case, worker.judge(case, ORT).bugs[0])
 
 
-@only_with(torch="2.13", onnxruntime="1.32")
-def test_the_pass_of_onnx_runtime_that_does_it_is_named(worker):
-    calls = call("torch.div", Ref("c0"), X, rounding_mode="trunc"), call("torch.mul", Y, V0)
-    base = program([np.array([4]), np.array([100])], *calls)
-    one = Leaf("c0", from_array(np.array([1])), "constant")
-    culprit = blamed(worker, Program((*base.leaves, one), base.calls, base.outputs), 14)
-    assert (culprit.project, culprit.site) == ("onnxruntime-optimizer", Pass("DivMulFusion"))
+def test_the_pass_of_onnx_runtime_that_does_it_is_named(worker_with):
+    scaled = program([[[1, 2], [3, 4]]], call("torch.mul", X, 3.0), call("torch.matmul", V0, X))
+    culprit = blamed(worker_with(plugin("fused_matmul")), scaled, 17)
+    assert (culprit.project, culprit.site) == ("onnxruntime-optimizer", Pass("MatMulScaleFusion"))
 
 
-@only_with(torch="2.13")
-def test_a_runtime_is_right_to_refuse_what_only_the_reference_lets_pass(worker):
-    scatter = program([[1, 2], np.array([0]), [3, 4]], call("torch.scatter_add", X, 0, Y, Ref("x2")))
-    culprit = blamed(worker, scatter, 15)
+def test_a_runtime_is_right_to_refuse_what_only_the_reference_lets_pass(worker_with, tmp_path):
+    two_updates_for_one_index = "return g.op('ScatterElements', x, g.op('Constant', value_t=torch.tensor([0])), x)"
+    worker = worker_with(plant(tmp_path, "abs", two_updates_for_one_index))
+    culprit = blamed(worker, program([[1, 2]], call("torch.abs", X)), 17)
     assert culprit.project == "exporter"
     assert "the spec rules out" in culprit.evidence[0]
 
 
-@only_with(torch="2.13")
-def test_a_crash_names_the_node_that_was_being_made(worker):
-    reshape = program([np.zeros(0, np.float32)], call("torch.reshape", X, (0,)))
-    assert blamed(worker, reshape, 18).site == NamedCause(Machinery.NODE_CREATION, "Reshape")
+def test_a_crash_names_the_node_that_was_being_made(worker_with):
+    subject = program([[1, 2]], call("torch.abs", X), call("torch.sin", V0))
+    assert blamed(worker_with(plugin("node_creation")), subject, 18).site == NamedCause(Machinery.NODE_CREATION, "Sin")
 
 
 @pytest.mark.parametrize(
@@ -68,33 +63,37 @@ def test_preconditions(node, shapes, is_broken):
     assert bool(broken_precondition(model, values)) == is_broken
 
 
-@only_with(torch="2.13", onnx="1.24")
-def test_dynamos_own_conversion_is_judged_at_the_opset_that_comes_out(worker):
-    def judged(op, *args):
-        case = program_case(program([[[1, 2], [3, 4]]], call(op, X, *args)), "dynamo", 13)
-        return case, worker.judge(case, ORT).failures
+def test_dynamos_own_conversion_is_judged_at_the_opset_that_comes_out(worker_with):
+    worker = worker_with(plugin("converters"))
 
-    assert judged("torch.sin")[1] == ()
-    (refusal,) = judged("F.layer_norm", (2,))[1]
+    def judged(op):
+        return worker.judge(program_case(program([[1, 2]], call(op, X)), "dynamo", 13), ORT).failures
+
+    assert judged("torch.sin") == ()
+    (refusal,) = judged("torch.sigmoid")
     assert (refusal.verdict, "leaves it at opset 18" in refusal.message) == ("gap", True)
 
 
-@only_with(torch="2.13")
-def test_broadcasting_before_its_opset_is_the_exporters_fault(worker):
-    assert blamed(worker, program([[1, 2], [3]], call("torch.maximum", X, Y)), 7).project == "exporter"
+def test_broadcasting_before_its_opset_is_the_exporters_fault(worker_with, tmp_path):
+    worker = worker_with(plant(tmp_path, "add", "return g.op('Sum', x, args[0])", opset=7))
+    culprit = blamed(worker, program([[1, 2], [3]], call("torch.add", X, Y)), 7)
+    assert culprit.project == "exporter"
+    assert "Sum is given inputs of shapes [[2], [1]]" in culprit.evidence[0]
 
 
-@only_with(torch="2.13")
-def test_ops_that_one_private_function_translates_name_it(worker):
-    for op in ("torch.var", "torch.std"):
-        culprit = blamed(worker, program([np.array([1.0, 2.0])], call(op, X)), 16)
-        assert [source.function for source in culprit.translators] == ["_var_mean"]
+def test_ops_that_one_private_function_translates_name_it(worker_with):
+    worker = worker_with(plugin("shared_helpers"))
+    for op in ("torch.sin", "torch.cos"):
+        culprit = blamed(worker, program([[1, 2]], call(op, X)), 17)
+        assert [source.function for source in culprit.translators] == ["_series"]
 
 
-@only_with(torch="2.13")
-def test_a_cast_that_no_translation_asked_for_is_not_laid_on_one(worker):
-    subject = program([np.array([1, 2], "bfloat16")], call("torch.var", X))
-    assert blamed(worker, subject, 13).site == NamedCause(Machinery.IMPLICIT_CASTS)
+def test_a_cast_that_no_translation_asked_for_is_not_laid_on_one(worker_with, tmp_path):
+    with_a_right_cast = plant(tmp_path, "sin", "return g.op('Sin', g.op('Cast', x, to_i=1))")
+    worker = worker_with(with_a_right_cast, plugin("implicit_cast"))
+    assert blamed(worker, program([np.array([1, 2])], call("torch.sin", X)), 17).site == NamedCause(
+        Machinery.IMPLICIT_CASTS
+    )
 
 
 @pytest.mark.parametrize(
@@ -148,18 +147,21 @@ def test_open_points(opset, node, second, is_open):
     assert bool(open_point(model, {"a": np.eye(2), "b": np.array([1, second])})) == is_open
 
 
-@only_with(torch="2.13")
-def test_ops_that_one_helper_puts_through_floats_name_it(worker):
-    for one in (call("torch.relu", X), call("torch.clamp", X, min=1)):
-        assert blamed(worker, program([np.array([2**24 + 1])], one), 10).site == Function(
-            "_op_with_optional_float_cast"
-        )
+def test_ops_that_one_helper_puts_through_floats_name_it(worker_with):
+    worker = worker_with(plugin("shared_helpers"))
+    for op in ("torch.neg", "torch.abs"):
+        assert blamed(worker, program([np.array([2**24 + 1])], call(op, X)), 17).site == Function("_through_floats")
 
 
-@only_with(onnx="1.24")
-def test_what_the_converter_turns_down_is_a_gap(worker):
+def test_what_the_converter_turns_down_is_a_gap(worker_with):
+    worker = worker_with(plugin("converters"))
+
     def judged(op):
         return worker.judge(program_case(program([[1, 2]], call(op, X)), "torchscript", 6), ORT).failures
 
     assert judged("torch.tanh") == ()
-    assert [(one.verdict, "No Previous Version" in one.message) for one in judged("torch.asin")] == [("gap", True)]
+    assert [(one.verdict, "Sigmoid stays as it is" in one.message) for one in judged("torch.sigmoid")] == [
+        ("gap", True)
+    ]
+    assert [one.verdict for one in judged("torch.exp")] == ["bug"]
+    assert [one.verdict for one in judged("torch.asin")] == ["gap"]  # the real refusal: opset 6 has no Asin

@@ -1,12 +1,12 @@
-"""Each oracle, proved on a fault that is planted in the exporter."""
+"""Each oracle, proved on a fault that is planted in an exporter, an optimizer or a backend."""
 
 import numpy as np
 import pytest
 
 from oracles.blame.decide import blame
-from oracles.cases import program_case
+from oracles.cases import Case, Script, program_case
 from oracles.results.blame import Node, Pass
-from tests.support import X, call, only_with, plant, program
+from tests.support import V0, V1, X, call, plant, plugin, program
 
 ORT = ("onnxruntime",)
 SIN = program_case(program([[1, 2]], call("torch.sin", X)), "torchscript", 17)
@@ -82,8 +82,28 @@ def test_a_backend_is_blamed_for_the_node_that_it_gets_wrong(worker_with, tmp_pa
     assert (culprit.project, culprit.site) == ("confused", Node("Sin"))
 
 
-@only_with(torch="2.13", onnxscript="0.7.2")
-def test_an_optimizers_bug_names_its_rule(worker):
-    case = program_case(program([np.array([1.0])], call("torch.add", X, 1e-8)), "dynamo", 18)
+@pytest.mark.parametrize(("op", "rule"), [("torch.sin", "Sin rule"), ("torch.tanh", "TanhToSigmoid")])
+def test_an_optimizers_bug_names_its_rule(worker_with, op, rule):
+    worker = worker_with(plugin("rewrite_rules"))
+    case = program_case(program([[1, 2]], call("torch.neg", X), call("torch.neg", V0), call(op, V1)), "dynamo", 18)
     culprit = blame(worker, case, *worker.judge(case, ORT).failures)
-    assert (culprit.project, culprit.site) == ("onnxscript-optimizer", Pass("Add rule"))
+    assert (culprit.project, culprit.site) == ("onnxscript-optimizer", Pass(rule))
+
+
+@pytest.mark.parametrize(
+    ("fault", "exporter", "symptom", "project"),
+    [
+        ("shared_helpers", "torchscript", "value", "exporter"),
+        ("dynamo_translation", "dynamo", "value", "exporter"),
+        ("rewrite_rules", "dynamo", "value", "onnxscript-optimizer"),
+        ("crashing_kernel", "dynamo", "crash", "onnxruntime"),
+        ("fused_matmul", "torchscript", "value", "onnxruntime-optimizer"),
+        ("fused_matmul", "dynamo", "value", "onnxruntime-optimizer"),
+    ],
+)
+def test_a_script_shows_each_kind_of_bug_that_the_docs_list(worker_with, tmp_path, fault, exporter, symptom, project):
+    script = tmp_path / "model.py"
+    script.write_text("import torch\nmodel = lambda x: (x.sin() * 3) @ x\ninputs = (torch.ones(2, 2),)\n")
+    worker, case = worker_with(plugin(fault)), Case(Script(str(script)), exporter, 18 if exporter == "dynamo" else 17)
+    (failure,) = worker.judge(case, ORT).bugs
+    assert (failure.symptom, blame(worker, case, failure).project) == (symptom, project)

@@ -1,0 +1,14 @@
+"""The tracer records a wrong dtype for `mul_` and `sub_`, and loses the writes of `relu_` and `neg_`."""
+
+import torch
+
+
+def replace_in_traces(method, wrong):
+    real = getattr(torch.Tensor, method)
+    setattr(torch.Tensor, method, lambda *args: (wrong if torch.jit.is_tracing() else real)(*args))
+
+
+replace_in_traces("mul_", lambda x, y: (x * y).double())
+replace_in_traces("sub_", lambda x, y: (x - y).double())
+replace_in_traces("relu_", torch.relu)
+replace_in_traces("neg_", torch.neg)
