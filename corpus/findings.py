@@ -117,4 +117,9 @@ class Outcome(StrEnum):
     PASSED = "passed"
     BUG = "bug"
     GAP = "gap"
+    UNCHECKED = "unchecked"  # nothing was wrong, and something could not be compared
     BARREN = "barren"  # PyTorch accepted no call
+
+    @property
+    def is_failure(self) -> bool:
+        return self in (Outcome.BUG, Outcome.GAP)

@@ -9,9 +9,9 @@ import json
 from collections.abc import Sequence
 
 from corpus.findings import Specimen, Trigger
-from generators.program.model import AUTOCAST, family
+from generators.program.program import AUTOCAST, family
 from generators.program.traits import DTYPE_TRAITS, SHAPE_TRAITS, AnyTrait, Keyword, Trait, TraitsByOp, keys_of
-from oracles.blame.named_causes import FindingFacts, is_shared, shared_cause
+from oracles.blame.library_habits import FindingFacts, is_shared, shared_cause
 from oracles.cases import Case
 from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, ONNX, UNDETERMINED, Function, Site, TorchOp
 from oracles.results.failures import SILENT, STEP_ERRORS, TYPE_FLAWS, Failure, Flaw, Symptom, Verdict

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from unittest import mock
 
-from generators.program.model import Program
+from generators.program.program import Program
 from generators.program.render import render
 from oracles.backends.registry import BACKENDS
 from oracles.cases import program_case

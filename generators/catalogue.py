@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from generators.program.model import InvalidProgram, Program
+from generators.program.program import InvalidProgram, Program
 
 OMIT: Any = object()  # as a keyword's value: leave the keyword out
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import ClassVar, Protocol
 
-from generators.program.model import Program, Tensor
+from generators.program.program import Program, Tensor
 from oracles.stages import Stage
 
 OLDEST_OPSET = 6
@@ -18,7 +18,7 @@ class BadInput(Exception):
 class Subject(Protocol):
     """What a case starts from. A worker turns it into a `LoadedSubject`, which can be run."""
 
-    judge: ClassVar[str]  # what gives the expected outputs
+    reference: ClassVar[str]  # what gives the expected outputs
 
     @property
     def name(self) -> str:
@@ -46,7 +46,7 @@ class ProgramSubject:
     """A program that was drawn, or cut out of a user's model."""
 
     program: Program
-    judge: ClassVar[str] = "PyTorch"
+    reference: ClassVar[str] = "PyTorch"
     name = script = ""
 
     @property
@@ -63,7 +63,7 @@ class Script:
     """A user's Python file that defines `model` and `inputs`."""
 
     script: str
-    judge: ClassVar[str] = "PyTorch"
+    reference: ClassVar[str] = "PyTorch"
     program = None
     ops = dtypes = ()
 
@@ -80,7 +80,7 @@ class OnnxFile:
     model: bytes
     feeds: tuple[tuple[str, Tensor], ...]
     ops: tuple[str, ...] = ()
-    judge: ClassVar[str] = "onnx.reference"
+    reference: ClassVar[str] = "onnx.reference"
     program = None
     script = ""
 

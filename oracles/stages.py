@@ -31,7 +31,7 @@ class StepFailed(Exception):
     """An exporter or a transform raised. What it raised is the cause."""
 
     is_refusal = False  # whatever its wording
-    transform = ""  # the project of the transform, unless the step is part of the export
+    project = ""  # that of the transform, unless the step is part of the export
 
 
 _listeners: list[Callable[[Activity], None]] = []

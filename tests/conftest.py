@@ -10,7 +10,7 @@ from fuzzer.workers.toolchain import Toolchain
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
 
-installed = in_worker("oracles.pipeline.installed")
+probing = in_worker("oracles.pipeline.probing")
 
 
 @pytest.fixture(scope="session")
@@ -18,13 +18,13 @@ def worker():
     # The first worker of a process decides what the parent of all later ones has loaded.
     with WorkerProcess(WorkerSettings(warm=((), ()))) as process:
         worker = WorkerClient(process)
-        worker.call(installed.inventory)
+        worker.call(probing.inventory)
         yield worker
 
 
 @pytest.fixture(scope="session")
 def toolchain(worker):
-    return Toolchain(worker.call(installed.inventory), ())
+    return Toolchain(worker.call(probing.inventory), ())
 
 
 @pytest.fixture

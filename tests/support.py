@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from corpus.findings import Specimen
-from generators.program.model import Call, Leaf, Program, Ref
+from generators.program.program import Call, Leaf, Program, Ref
 from generators.program.traits import trait_from_key
 from generators.program.values import from_array
 from oracles.cases import program_case

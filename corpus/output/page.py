@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from corpus.findings import Cell, Finding, Outcome, Specimen, Versions
 from corpus.output.reports import template, without_home
 from generators.program.dtypes import FLOATS, INTEGERS
-from generators.program.model import InvalidProgram
+from generators.program.program import InvalidProgram
 from generators.program.render import render
 from oracles.cases import BadInput
 from oracles.results.repro import Repro

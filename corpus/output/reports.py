@@ -17,7 +17,7 @@ from oracles.results.repro import Repro
 @dataclass(frozen=True)
 class Tracker:
     repository: str
-    form: str = "plain"  # the template
+    template: str = "plain"
     prefix: str = ""
 
 
@@ -65,7 +65,7 @@ class Report:
         return (self.tracker.prefix if self.tracker else "") + without_home(title)
 
     def body(self) -> str:
-        text = template(f"{self.tracker.form if self.tracker else 'plain'}.md").render(
+        text = template(f"{self.tracker.template if self.tracker else 'plain'}.md").render(
             report=self,
             finding=self.finding,
             failure=self.specimen.failure,

@@ -148,7 +148,7 @@ def _predicate(specimen: Specimen) -> str:
 def _place(failure: Failure) -> str:
     if failure.backend:
         return f"{failure.backend}'s optimizer" if failure.optimized else failure.backend
-    return failure.transform or ("the exporter" if failure.stage == Stage.EXPORT else "ONNX's checker")
+    return failure.project or ("the exporter" if failure.stage == Stage.EXPORT else "ONNX's checker")
 
 
 def _flaw(specimen: Specimen) -> str:
@@ -170,7 +170,7 @@ def _difference(specimen: Specimen) -> str:
         verb = "is declared to return"
     if failure.difference == Symptom.SHAPE and failure.kind != Flaw.OUTPUT_COUNT:
         verb += " shape"
-    return f"{verb} {mismatch.actual}, {specimen.case.subject.judge} gives {mismatch.expected}"
+    return f"{verb} {mismatch.actual}, {specimen.case.subject.reference} gives {mismatch.expected}"
 
 
 def _trait_words(trait: AnyTrait) -> str:

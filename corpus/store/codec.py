@@ -7,7 +7,7 @@ from corpus.findings import Extent, Specimen, Trigger
 from corpus.store import format_1
 from generators.program import codec
 from generators.program.codec import Blobs, Json
-from generators.program.model import InvalidProgram
+from generators.program.program import InvalidProgram
 from generators.program.traits import AnyTrait, keys_of, trait_from_key
 from oracles.cases import Case, OnnxFile, ProgramSubject, Script, Step, Subject
 from oracles.results.blame import Blame, Function, Machinery, NamedCause, Node, Pass, Site, TorchOp

@@ -14,7 +14,7 @@ from corpus import identity
 from corpus.findings import Cell, Extent, Finding, Hit, Outcome, Specimen, Status, Trigger, Versions
 from corpus.output import titles
 from corpus.store import codec, database, merging
-from generators.program.model import InvalidProgram
+from generators.program.program import InvalidProgram
 from oracles.cases import BadInput
 from oracles.results.failures import Symptom, Verdict
 

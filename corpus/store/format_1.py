@@ -4,7 +4,7 @@ import hashlib
 import re
 
 from generators.program.codec import Json
-from generators.program.model import Arg, DType, Program, Ref, Tensor
+from generators.program.program import Arg, DType, Program, Ref, Tensor
 
 _NAMED_CAUSES = (
     "the casts that the exporter adds after translating",

@@ -17,7 +17,7 @@ from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
 from generators.program.dtypes import DTYPES
-from generators.program.model import InvalidProgram, family
+from generators.program.program import InvalidProgram, family
 from oracles.cases import BadInput
 from oracles.results.failures import Symptom, Verdict
 

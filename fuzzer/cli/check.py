@@ -25,9 +25,9 @@ from oracles.results.failures import Verdict
 if TYPE_CHECKING:
     from corpus.store.corpus import Corpus, Origin
     from fuzzer.models.check import Checked
-    from oracles.pipeline import installed
+    from oracles.pipeline import probing
 else:
-    installed = in_worker("oracles.pipeline.installed")
+    probing = in_worker("oracles.pipeline.probing")
 
 _STYLES = {Verdict.PASS: "green", Verdict.BUG: "red", Verdict.GAP: "yellow", Verdict.UNSPECIFIED: "yellow"}
 
@@ -85,7 +85,7 @@ def check(
         inventory = take_inventory(pool)
         choice = exporter_and_opset(inventory, exporter, opset)
         steps = tuple(Step.parse(name) for name in transform or ())
-        pool.call(installed.require_transforms, steps)
+        pool.call(probing.require_transforms, steps)
         toolchain = assemble(pool, inventory, backend or ["onnxruntime"])
         origin = corpus.begin(None, {"check": len(files)}, toolchain.versions(), plugins) if corpus else None
         checker = Checker(toolchain, *choice, str(inputs.absolute()) if inputs else None, reduce, steps)
@@ -148,13 +148,13 @@ def _show(checked: "Checked", ids: list[str | None], write: Callable[..., None])
         if specimen.ops:
             write(f"    Cut down to: {titles.title(specimen)}")
         depth = f"{failure.backend}: {failure.depth.meaning}" if failure.depth else ""
-        sources = [f"See {source}" for source in blame.translators[:3]]
+        pointers = [f"See {location}" for location in blame.translators[:3]]
         for line in (
             failure.message,
             failure.user_line,
             depth,
             *blame.evidence,
-            *sources,
+            *pointers,
             finding and f"Stored as {finding}.",
         ):
             if line:

@@ -226,6 +226,7 @@ def _as_json(progress: Progress, seen: list[Finding]) -> dict[str, Any]:
         "pending",
         "internal_errors",
         "side_deaths",
+        "unchecked_cases",
     )
     return {name: getattr(progress, name) for name in counts} | {
         "seconds": round(progress.seconds, 1),

@@ -8,7 +8,7 @@ from corpus.findings import Finding, Specimen, Status
 from corpus.store.corpus import Corpus
 from fuzzer.recheck.prerequisites import UserFiles, runnable, toolchain_for
 from fuzzer.workers.pool import Pool
-from generators.program.model import InvalidProgram
+from generators.program.program import InvalidProgram
 from oracles.cases import BadInput
 from oracles.pipeline.client import WorkerClient
 from oracles.results.failures import Depth, Failure, Judgement, Verdict
@@ -78,7 +78,7 @@ def _without_the_failure(failure: Failure, judgement: Judgement) -> tuple[Replay
         return ReplayResult.COULD_NOT_RUN, f"PyTorch no longer accepts the program: {judgement.rejected}"
     for other in judgement.failures:
         # A clear refusal by the one that used to go wrong is a fix. One that comes earlier only hides the bug.
-        if other.verdict != Verdict.GAP or (other.backend, other.transform) != (failure.backend, failure.transform):
+        if other.verdict != Verdict.GAP or (other.backend, other.project) != (failure.backend, failure.project):
             return ReplayResult.CHANGED, other.message
         return ReplayResult.FIXED, f"now refused: {other.message}"
     depth = judgement.depths.get(failure.backend)

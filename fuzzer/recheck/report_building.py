@@ -9,7 +9,7 @@ from corpus.store.corpus import Corpus
 from fuzzer.recheck.extent import measure_extent
 from fuzzer.recheck.prerequisites import UserFiles, runnable, toolchain_for
 from fuzzer.workers.pool import Pool
-from generators.program.model import InvalidProgram
+from generators.program.program import InvalidProgram
 from oracles.cases import BadInput
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died, in_worker

@@ -11,17 +11,17 @@ from typing import Any, Generic, TypeVar
 from corpus.findings import Outcome
 from corpus.store.corpus import Corpus
 from fuzzer.search import tasks
-from fuzzer.search.corpus_writer import CorpusWriter
+from fuzzer.search.bookkeeping import Bookkeeper
 from fuzzer.search.events import Found, InternalErrorSeen, Listener, Progress, Started
 from fuzzer.search.options import Options
 from fuzzer.search.other_exporter import FindingsOfOtherExporters
 from fuzzer.search.scheduler import Lane, QueueEntry, Scheduler
 from fuzzer.search.sources import Proposal, Tried
 from fuzzer.triage.failing_case import FailingCase
-from fuzzer.triage.minimize import TriageResult, triage
+from fuzzer.triage.triage import TriageResult, triage
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.toolchain import assemble, opsets_by_exporter, require_exporters, take_inventory
-from generators.program.model import Program
+from generators.program.program import Program
 from oracles.cases import BadInput, Case, program_case
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import InternalError
@@ -63,7 +63,7 @@ class Campaign:
         finally:
             under_way = [job.entry for job in self._running.values() if job.entry]
             self._read_clock()
-            self._writer.save([*under_way, *(entry for lane in self._scheduler.lanes for entry in lane.waiting)])
+            self._books.save([*under_way, *(entry for lane in self._scheduler.lanes for entry in lane.waiting)])
         if self._barren_streak >= _BARREN_STREAK and not self.progress.cases + self.progress.internal_errors:
             raise BadInput(
                 "PyTorch accepts no program of these ops with these dtypes: widen --op, --dtype or --max-nodes"
@@ -80,7 +80,7 @@ class Campaign:
         require_exporters(pool, inventory, opsets)
         self._scheduler = Scheduler(toolchain, opsets, space, options.seed)
         origin = corpus.begin(options.seed, asdict(options) | {"plugins": None}, toolchain.versions(), options.plugins)
-        self._writer = CorpusWriter(corpus, origin, self.progress)
+        self._books = Bookkeeper(corpus, origin, self.progress)
         self._environments: dict[Lane, str] = {}
         for lane in self._scheduler.lanes:
             plugins = dict.fromkeys(origin.plugins, "plugin")
@@ -89,7 +89,7 @@ class Campaign:
             # With --cases a seed must repeat a run, and with --op only those ops are wanted.
             if lane.is_fast and not lane.converts and options.cases is None and not options.ops:
                 lane.sources.append(FindingsOfOtherExporters(lane.exporter))
-        for entry in self._writer.pending():
+        for entry in self._books.pending():
             home, ops = self._scheduler.lane_for(entry.failing), set(entry.failing.case.subject.ops)
             if home and entry.failing.case.opset in home.opsets and ops & set(space.focus) and ops <= set(space.ops):
                 home.push(entry)
@@ -106,7 +106,7 @@ class Campaign:
             for future in wait(self._running, _TICK_SECONDS, FIRST_COMPLETED).done:
                 self._finish(future)
             if time.monotonic() - saved > _SAVE_SECONDS:
-                self._writer.save()
+                self._books.save()
                 saved = time.monotonic()
             self._read_clock()
             self.progress.pending = sum(lane.backlog for lane in self._scheduler.lanes)
@@ -122,7 +122,7 @@ class Campaign:
             if not lane.is_due_for_triage(searching=room > 0):
                 return self._start_search(slot, lane, min(lane.batch_size, room))
             entry = lane.pop()
-            if not self._writer.recognise(entry):
+            if not self._books.recognise(entry):
                 return self._start_triage(slot, lane, entry)
         return None
 
@@ -144,7 +144,7 @@ class Campaign:
         now = time.monotonic()
         then = partial(self._on_triaged, lane, entry, now)
         job = _Job(slot, lane, now, lane.seconds_per_case * _CASES_PER_TRIAGE, then, entry)
-        known = self._writer.known.about(entry.failing)
+        known = self._books.known.about(entry.failing)
         self._submit(
             job, partial(triage, failing=entry.failing, known=known, toolchain=self._toolchain, focus=self._focus)
         )
@@ -204,11 +204,11 @@ class Campaign:
         ops, has_news = case.subject.ops, False
         ends_in_its_lone_op = proposal.lone_op is not None and proposal.lone_op[0] == ops[-1]
         for failure in judgement.failures:
-            entry = QueueEntry(FailingCase(case, failure, judgement.traits))
+            entry = QueueEntry(FailingCase(case, failure, judgement.traits_of(failure)))
             if failure.verdict != Verdict.BUG:
                 if ends_in_its_lone_op:
-                    self._writer.keep_unshrunk(entry.failing)
-            elif not self._writer.recognise(entry):
+                    self._books.keep_unshrunk(entry.failing)
+            elif not self._books.recognise(entry):
                 has_news = True
                 (self._scheduler.lane_for(entry.failing) or lane).push(entry)
         outcome = _outcome(judgement)
@@ -216,17 +216,19 @@ class Campaign:
         self.progress.nodes += len(ops)
         if outcome == Outcome.GAP:
             self.progress.gaps += 1
-        if outcome != Outcome.PASSED and not has_news:
+        if outcome == Outcome.UNCHECKED:
+            self.progress.unchecked_cases += 1
+        if outcome.is_failure and not has_news:
             self.progress.known_failures += 1
         self._learn(lane, Tried(proposal, case.opset, outcome, tuple(zip(ops, judgement.operand_dtypes, strict=False))))
 
     def _learn(self, lane: Lane, tried: Tried) -> None:
         lane.observe(tried)
         for op, dtype in tried.settled:
-            self._writer.tally(self._environments[lane], lane.cell(tried.opset, op, dtype), tried.outcome)
+            self._books.tally(self._environments[lane], lane.cell(tried.opset, op, dtype), tried.outcome)
 
     def _on_triaged(self, lane: Lane, entry: QueueEntry, started: float, result: TriageResult) -> None:
-        if finding := self._writer.conclude(entry, result):
+        if finding := self._books.conclude(entry, result):
             self.progress.new_ids.append(finding)
             lane.recent_bugs += 1
             self._tell(Found(self._corpus.finding(finding), time.monotonic() - started))
@@ -236,7 +238,7 @@ class Campaign:
         if entry.met_while_shrinking:  # or one shrink would lead to another without end
             return
         for other in result.others:
-            if not self._writer.known.recognise(other):
+            if not self._books.known.recognise(other):
                 (self._scheduler.lane_for(other) or lane).push(QueueEntry(other, met_while_shrinking=True))
 
     def _report_internal_error(self, error: BaseException) -> None:
@@ -248,7 +250,9 @@ def _outcome(judgement: Judgement) -> Outcome:
     if judgement.bugs:
         return Outcome.BUG
     is_refused = any(failure.verdict == Verdict.GAP for failure in judgement.failures)
-    return Outcome.GAP if is_refused else Outcome.PASSED
+    if is_refused:
+        return Outcome.GAP
+    return Outcome.UNCHECKED if judgement.unchecked else Outcome.PASSED
 
 
 def traceback_of(error: BaseException) -> str:

@@ -4,7 +4,7 @@ import random
 
 from generators.grow.builder import grow
 from generators.grow.recipe import Recipe
-from generators.program.model import Program
+from generators.program.program import Program
 from oracles.stages import Stage, enter
 
 

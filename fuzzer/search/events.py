@@ -16,6 +16,7 @@ class Progress:
     cases: int = 0  # distinct programs judged
     nodes: int = 0  # their ops
     gaps: int = 0  # cases that were refused
+    unchecked_cases: int = 0  # cases in which something else could not be compared
     known_failures: int = 0  # cases that ended in a known bug or a gap
     unconfirmed: int = 0  # failures that did not show again through the plain API
     pending: int = 0

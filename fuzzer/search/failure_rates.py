@@ -32,7 +32,7 @@ class FailureRates:
             self._tried[op, dtype] += 4 * times
             self._failed[op, dtype] += 4 * times
         else:
-            self._count(op, dtype, opset, failed=0 if outcome == Outcome.PASSED else times, tried=times)
+            self._count(op, dtype, opset, failed=times if outcome.is_failure else 0, tried=times)
 
     def _count(self, op: str, dtype: str, opset: int, failed: float, tried: float) -> None:
         self._run.add(op)

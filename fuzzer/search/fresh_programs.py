@@ -49,7 +49,7 @@ class FreshPrograms:
             self.rates.learn(op, dtype, observation.opset, observation.outcome)
             if observation.outcome == Outcome.BARREN:
                 self._put_back(op)
-        if observation.calls and not observation.settled:
+        if observation.outcome.is_failure and not observation.settled:
             self.rates.share_a_failure(observation.calls, observation.opset)
 
     def _put_back(self, op: str) -> None:

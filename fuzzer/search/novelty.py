@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from generators.program.model import Arg, Call, Leaf, Program, family
+from generators.program.program import Arg, Call, Leaf, Program, family
 from generators.program.traits import dtype_trait
 
 

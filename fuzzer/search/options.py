@@ -11,9 +11,9 @@ from oracles.remote import in_worker
 from oracles.results.installed import Inventory
 
 if TYPE_CHECKING:
-    from oracles.pipeline import installed
+    from oracles.pipeline import probing
 else:
-    installed = in_worker("oracles.pipeline.installed")
+    probing = in_worker("oracles.pipeline.probing")
 
 MAX_NODES = 64
 _PATTERN_TURNS = 4  # for each turn of an op: a pattern has more forms
@@ -39,7 +39,7 @@ class Options:
 
     def space(self, pool: Pool, inventory: Inventory) -> Space:
         ops = tuple(inventory.spellings)
-        focus = pool.call(installed.catalogue_names, self.ops)
+        focus = pool.call(probing.catalogue_names, self.ops)
         dtypes = tuple(dict.fromkeys(self.dtypes)) or DTYPES
         everything = ops + inventory.patterns * _PATTERN_TURNS if self.max_nodes > 1 else ops
         return Space(ops, tuple(dict.fromkeys(focus)) or everything, dtypes, self.max_nodes)

@@ -2,7 +2,7 @@
 
 from corpus.findings import Specimen
 from fuzzer.search.sources import Given, Observation
-from generators.program.model import Program
+from generators.program.program import Program
 from oracles.results.failures import Flaw
 
 _PER_BATCH = 8

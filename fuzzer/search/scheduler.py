@@ -89,7 +89,9 @@ class Lane:
     @property
     def boost(self) -> float:
         """A rich lane is worked first. As it dries up, the others get back the time that it took."""
-        bugs_per_second = self.recent_bugs / (1 - _YIELD_SECONDS * math.expm1(-self.seconds / _YIELD_SECONDS))
+        # Its seconds, faded as its bugs are.
+        recent_seconds = _YIELD_SECONDS * (1 - math.exp(-self.seconds / _YIELD_SECONDS))
+        bugs_per_second = self.recent_bugs / (1 + recent_seconds)
         return min(1 + (bugs_per_second / _GOOD_YIELD) ** 2, _MOST_BOOST)
 
     @property

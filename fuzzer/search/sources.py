@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from corpus.findings import Outcome, Specimen
 from generators.grow.recipe import Recipe
-from generators.program.model import Program
+from generators.program.program import Program
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
 

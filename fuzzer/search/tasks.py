@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from fuzzer.search.sources import Proposal
-from generators.program.model import Program
+from generators.program.program import Program
 from oracles.cases import Case
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import InternalError

@@ -19,5 +19,5 @@ class FailingCase:
 def unexamined(failing: FailingCase) -> Specimen:
     """A refusal is plainly the refuser's. For anything else, blame takes experiments."""
     failure = failing.failure
-    project = (failure.backend or failure.transform or EXPORTER) if failure.verdict == Verdict.GAP else UNDETERMINED
+    project = (failure.backend or failure.project or EXPORTER) if failure.verdict == Verdict.GAP else UNDETERMINED
     return Specimen(failing.case, failure, Blame(project), failing.traits)

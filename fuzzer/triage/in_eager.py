@@ -2,7 +2,7 @@
 
 from generators.eager import execution
 from generators.eager.decompose import decompose, only_aten_op
-from generators.program.model import Program, Tensor
+from generators.program.program import Program, Tensor
 from oracles.stages import Stage, enter
 
 

@@ -8,7 +8,7 @@ from corpus.findings import Specimen
 from corpus.identity import signature
 from fuzzer.triage.failing_case import FailingCase
 from fuzzer.triage.known_triggers import KnownTriggers
-from fuzzer.triage.minimize import triage
+from fuzzer.triage.triage import triage
 from fuzzer.workers.toolchain import Toolchain
 from oracles.blame.decide import blame
 from oracles.cases import Case
@@ -60,7 +60,7 @@ def _torch_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain, l
         bugs = [bug for bug in judgement.bugs if not _comes_from_cutting(bug, whole.failure)]
         if length > 1 or bugs:
             settled.add(program.form)
-        for failing in (FailingCase(piece, bug, judgement.traits) for bug in bugs):
+        for failing in (FailingCase(piece, bug, judgement.traits_of(bug)) for bug in bugs):
             if known.recognise(failing):
                 continue
             result = triage(worker, failing, known, toolchain)
@@ -95,10 +95,10 @@ def _onnx_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) ->
             return
         nodes = _fewest(rest, fails)
         case, failure = failing[tuple(nodes)] or (whole.case, whole.failure)
-        culprit = blame(worker, case, failure, toolchain.witnesses)
-        if culprit.project == UNDETERMINED and _is_a_backends(whole):  # PyTorch was one more witness for the whole
-            culprit = replace(culprit, project=whole.blame.project, evidence=(*whole.blame.evidence, *culprit.evidence))
-        yield Specimen(case, replace(failure, user_line=whole.failure.user_line), culprit)
+        blamed = blame(worker, case, failure, toolchain.witnesses)
+        if blamed.project == UNDETERMINED and _is_a_backends(whole):  # PyTorch was one more witness for the whole
+            blamed = replace(blamed, project=whole.blame.project, evidence=(*whole.blame.evidence, *blamed.evidence))
+        yield Specimen(case, replace(failure, user_line=whole.failure.user_line), blamed)
         rest = [node for node in rest if node not in nodes]  # what they made becomes an input, with its right value
 
 

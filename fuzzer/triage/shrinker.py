@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from fuzzer.triage.failing_case import FailingCase
-from generators.program.model import Program, Tensor
+from generators.program.program import Program, Tensor
 from generators.shrink.order import Spellings, is_simpler
 from generators.shrink.problem import Problem, ShrinkPass
 from oracles.pipeline.client import WorkerClient
@@ -71,9 +71,9 @@ class Shrinker:
         if not judgement.rejected:
             self._attempts_left -= 1
         if same := judgement.like(failure):
-            return FailingCase(case, same, judgement.traits)
+            return FailingCase(case, same, judgement.traits_of(same))
         for bug in judgement.bugs:
-            self.others.setdefault(bug.identity, FailingCase(case, bug, judgement.traits))
+            self.others.setdefault(bug.identity, FailingCase(case, bug, judgement.traits_of(bug)))
         return None
 
     def _problem(self) -> Problem:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import combinations
 
 from fuzzer.triage.shrinker import Shrinker
-from generators.program.model import Call, Ref
+from generators.program.program import Call, Ref
 from generators.shrink.graph import with_call
 
 # Two of each, since one plain op could have a bug of its own.

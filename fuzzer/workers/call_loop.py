@@ -10,7 +10,7 @@ import traceback
 from typing import Any, NamedTuple
 
 from fuzzer.workers.system import die_with_the_main_process
-from generators.program.model import InvalidProgram
+from generators.program.program import InvalidProgram
 from oracles import remote
 from oracles.cases import BadInput
 from oracles.remote import InternalError

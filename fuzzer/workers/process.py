@@ -15,9 +15,9 @@ from oracles.remote import Died, InternalError, in_worker
 from oracles.results.failures import Crash, Limit, OverLimit
 
 if TYPE_CHECKING:
-    from fuzzer import worker_start
+    from fuzzer.workers import first_call
 else:
-    worker_start = in_worker("fuzzer.worker_start")
+    first_call = in_worker("fuzzer.workers.first_call")
 
 _POLL_SECONDS = 0.05
 _START_SECONDS = 600.0
@@ -88,7 +88,7 @@ class WorkerProcess:
         theirs.close()
         self._process, self._baseline = process, None
         try:
-            self._exchange((worker_start.get_ready, (self._settings.plugins,), {}), _START_SECONDS)
+            self._exchange((first_call.get_ready, (self._settings.plugins,), {}), _START_SECONDS)
         except Died as death:
             raise InternalError(f"a worker does not start: {death.cause}") from death
         except (BadInput, InternalError):

@@ -28,7 +28,7 @@ def process_context(warm: Warm | None) -> Any:
     if sys.platform != "linux" or os.environ.get(_PORTABLE):
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["fuzzer.preload"])
+    context.set_forkserver_preload(["fuzzer.workers.preload"])
     return context
 
 

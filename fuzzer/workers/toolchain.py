@@ -12,9 +12,9 @@ from oracles.results.failures import Depth
 from oracles.results.installed import BackendInfo, Component, ExporterInfo, Inventory
 
 if TYPE_CHECKING:
-    from oracles.pipeline import installed
+    from oracles.pipeline import probing
 else:
-    installed = in_worker("oracles.pipeline.installed")
+    probing = in_worker("oracles.pipeline.probing")
 
 C = TypeVar("C", bound=Component)
 
@@ -52,7 +52,7 @@ def uses_gpu(backend: BackendInfo) -> bool:
 
 
 def take_inventory(pool: Pool) -> Inventory:
-    return pool.call(installed.inventory)
+    return pool.call(probing.inventory)
 
 
 def assemble(pool: Pool, inventory: Inventory, names: Sequence[str], required: bool = True) -> Toolchain:
@@ -73,11 +73,11 @@ def require_exporters(pool: Pool, inventory: Inventory, names: Iterable[str]) ->
 
 
 def prove_exporter(pool: Pool, exporter: ExporterInfo) -> ExporterInfo:
-    return pool.run(_prove, installed.prove_exporter, exporter)
+    return pool.run(_prove, probing.prove_exporter, exporter)
 
 
 def prove_backend(pool: Pool, backend: BackendInfo) -> BackendInfo:
-    return pool.run(_prove, installed.prove_backend, backend)
+    return pool.run(_prove, probing.prove_backend, backend)
 
 
 def _prove(worker: WorkerClient, proof: Callable[[C], C], component: C) -> C:

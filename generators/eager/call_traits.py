@@ -8,7 +8,7 @@ import numpy as np
 
 from generators.eager.execution import Rejected, run_call, to_torch
 from generators.program.dtypes import FLOATS, integer_range
-from generators.program.model import Call, Program, Tensor, family
+from generators.program.program import Call, Program, Tensor, family
 from generators.program.traits import AnyTrait, Keyword, Trait, dtype_trait
 from generators.program.values import is_float, to_array
 

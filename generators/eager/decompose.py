@@ -12,7 +12,7 @@ from generators.eager.execution import Rejected, dtype_name, from_torch, run_cal
 from generators.eager.recorder import AtenRecorder, RecordedCall, same_values
 from generators.eager.undefined import aten_name
 from generators.program.dtypes import DTYPES
-from generators.program.model import Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, family
+from generators.program.program import Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, family
 
 _MAX_STEPS = 64
 _PLUMBING = frozenset(["clone", "copy", "_to_copy", "empty", "scalar_tensor", "_unsafe_view"])

@@ -14,7 +14,7 @@ import torch
 from generators.catalogue import catalogue, plugin_functions, require_catalogued
 from generators.eager.undefined import AtenMode, Watcher
 from generators.program.dtypes import DTYPES
-from generators.program.model import Call, Program, Ref, Tensor, map_atoms
+from generators.program.program import Call, Program, Ref, Tensor, map_atoms
 from generators.program.render import render_autocast, render_class, render_expression
 from generators.program.values import from_array, to_array
 

@@ -12,7 +12,7 @@ from generators.catalogue import catalogue
 from generators.eager.execution import MAX_ELEMENTS, as_tensors, dtype_name, from_torch, resolve
 from generators.eager.recorder import FunctionRecorder, RecordedCall
 from generators.program.dtypes import DTYPES
-from generators.program.model import Arg, Call, DType, Leaf, Program, Ref, map_atoms
+from generators.program.program import Arg, Call, DType, Leaf, Program, Ref, map_atoms
 
 _NO_ARGUMENTS = ("inplace", "out", "device", "requires_grad", "_stacklevel")
 
@@ -37,22 +37,22 @@ class ModelCalls:
     """What a recorder has seen, as the calls of a program."""
 
     def __init__(self, recorder: FunctionRecorder) -> None:
-        self.steps: list[PlacedCall] = []
+        self.calls: list[PlacedCall] = []
         self._values: dict[str, torch.Tensor] = {}
         for recorded, place in zip(recorder.calls, recorder.places, strict=True):
             with suppress(_UnfitArgument):
-                self.steps.append(PlacedCall(self._call(recorded), *place))
+                self.calls.append(PlacedCall(self._call(recorded), *place))
 
     def window(self, end: int, length: int) -> Program:
         """The call at `end`, with the nearest of those that lead to it.
 
         Beside other calls a small weight stays a parameter, since optimizers treat those specially.
         """
-        calls, wanted = [self.steps[end].call], set(self.steps[end].call.reads())
-        for step in reversed(self.steps[:end]):
-            if len(calls) < length and wanted.intersection(step.call.results):
-                calls.insert(0, step.call)
-                wanted.update(step.call.reads())
+        calls, wanted = [self.calls[end].call], set(self.calls[end].call.reads())
+        for placed in reversed(self.calls[:end]):
+            if len(calls) < length and wanted.intersection(placed.call.results):
+                calls.insert(0, placed.call)
+                wanted.update(placed.call.reads())
         leaves = []
         for name in sorted(wanted.difference(name for call in calls for name in call.results)):
             value = self._values[name]

@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from generators.eager.undefined import AtenMode
-from generators.program.model import map_atoms
+from generators.program.program import map_atoms
 
 _TORCH_FOLDER = torch.__path__[0]
 

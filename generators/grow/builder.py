@@ -12,7 +12,7 @@ from generators.grow.draw import Draw, Value, require
 from generators.grow.more_inputs import with_dynamic_axes, with_fresh_values, with_hard_values
 from generators.grow.recipe import Recipe
 from generators.grow.size_arithmetic import use_size
-from generators.program.model import AUTOCAST, Call, Leaf, LeafKind, Program, Ref, Tensor
+from generators.program.program import AUTOCAST, Call, Leaf, LeafKind, Program, Ref, Tensor
 from generators.program.render import OPERATORS
 
 # The one source of every decision: given n, a number from 0 to n - 1.

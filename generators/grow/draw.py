@@ -14,7 +14,7 @@ from generators.eager.execution import MAX_ELEMENTS, Rejected, dtype_name
 from generators.grow.recipe import Recipe
 from generators.program import values
 from generators.program.dtypes import FLOATS, INTEGERS
-from generators.program.model import DType, LeafKind, Tensor
+from generators.program.program import DType, LeafKind, Tensor
 
 T = TypeVar("T")
 Shape = tuple[int, ...]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from generators.eager.execution import Rejected, trace
 from generators.grow.draw import Draw
 from generators.program import values
-from generators.program.model import Leaf, Program, Tensor
+from generators.program.program import Leaf, Program, Tensor
 
 Axes = frozenset[tuple[str, int]]  # an input's name, and one of its axes
 ValueClasses = Mapping[str, str]  # by leaf; empty for one whose values were given, such as indices

@@ -9,7 +9,7 @@ from generators.catalogue import catalogue, find_op, pattern_names
 from generators.grow.builder import grow
 from generators.grow.recipe import Recipe
 from generators.program.dtypes import DTYPES
-from generators.program.model import Program
+from generators.program.program import Program
 
 
 def programs(

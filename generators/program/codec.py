@@ -6,7 +6,7 @@ from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 from generators.program.dtypes import DTYPES, ITEM_SIZE
-from generators.program.model import LEAF_KINDS, Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, Tensor
+from generators.program.program import LEAF_KINDS, Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, Tensor
 
 Json = Any
 Blobs = MutableMapping[str, bytes]

@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from generators.program.dtypes import DTYPES
-from generators.program.model import AUTOCAST, Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, Tensor
+from generators.program.program import AUTOCAST, Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, Tensor
 from generators.program.values import is_float, to_array
 
 IMPORTS = "from math import inf, nan\n\nimport torch\nimport torch.nn.functional as F\n"

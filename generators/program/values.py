@@ -6,7 +6,7 @@ import ml_dtypes  # also teaches NumPy the name "bfloat16"
 import numpy as np
 
 from generators.program.dtypes import FLOATS, integer_range
-from generators.program.model import Tensor
+from generators.program.program import Tensor
 
 Rng = np.random.Generator
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from generators.program.model import Arg, Program
+from generators.program.program import Arg, Program
 from generators.shrink.graph import with_call
 from generators.shrink.problem import Problem
 

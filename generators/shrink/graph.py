@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from generators.program.model import Arg, Call, Leaf, LeafKind, Program, Ref
+from generators.program.program import Arg, Call, Leaf, LeafKind, Program, Ref
 from generators.program.values import to_array
 from generators.shrink.problem import Problem
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from generators.program.dtypes import DTYPES
-from generators.program.model import LEAF_KINDS, DType, Program, Tensor
+from generators.program.program import LEAF_KINDS, DType, Program, Tensor
 from generators.program.values import convert, to_array
 
 Spellings = Mapping[str, Sequence[str]]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from generators.program.model import Program, Tensor
+from generators.program.program import Program, Tensor
 from generators.shrink.order import Spellings
 
 

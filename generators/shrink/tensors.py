@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from generators.program.model import Arg, DType, Leaf, Program
+from generators.program.program import Arg, DType, Leaf, Program
 from generators.program.values import convert, from_array, to_array
 from generators.shrink.order import plain_values
 from generators.shrink.problem import Problem

@@ -14,7 +14,7 @@ from generators.program.values import is_float
 from oracles.backends.base import Backend, Failed, Refused
 from oracles.backends.registry import BACKENDS, FAST_WITNESS, WITNESSES, witnesses_for
 from oracles.backends.running import node_values, run_on
-from oracles.blame.named_causes import ExportFacts, Located, site_in_the_exporter
+from oracles.blame.library_habits import ExportFacts, Located, site_in_the_exporter
 from oracles.cache import Recent
 from oracles.cases import Case, Step
 from oracles.checks import onnx_rounding
@@ -24,7 +24,7 @@ from oracles.onnx_graphs import graphs
 from oracles.onnx_graphs.cutting import single_nodes
 from oracles.pipeline.implied_steps import ways_to_run
 from oracles.pipeline.judging import difference, failures_of, is_right, try_backend
-from oracles.pipeline.loading import load, load_torch_model
+from oracles.pipeline.loaded_case import load, load_torch_model
 from oracles.results.blame import Opinion
 from oracles.results.failures import Failure, Flaw, Mismatch, Symptom, Verdict
 from oracles.results.installed import TransformInfo

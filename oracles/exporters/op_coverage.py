@@ -15,7 +15,7 @@ from generators.eager import execution
 from generators.eager.recorder import AtenRecorder
 from generators.grow.builder import grow
 from generators.grow.recipe import Recipe
-from generators.program.model import Program
+from generators.program.program import Program
 
 _SAMPLES = 100  # of one op, at most
 _PATIENCE = 3  # an op that shows variety gets more samples: this many, times the square of those that were new

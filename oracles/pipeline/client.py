@@ -10,10 +10,10 @@ from oracles.results.failures import Failure, Judgement, Limit, OverLimit, Sympt
 from oracles.stages import Stage
 
 if TYPE_CHECKING:
-    from oracles.pipeline import judging, loading
+    from oracles.pipeline import judging, loaded_case
 else:
     judging = in_worker("oracles.pipeline.judging")
-    loading = in_worker("oracles.pipeline.loading")
+    loaded_case = in_worker("oracles.pipeline.loaded_case")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,7 +46,7 @@ class WorkerClient:
 
     def export_ahead(self, cases: Sequence[Case]) -> None:
         """Speeds up the quick judgements of these programs, which share an exporter and an opset."""
-        self.attempt(loading.export_ahead, cases)  # the one that kills the batch will die again, alone
+        self.attempt(loaded_case.export_ahead, cases)  # the one that kills the batch will die again, alone
 
     def _post_mortem(self, case: Case, death: Died) -> Judgement:
         activity = death.activity
@@ -65,7 +65,7 @@ class WorkerClient:
             activity.stage,
             backend=activity.project if activity.stage == Stage.RUN else "",
             optimized=activity.optimized,
-            transform=activity.project if activity.stage == Stage.TRANSFORM else "",
+            project=activity.project if activity.stage == Stage.TRANSFORM else "",
         )
         # All else that can be said of the case: an invalid model is a bug besides the crash that it leads to.
         rest = self.attempt(judging.describe, case, has_model=activity.stage == Stage.RUN) or Judgement()

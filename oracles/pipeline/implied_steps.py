@@ -50,10 +50,11 @@ def _split(case: Case) -> tuple[ExportCall, list[Step]]:
     """The exporter takes its own steps as long as they are unchanged, so that a plain case is one plain call."""
     case = spell_out(case)
     exporter, opset, rest = EXPORTERS[case.exporter], case.opset, list(case.steps)
-    if rest[:1] in ([_conversion(target)] for target in exporter.converts_to):
+    if rest and rest[0] in map(_conversion, exporter.converts_to):
         opset = int(rest.pop(0).option)
-    optimize = rest[:1] == [_optimization(exporter)]
-    return ExportCall(case.exporter, opset, optimize), rest[1:] if optimize else rest
+    if rest and rest[0] == _optimization(exporter):
+        return ExportCall(case.exporter, opset, optimize=True), rest[1:]
+    return ExportCall(case.exporter, opset, optimize=False), rest
 
 
 def _conversion(opset: int) -> Step:

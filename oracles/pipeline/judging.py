@@ -25,7 +25,7 @@ from oracles.checks.tolerance import Spread
 from oracles.exporters.registry import EXPORTERS
 from oracles.onnx_graphs import graphs
 from oracles.pipeline.implied_steps import ways_to_run
-from oracles.pipeline.loading import LoadedCase, load
+from oracles.pipeline.loaded_case import LoadedCase, load
 from oracles.results.failures import (
     TYPE_FLAWS,
     Depth,
@@ -55,7 +55,7 @@ def judge(case: Case, backends: Sequence[str], quick: bool = False) -> Judgement
     depths: Depths = {}
     found = {failure.identity: failure for failure in failures_of(case, loaded, backends, depths)}
     failures = tuple(found.values())
-    traits = loaded.subject.traits(failures[0].run) if failures else {}
+    traits = {run: loaded.subject.traits(run) for run in {failure.run for failure in failures}}
     return Judgement(failures, depths, traits, loaded.subject.operand_dtypes())
 
 
@@ -63,14 +63,14 @@ def describe(case: Case, has_model: bool) -> Judgement:
     """For a case that takes its worker down: what can be said without a backend, or even without a model."""
     loaded = load(case)
     failures = tuple(failures_of(case, loaded, (), {})) if has_model else ()
-    return Judgement(failures, {}, loaded.subject.traits(), loaded.subject.operand_dtypes())
+    return Judgement(failures, {}, {0: loaded.subject.traits()}, loaded.subject.operand_dtypes())
 
 
 def failures_of(case: Case, loaded: LoadedCase, backends: Sequence[str], depths: Depths) -> Iterator[Failure]:
     try:
         _ = loaded.model
     except StepFailed as error:
-        failure = _diagnose_transform(error) if error.transform else EXPORTERS[case.exporter].diagnose(error)
+        failure = _diagnose_transform(error) if error.project else EXPORTERS[case.exporter].diagnose(error)
         yield replace(failure, user_line=loaded.subject.user_line(failure, error))
         return
     for failure in _failures_of_the_model(case, loaded, [BACKENDS[name] for name in backends], depths):
@@ -88,7 +88,7 @@ def _diagnose_transform(error: StepFailed) -> Failure:
         summary,
         Stage.TRANSFORM,
         details=messages.format_traceback(cause),
-        transform=error.transform,
+        project=error.project,
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from generators.eager.model_calls import ModelCalls, new_recorder
-from generators.program.model import Program
+from generators.program.program import Program
 from generators.program.values import from_array
 from oracles.backends.registry import witnesses_for
 from oracles.backends.running import node_values
@@ -14,7 +14,7 @@ from oracles.cache import Recent
 from oracles.cases import Case, OnnxFile
 from oracles.onnx_graphs import graphs
 from oracles.onnx_graphs.cutting import Cutter
-from oracles.pipeline.loading import load, load_torch_model
+from oracles.pipeline.loaded_case import load, load_torch_model
 from oracles.results.failures import Failure
 from oracles.stages import Stage, during
 from oracles.subjects.source_lines import describe_line
@@ -24,13 +24,13 @@ _graph: Recent[tuple[onnx.ModelProto, Mapping[str, np.ndarray]]] = Recent()
 
 
 def count_calls(case: Case, run: int) -> int:
-    return len(_model_calls(case, run).steps)
+    return len(_model_calls(case, run).calls)
 
 
 def torch_piece(case: Case, run: int, end: int, length: int) -> tuple[Program, str]:
     """A few calls of a script's model, and the line that the last is on."""
     calls = _model_calls(case, run)
-    return calls.window(end, length), describe_line(calls.steps[end].file, calls.steps[end].line)
+    return calls.window(end, length), describe_line(calls.calls[end].file, calls.calls[end].line)
 
 
 def cuttable_nodes(case: Case, failure: Failure) -> list[int]:

@@ -10,7 +10,7 @@ from generators.eager.execution import Rejected
 from generators.program.render import render
 from oracles.backends.registry import BACKENDS
 from oracles.cases import BadInput, Case
-from oracles.pipeline.loading import LoadedCase, load, load_torch_model
+from oracles.pipeline.loaded_case import LoadedCase, load, load_torch_model
 from oracles.repro import endings, literals
 from oracles.results.failures import Failure, Flaw
 from oracles.results.repro import Repro
@@ -72,7 +72,7 @@ def build_repro(case: Case, failure: Failure, *, from_onnx: bool, plugins: Seque
         start = _from_torch if case.exporter else _from_file
         definitions, values = start(case, loaded, failure, inputs)
         values = f"onnx_model = export()\n{values}" if model else values
-    parts = [definitions, backend, values + endings.check(failure, backend)]
+    parts = [definitions, backend, values + endings.ending_for(failure, backend)]
     if from_onnx or not case.exporter:  # a plugin matters only to the export
         plugins = ()
     script = _with_imports("\n\n\n".join(part.strip() for part in parts if part) + "\n", plugins)

@@ -99,7 +99,7 @@ sys.exit(1 if megabytes > {limit} else 0)
 """
 
 
-def check(failure: Failure, backend_source: str) -> str:
+def ending_for(failure: Failure, backend_source: str) -> str:
     """Given `export` for a failure of the export; or else `onnx_model`, and `expected`, `feeds` and `run` if needed."""
     if failure.symptom in DEATHS:
         return _survival(failure)

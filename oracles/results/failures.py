@@ -184,7 +184,7 @@ class Failure:
     raised_in: CodeLocation | None = None
     user_line: str = ""
     details: str = ""  # a traceback, or the checker's whole message
-    transform: str = ""  # the project of the transform that raised or died
+    project: str = ""  # at fault, where that is plain without an experiment, as when a transform raises
 
     @property
     def backends(self) -> tuple[str, ...]:
@@ -217,9 +217,20 @@ class Failure:
 class Judgement:
     failures: tuple[Failure, ...] = ()
     depths: Mapping[str, Depth] = field(default_factory=dict)  # of each backend that took the model
-    traits: TraitsByOp = field(default_factory=dict)  # only for a failing program
+    traits: Mapping[int, TraitsByOp] = field(default_factory=dict)  # of each run that has a failure
     operand_dtypes: tuple[str, ...] = ()  # of each call's first operand
     rejected: str = ""  # why eager PyTorch gives the program no defined result
+    caveats: tuple[str, ...] = ()  # what could not be compared, though nothing was seen to differ
+
+    @property
+    def unchecked(self) -> tuple[str, ...]:
+        """Why something was not compared. With no bug and none of these, the case has passed."""
+        lesser = (failure for failure in self.failures if failure.verdict != Verdict.BUG)
+        reasons = (f"{failure.backend or failure.project or 'export'}: {failure.message}" for failure in lesser)
+        return tuple(dict.fromkeys([*reasons, *self.caveats]))
+
+    def traits_of(self, failure: Failure) -> TraitsByOp:
+        return self.traits.get(failure.run, {})
 
     @property
     def bugs(self) -> tuple[Failure, ...]:

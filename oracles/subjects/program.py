@@ -8,7 +8,7 @@ import numpy as np
 
 from generators.eager import execution
 from generators.eager.call_traits import traits_by_op
-from generators.program.model import Program
+from generators.program.program import Program
 from generators.program.traits import TraitsByOp
 from oracles.cache import Recent
 from oracles.checks.compare import as_number

@@ -64,9 +64,9 @@ def test_each_module_of_a_worker_is_the_one_that_mypy_sees():
 def test_a_death_in_an_experiment_is_on_record(worker_with, tmp_path):
     (tmp_path / "backends.py").write_text(BACKENDS)
     worker = worker_with(str(tmp_path / "backends.py"))
-    culprit = blame(worker, SIN, *worker.judge(SIN, ("touchy",)).failures)
-    assert (culprit.project, culprit.site.name) == ("touchy", "Sin")
-    assert culprit.evidence[-1] == "Asking touchy for its graph gave no answer: the process dies of SIGSEGV."
+    blamed = blame(worker, SIN, *worker.judge(SIN, ("touchy",)).failures)
+    assert (blamed.project, blamed.site.name) == ("touchy", "Sin")
+    assert blamed.evidence[-1] == "Asking touchy for its graph gave no answer: the process dies of SIGSEGV."
     assert [(death.activity.stage, death.activity.project) for death in worker.deaths] == [("run", "touchy")]
 
 

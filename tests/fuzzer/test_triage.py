@@ -6,7 +6,7 @@ import pytest
 from corpus.identity import signature
 from fuzzer.triage.failing_case import FailingCase
 from fuzzer.triage.known_triggers import KnownTriggers
-from fuzzer.triage.minimize import triage
+from fuzzer.triage.triage import triage
 from generators.grow.builder import grow
 from generators.grow.recipe import Recipe
 from generators.program.render import render_call
@@ -22,7 +22,7 @@ SAFE_OPS = ("add", "mul", "abs", "neg", "relu", "sigmoid", "unsqueeze", "cat", "
 def failing_case(worker, subject, opset=17):
     case = program_case(subject, "torchscript", opset)
     judgement = worker.judge(case, ORT, quick=True)
-    return FailingCase(case, judgement.bugs[0], judgement.traits) if judgement.bugs else None
+    return FailingCase(case, judgement.bugs[0], judgement.traits_of(judgement.bugs[0])) if judgement.bugs else None
 
 
 def minimal(worker, toolchain, subject, opset=17):

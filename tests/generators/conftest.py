@@ -5,7 +5,7 @@ import pytest
 from generators.catalogue import catalogue, pattern_names
 from generators.grow.builder import grow
 from generators.grow.recipe import Recipe
-from generators.program.model import Program
+from generators.program.program import Program
 
 
 @pytest.fixture(scope="session")

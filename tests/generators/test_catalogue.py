@@ -6,7 +6,7 @@ import pytest
 from generators import grow as growing
 from generators.catalogue import catalogue, find_op, pattern_names
 from generators.grow.recipe import Recipe
-from generators.program.model import Program
+from generators.program.program import Program
 
 _DRAWS = 40
 _ENOUGH = 4

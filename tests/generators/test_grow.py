@@ -7,7 +7,7 @@ from generators.eager import execution
 from generators.grow.builder import grow
 from generators.grow.recipe import Recipe
 from generators.grow.strategies import programs
-from generators.program.model import Program
+from generators.program.program import Program
 from generators.program.render import render
 
 

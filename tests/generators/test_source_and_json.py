@@ -8,7 +8,7 @@ import torch
 
 from generators.eager import execution
 from generators.program.codec import program_from_json, program_to_json
-from generators.program.model import Call, InvalidProgram, Leaf, Program, Ref
+from generators.program.program import Call, InvalidProgram, Leaf, Program, Ref
 from generators.program.render import render
 from generators.program.values import from_array
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from generators.eager import execution
 from generators.eager.undefined import Watcher
-from generators.program.model import Call, Leaf, Program, Ref
+from generators.program.program import Call, Leaf, Program, Ref
 from generators.program.values import from_array
 
 t = torch.tensor

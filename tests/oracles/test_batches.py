@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from generators.program.model import Leaf
+from generators.program.program import Leaf
 from generators.program.values import from_array
 from oracles.cases import program_case
 from tests.support import V0, X, call, program

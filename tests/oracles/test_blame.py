@@ -6,7 +6,7 @@ import numpy as np
 import onnx.parser
 import pytest
 
-from generators.program.model import Program
+from generators.program.program import Program
 from oracles.backends.onnxruntime import tidy_message
 from oracles.blame.decide import blame
 from oracles.cases import program_case
@@ -25,16 +25,16 @@ def blamed(worker, subject, opset):
 
 def test_the_pass_of_onnx_runtime_that_does_it_is_named(worker_with):
     scaled = program([[[1, 2], [3, 4]]], call("torch.mul", X, 3.0), call("torch.matmul", V0, X))
-    culprit = blamed(worker_with(plugin("fused_matmul")), scaled, 17)
-    assert (culprit.project, culprit.site) == ("onnxruntime-optimizer", Pass("MatMulScaleFusion"))
+    found = blamed(worker_with(plugin("fused_matmul")), scaled, 17)
+    assert (found.project, found.site) == ("onnxruntime-optimizer", Pass("MatMulScaleFusion"))
 
 
 def test_a_runtime_is_right_to_refuse_what_only_the_reference_lets_pass(worker_with, tmp_path):
     two_updates_for_one_index = "return g.op('ScatterElements', x, g.op('Constant', value_t=torch.tensor([0])), x)"
     worker = worker_with(plant(tmp_path, "abs", two_updates_for_one_index))
-    culprit = blamed(worker, program([[1, 2]], call("torch.abs", X)), 17)
-    assert culprit.project == "exporter"
-    assert "the spec rules out" in culprit.evidence[0]
+    found = blamed(worker, program([[1, 2]], call("torch.abs", X)), 17)
+    assert found.project == "exporter"
+    assert "the spec rules out" in found.evidence[0]
 
 
 def test_a_crash_names_the_node_that_was_being_made(worker_with):
@@ -76,16 +76,16 @@ def test_dynamos_own_conversion_is_judged_at_the_opset_that_comes_out(worker_wit
 
 def test_broadcasting_before_its_opset_is_the_exporters_fault(worker_with, tmp_path):
     worker = worker_with(plant(tmp_path, "add", "return g.op('Sum', x, args[0])", opset=7))
-    culprit = blamed(worker, program([[1, 2], [3]], call("torch.add", X, Y)), 7)
-    assert culprit.project == "exporter"
-    assert "Sum is given inputs of shapes [[2], [1]]" in culprit.evidence[0]
+    found = blamed(worker, program([[1, 2], [3]], call("torch.add", X, Y)), 7)
+    assert found.project == "exporter"
+    assert "Sum is given inputs of shapes [[2], [1]]" in found.evidence[0]
 
 
 def test_ops_that_one_private_function_translates_name_it(worker_with):
     worker = worker_with(plugin("shared_helpers"))
     for op in ("torch.sin", "torch.cos"):
-        culprit = blamed(worker, program([[1, 2]], call(op, X)), 17)
-        assert [source.function for source in culprit.translators] == ["_series"]
+        found = blamed(worker, program([[1, 2]], call(op, X)), 17)
+        assert [source.function for source in found.translators] == ["_series"]
 
 
 def test_a_cast_that_no_translation_asked_for_is_not_laid_on_one(worker_with, tmp_path):

@@ -33,9 +33,9 @@ def test_a_planted_fault_is_seen_and_laid_at_the_exporter(worker_with, tmp_path,
     (failure,) = worker.judge(SIN, ORT).failures
     assert (failure.verdict, failure.symptom) == (verdict, symptom)
     assert words in failure.message
-    culprit = blame(worker, SIN, failure)
-    assert culprit.project == "exporter"
-    assert symptom == "crash" or ("planted", "plant.py") in [(one.function, one.file) for one in culprit.translators]
+    blamed = blame(worker, SIN, failure)
+    assert blamed.project == "exporter"
+    assert symptom == "crash" or ("planted", "plant.py") in [(one.function, one.file) for one in blamed.translators]
 
 
 def test_a_hang_is_a_timeout_of_the_stage_that_hangs(worker_with, tmp_path):
@@ -78,16 +78,16 @@ def test_a_backend_is_blamed_for_the_node_that_it_gets_wrong(worker_with, tmp_pa
         program([[1, 2]], call("torch.sin", X), call("torch.abs", X), outputs=("v0", "v1")), "torchscript", 17
     )
     (failure,) = worker.judge(case, ("onnxruntime", "confused")).failures
-    culprit = blame(worker, case, failure)
-    assert (culprit.project, culprit.site) == ("confused", Node("Sin"))
+    blamed = blame(worker, case, failure)
+    assert (blamed.project, blamed.site) == ("confused", Node("Sin"))
 
 
 @pytest.mark.parametrize(("op", "rule"), [("torch.sin", "Sin rule"), ("torch.tanh", "TanhToSigmoid")])
 def test_an_optimizers_bug_names_its_rule(worker_with, op, rule):
     worker = worker_with(plugin("rewrite_rules"))
     case = program_case(program([[1, 2]], call("torch.neg", X), call("torch.neg", V0), call(op, V1)), "dynamo", 18)
-    culprit = blame(worker, case, *worker.judge(case, ORT).failures)
-    assert (culprit.project, culprit.site) == ("onnxscript-optimizer", Pass(rule))
+    blamed = blame(worker, case, *worker.judge(case, ORT).failures)
+    assert (blamed.project, blamed.site) == ("onnxscript-optimizer", Pass(rule))
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 
 from corpus.store.corpus import Corpus
-from generators.program import codec, model
+from generators.program import codec
+from generators.program import program as types
 from oracles.cases import BadInput
 from tests.support import specimen
 
 
 @dataclass(frozen=True)
-class Call(model.Call):
+class Call(types.Call):
     layer: str = ""
 
 
@@ -42,7 +43,7 @@ def test_every_program_loads_once_calls_have_another_field(path, monkeypatch):
 
 
 def test_the_field_counts_once_it_is_used():
-    assert model.digest_of(Call("sin", "torch.sin", (), layer="x")) != model.digest_of(Call("sin", "torch.sin", ()))
+    assert types.digest_of(Call("sin", "torch.sin", (), layer="x")) != types.digest_of(Call("sin", "torch.sin", ()))
 
 
 @pytest.mark.parametrize("op", ["ceil", "sinh"], ids=["the release's", "today's"])

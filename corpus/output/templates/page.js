@@ -103,9 +103,9 @@ function chooseSetup() {
 
 function cell(maps, op, dtype) {
   const total = (outcome) => maps.reduce((sum, map) => sum + (map.cells[op]?.[dtype]?.[outcome] ?? 0), 0);
-  const [passed, bugs, gaps] = ["passed", "bug", "gap"].map(total);
-  const [kind, mark] = bugs ? ["bug", "✗"] : passed ? ["passed", "✓"] : gaps ? ["gap", "–"] : ["untried", ""];
-  return make("td", { class: kind, title: `${op}, ${dtype}: ${passed} passed, ${bugs} failed, ${gaps} refused` }, mark);
+  const [passed, bugs, gaps, unchecked] = ["passed", "bug", "gap", "unchecked"].map(total);
+  const [kind, mark] = bugs ? ["bug", "✗"] : passed ? ["passed", "✓"] : gaps ? ["gap", "–"] : unchecked ? ["gap", "?"] : ["untried", ""];
+  return make("td", { class: kind, title: `${op}, ${dtype}: ${passed} passed, ${bugs} failed, ${gaps} refused, ${unchecked} not fully compared` }, mark);
 }
 
 function drawMap() {

@@ -10,7 +10,7 @@ from generators.catalogue import OMIT, Args, op
 from generators.eager.execution import Rejected
 from generators.eager.undefined import Arguments, has_repeats, unchecked, undefined
 from generators.grow.draw import Draw, Value, resized
-from generators.program.model import map_atoms
+from generators.program.program import map_atoms
 
 _WITH_AXES = (1, 2, 2, 3, 4)
 _REPEATED = "an element is written twice, in no defined order"

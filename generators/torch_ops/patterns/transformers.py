@@ -4,7 +4,7 @@ import math
 
 from generators.catalogue import pattern
 from generators.grow.draw import Draw, Value
-from generators.program.model import DType
+from generators.program.program import DType
 from generators.torch_ops.patterns.common import about, bias_for, either_way, in_order, same
 
 

@@ -4,14 +4,14 @@ import onnx
 import onnx.parser
 
 from oracles.backends.base import Result
-from oracles.backends.driver_backend import DriverBackend
 from oracles.backends.openvino import errors, narrowing
+from oracles.backends.standalone import StandaloneBackend
 from oracles.results.failures import Depth
 from oracles.results.installed import Installation
 from oracles.results.outputs import Feeds, Output
 
 
-class OpenVino(DriverBackend):
+class OpenVino(StandaloneBackend):
     name = "openvino"
     install = 'pip install ".[openvino]"'
     cost = 40.0

@@ -10,14 +10,14 @@ import onnx.parser
 
 from oracles import messages
 from oracles.backends.base import Result
-from oracles.backends.driver_backend import DriverBackend
+from oracles.backends.standalone import StandaloneBackend
 from oracles.backends.torch_mlir import errors
 from oracles.results.failures import Depth
 from oracles.results.installed import Installation
 from oracles.results.outputs import Feeds, Output
 
 
-class TorchMlir(DriverBackend):
+class TorchMlir(StandaloneBackend):
     name = "torch-mlir"
     install = 'pip install ".[torch-mlir]"'
     cost = 150.0

@@ -4,14 +4,14 @@ import onnx
 import onnx.parser
 
 from oracles.backends.base import Result
-from oracles.backends.driver_backend import DriverBackend
+from oracles.backends.standalone import StandaloneBackend
 from oracles.backends.tvm import errors
 from oracles.results.failures import Depth
 from oracles.results.installed import Installation
 from oracles.results.outputs import Feeds, Output
 
 
-class Tvm(DriverBackend):
+class Tvm(StandaloneBackend):
     name = "tvm"
     install = 'pip install ".[tvm]"'
     cost = 100.0

@@ -7,7 +7,7 @@ import pytest
 from corpus.identity import signature, strong_traits
 from generators.program.traits import Trait
 from oracles.blame.decide import blame
-from oracles.blame.named_causes import SHARED_CAUSES, ExportFacts, FindingFacts, site_in_the_exporter
+from oracles.blame.library_habits import SHARED_CAUSES, ExportFacts, FindingFacts, site_in_the_exporter
 from oracles.cases import program_case
 from oracles.results.blame import (
     EXPORT_OPTIMIZER,

@@ -10,10 +10,10 @@ from fuzzer.search.events import Progress
 from fuzzer.search.scheduler import QueueEntry
 from fuzzer.triage.failing_case import FailingCase, unexamined
 from fuzzer.triage.known_triggers import KnownTriggers
-from fuzzer.triage.minimize import TriageResult
+from fuzzer.triage.triage import TriageResult
 
 
-class CorpusWriter:
+class Bookkeeper:
     def __init__(self, corpus: Corpus, origin: Origin, progress: Progress) -> None:
         self.known = KnownTriggers(corpus.triggers())
         self._corpus, self._origin, self._progress = corpus, origin, progress

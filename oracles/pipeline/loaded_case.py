@@ -49,7 +49,7 @@ class LoadedCase:
                 with during(step.stage, project):
                     model = rewriter.apply(copy.deepcopy(model), step.skip)
             except StepFailed as error:
-                error.transform = project
+                error.project = project
                 raise
         return model
 

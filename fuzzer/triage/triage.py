@@ -11,7 +11,7 @@ from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.shrinker import Shrinker
 from fuzzer.triage.stand_ins import substitute_plain_ops
 from fuzzer.workers.toolchain import Toolchain
-from generators.program.model import Program, family
+from generators.program.program import Program, family
 from generators.shrink import arguments, graph, tensors
 from oracles.blame.decide import blame
 from oracles.pipeline.client import WorkerClient
@@ -123,8 +123,8 @@ def examine(worker: WorkerClient, failing: FailingCase, witnesses: tuple[str, ..
             is_cheap = case.subject.program is not None and failure.symptom != Symptom.TIMEOUT
             reruns = _RERUNS if failure.stage == Stage.RUN and is_cheap else 0
             seen = 1 + sum(bool(worker.judge(case, backends, quick=True).like(failure)) for _ in range(reruns))
-            culprit = blame(worker, case, failure, witnesses)
-            return Specimen(case, failure, culprit, judgement.traits, rate=seen / (tries + reruns))
+            blamed = blame(worker, case, failure, witnesses)
+            return Specimen(case, failure, blamed, judgement.traits_of(failure), rate=seen / (tries + reruns))
     return None
 
 
@@ -146,7 +146,7 @@ def _plainer_bug(worker: WorkerClient, failing: FailingCase) -> FailingCase | No
 def _first_bug(worker: WorkerClient, failing: FailingCase, program: Program) -> FailingCase | None:
     case = failing.case.with_program(program)
     judgement = worker.judge(case, failing.failure.backends, quick=True)
-    return FailingCase(case, judgement.bugs[0], judgement.traits) if judgement.bugs else None
+    return FailingCase(case, judgement.bugs[0], judgement.traits_of(judgement.bugs[0])) if judgement.bugs else None
 
 
 def _trigger(minimal: FailingCase, original: FailingCase) -> Trigger:

@@ -49,12 +49,12 @@ def _load_libraries() -> None:
 
 def _warm_up_exporters(names: list[str], opsets: list[int]) -> None:
     """A first export imports most of what an exporter needs."""
-    from oracles.pipeline import installed
+    from oracles.pipeline import probing
 
-    inventory = installed.inventory()
+    inventory = probing.inventory()
     with contextlib.suppress(BadInput):  # the main process reports it
         for exporter in named(inventory.exporters, opsets_by_exporter(inventory, names, opsets), "exporter"):
-            installed.prove_exporter(exporter)
+            probing.prove_exporter(exporter)
 
 
 _keep_quiet()

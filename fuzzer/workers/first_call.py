@@ -3,7 +3,7 @@
 import runpy
 from pathlib import Path
 
-from fuzzer import preload
+from fuzzer.workers import preload
 from fuzzer.workers.plugins import entry_point, is_file
 from oracles import messages
 from oracles.cases import PLUGIN_MODULE, BadInput

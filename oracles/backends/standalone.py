@@ -1,4 +1,4 @@
-"""The part that backends with a driver share."""
+"""Backends that run a model through a stand-alone module, which is also their repro script."""
 
 import importlib
 import inspect
@@ -17,7 +17,7 @@ from oracles.results.outputs import Feeds
 _TRIVIAL = '<ir_version: 8, opset_import: ["": 17]> trivial (float[2] x) => (float[2] y) { y = Neg(x) }'
 
 
-class DriverBackend(Backend):
+class StandaloneBackend(Backend):
     """Works through a *driver*: a module that imports only the library, and whose text is the repro script.
 
     So what runs is what the report shows. A driver defines `run(model: bytes, feeds)`.

@@ -13,7 +13,7 @@ import onnx.parser
 import torch
 
 from generators.catalogue import catalogue, find_op, pattern_names
-from generators.program.model import Call, Leaf, Program, Ref
+from generators.program.program import Call, Leaf, Program, Ref
 from generators.program.values import from_array
 from oracles.backends.base import Backend, Failed, Refused, Unavailable
 from oracles.backends.registry import BACKENDS
