@@ -10,7 +10,18 @@ _REFUSAL = re.compile(
     r"un-?supported|not[ _](yet |currently |fully )?(supported|implemented)|(does|do|did) ?(not|n't) (\w+ )?support"
     r"|only (\w+ )?supports?|supports? only|only supported|no support for|not support\b|please use opset"
     r"|no onnx function found|no decompositions registered|cannot be exported|unable to export|no adapter"
-    r"|expected node type .onnx::constant|because it is not constant|conflicts between user-specified ranges",
+    r"|expected node type .onnx::constant|because it is not constant|conflicts between user-specified ranges"
+    r"|\bonly\b[^.]* (is|are) (currently )?supported|only works (on|with|for)",
+    re.IGNORECASE,
+)
+# For where the exception itself is not at hand, but only its text.
+_PYTHONS_WORDS = re.compile(
+    r"unsupported operand type|not supported between instances|object does(n't| not) support|unsupported format "
+)
+_OWN_BUG = re.compile(r"internal[ _]assert|please (report|file) (a|this) bug|to report this bug|\bbug:", re.IGNORECASE)
+_SYMBOLIC_SIZES = re.compile(
+    r"\bsym(int|float|bool)|symbolic (size|shape|int|stride)|concrete (int|size|shape)|dynamic[ _](shape|size|dim)"
+    r"|constraints? violat|\bspecializ|\bguards?\b|value ranges?\b",
     re.IGNORECASE,
 )
 _DTYPE = r"\b(torch\.|tensor\()?(u?int(8|16|32|64)|b?float(16|32|64)?|double|half|bool|long|short|char|byte|int)\b\)?"
@@ -32,7 +43,17 @@ _VARIABLE_PARTS = [
 
 def is_refusal(message: str) -> bool:
     """Whether a message says, in so many words, that something is not supported."""
-    return bool(_REFUSAL.search(message))
+    return bool(_REFUSAL.search(message)) and not _PYTHONS_WORDS.search(message)
+
+
+def admits_a_bug(message: str) -> bool:
+    """Only the first line counts: the advice that follows a refusal often ends with where to report bugs."""
+    return bool(_OWN_BUG.search(first_line(message, 2000)))
+
+
+def is_about_symbolic_sizes(message: str) -> bool:
+    """Whether torch.export says that a program does not hold at every size, or that it cannot follow a size."""
+    return bool(_SYMBOLIC_SIZES.search(first_line(message, 2000)))
 
 
 def first_line(message: str, limit: int = 400) -> str:

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 
+from generators.origins import raise_if_ours
+
 
 class Stage(StrEnum):
     """Whose code runs."""
@@ -30,7 +32,7 @@ class Activity:
 class StepFailed(Exception):
     """An exporter or a transform raised. What it raised is the cause."""
 
-    is_refusal = False  # whatever its wording
+    is_refusal = False  # whatever its wording, unless Python itself raised it or it admits a bug
     project = ""  # that of the transform, unless the step is part of the export
 
 
@@ -60,10 +62,16 @@ def during(stage: Stage, project: str = "", optimized: bool = False) -> Iterator
 
 @contextmanager
 def under_test() -> Iterator[None]:
-    """Marks the one call of an exporter or a transform whose exceptions are the library's, and not ours."""
+    """Marks the one call of an exporter or a transform whose exceptions are the library's.
+
+    One that was raised in our own code, such as a patch that the library calls, is an internal error even here.
+    """
     try:
         yield
+    except StepFailed:
+        raise
     except Exception as error:
+        raise_if_ours(error)
         raise StepFailed from error
 
 

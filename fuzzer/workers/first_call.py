@@ -23,6 +23,6 @@ def _load(plugin: str) -> None:
     from oracles.exporters.dynamo import translation_table
     from oracles.subjects.source_lines import users_code
 
-    with users_code(plugin, f"the plugin {Path(plugin).name}"):
+    with users_code(plugin, f"the plugin {Path(plugin).name}", calls_our_api=True):
         names = runpy.run_path(plugin, run_name=PLUGIN_MODULE) if is_file(plugin) else vars(entry_point(plugin).load())
         translation_table.update(names.get("custom_translation_table", {}))

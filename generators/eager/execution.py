@@ -13,6 +13,7 @@ import torch
 
 from generators.catalogue import catalogue, plugin_functions, require_catalogued
 from generators.eager.undefined import AtenMode, Watcher
+from generators.origins import raise_if_ours
 from generators.program.dtypes import DTYPES
 from generators.program.program import Call, Program, Ref, Tensor, map_atoms
 from generators.program.render import render_autocast, render_class, render_expression
@@ -189,6 +190,7 @@ def _refusals() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, TypeError, ValueError, IndexError, AssertionError, ArithmeticError, AttributeError) as error:
+        raise_if_ours(error, but_for_objections=True)
         raise Rejected(str(error)) from error
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
+from generators.origins import raise_if_ours
 from oracles import messages
 from oracles.backends.base import Backend, Failed, Refused, Result
 from oracles.results.failures import Depth
@@ -103,6 +104,7 @@ class OnnxRuntime(Backend):
         except Exception as error:
             if not _raised_by_runtime(error):
                 raise
+            raise_if_ours(error)
             message = tidy_message(str(error))
             raise (Refused if is_gap(str(error)) else Failed)(message, self.depth) from error
         return Result([Output.of(array) for array in arrays], self.depth)

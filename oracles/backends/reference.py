@@ -5,6 +5,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.ops.op_scatter_elements import ScatterElements
 
+from generators.origins import raise_if_ours
 from oracles import messages
 from oracles.backends.base import Backend, Failed, Refused, Result
 from oracles.results.failures import Depth
@@ -43,6 +44,7 @@ class Reference(Backend):
                 evaluator = ReferenceEvaluator(model, new_ops=[Scatter])
                 arrays = evaluator.run(None, {name: array.copy() for name, array in feeds.items()})
         except Exception as error:
+            raise_if_ours(error)
             summary = messages.summarize(messages.root_cause(error))
             refused = isinstance(error, NotImplementedError) or "No implementation" in summary
             raise (Refused if refused or messages.is_refusal(summary) else Failed)(summary, Depth.CPU) from error

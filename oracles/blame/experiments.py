@@ -23,7 +23,7 @@ from oracles.checks.preconditions import broken_precondition
 from oracles.onnx_graphs import graphs
 from oracles.onnx_graphs.cutting import single_nodes
 from oracles.pipeline.implied_steps import ways_to_run
-from oracles.pipeline.judging import difference, failures_of, is_right, try_backend
+from oracles.pipeline.judging import difference, failures_of, fault_behind_a_refusal, is_right, try_backend
 from oracles.pipeline.loaded_case import load, load_torch_model
 from oracles.results.blame import Opinion
 from oracles.results.failures import Failure, Flaw, Mismatch, Symptom, Verdict
@@ -93,6 +93,8 @@ def hidden_flaw(case: Case, failure: Failure) -> str:
     is_rejected = failure.symptom == Symptom.RUNTIME_ERROR and not failure.optimized
     if is_rejected and (flaw := broken_precondition(model, values)):
         return flaw
+    if fault := fault_behind_a_refusal(case, loaded, failure):
+        return fault[1]
     return _false_declaration(model.graph, values) if is_right(model, inputs, witness) else ""
 
 

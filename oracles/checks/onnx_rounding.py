@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from generators.origins import raise_if_ours
 from generators.program.values import is_float
 from oracles.checks.tolerance import NUDGED_RUNS, Spread, ulps
 from oracles.results.outputs import Feeds
@@ -31,6 +32,7 @@ def spread(model: onnx.ModelProto, feeds: Feeds) -> Spread:
             with np.errstate(all="ignore"):
                 runs.append([np.asarray(output) for output in evaluator.run(None, dict(feeds))])
         except Exception as error:
+            raise_if_ours(error)
             return Spread(open_because=f"onnx.reference cannot rerun the model to tell rounding from wrong: {error}")
     return Spread(runs)
 

@@ -1,6 +1,6 @@
 """What the spec demands of a node's inputs and its checker does not check. `onnx.reference` often lets these pass."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,11 @@ _BROADCAST_SINCE_8 = frozenset(["Max", "Min", "Sum", "Mean"])
 
 def broken_precondition(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> str:
     """A sentence on the first node that is given what the spec rules out, or nothing."""
+    return next((sentence for _, sentence in broken_preconditions(model, values)), "")
+
+
+def broken_preconditions(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> Iterator[tuple[str, str]]:
+    """The type of each such node, with its sentence."""
     for node in model.graph.node:
         if node.domain or not node.input or any(name not in values for name in node.input if name):
             continue
@@ -27,8 +32,8 @@ def broken_precondition(model: onnx.ModelProto, values: Mapping[str, np.ndarray]
             rules.append(_equal_shapes)
         for rule in rules if node.op_type in _OTHER_AXES else [_axes_exist, *rules]:
             if problem := rule(inputs, attributes):
-                return f"{node.op_type} is given {problem}, which the spec rules out."
-    return ""
+                yield node.op_type, f"{node.op_type} is given {problem}, which the spec rules out."
+                break
 
 
 def _axes_exist(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> str:

@@ -1,12 +1,11 @@
 """What an exporter is."""
 
-import linecache
 import re
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any
 
@@ -15,11 +14,11 @@ import onnx
 import torch
 from torch.utils import _pytree as pytree
 
-from oracles import messages
+from oracles import messages, refusals
 from oracles.cases import PLUGIN_MODULE
 from oracles.results.blame import Translation
-from oracles.results.failures import CodeLocation, Failure, Symptom, Verdict, Wording
-from oracles.stages import StepFailed
+from oracles.results.failures import CodeLocation, Failure, Symptom
+from oracles.stages import Stage, StepFailed
 
 Inputs = tuple[Any, ...]
 PLACEHOLDER_DOMAIN = "fuzz"
@@ -69,7 +68,7 @@ class Exporter(ABC):
     refusing_files: re.Pattern[str]
     shared_functions: tuple[str, ...] = ()  # an error from inside these is theirs, whichever op is being translated
     input_types: tuple[type, ...] = (torch.Tensor,)  # what becomes an input of the graph
-    refusal_types: tuple[str, ...] = ("NotImplementedError",)
+    refusal_types: tuple[str, ...] = ()  # beside NotImplementedError
 
     @abstractmethod
     def export(self, request: Request) -> Export:
@@ -111,37 +110,24 @@ class Exporter(ABC):
         given = list(request.options.get("input_names") or ())
         return given + [f"x{i}" for i in range(len(given), count)]
 
+    def refuses_the_sizes(self, request: Request, error: BaseException) -> bool:
+        """Whether an error in capturing the module says that its axes cannot be dynamic."""
+        return False
+
     def diagnose(self, error: StepFailed) -> Failure:
         """Tell a clear refusal from a bug, and find the translating function that raised."""
-        cause = messages.root_cause(error)
-        summary = messages.summarize(cause)
-        refused = messages.is_refusal(summary) or any(base.__name__ in self.refusal_types for base in type(cause).mro())
-        refused |= error.is_refusal
-        *_, (last, number) = traceback.walk_tb(cause.__traceback__)
-        # A translator that raises on purpose refuses, in whatever words. A failed assertion is no such thing.
-        on_purpose = linecache.getline(last.f_code.co_filename, number).lstrip().startswith("raise ")
-        refused |= (
-            on_purpose
-            and bool(self.refusing_files.search(last.f_code.co_filename))
-            and type(cause) is not AssertionError
-        )
+        is_refusal = refusals.is_deliberate(error, self.refusal_types, self.refusing_files)
+        failure = refusals.step_failure(error, Symptom.EXPORT_ERROR, Stage.EXPORT, is_refusal)
         inside = [
             (frame.f_code, line)
-            for frame, line in traceback.walk_tb(cause.__traceback__)
+            for frame, line in traceback.walk_tb(messages.root_cause(error).__traceback__)
             if self.translator_files.search(frame.f_code.co_filename)
             or frame.f_globals.get("__name__") == PLUGIN_MODULE
             or frame.f_code.co_name in self.shared_functions
         ]
-        return Failure(
-            Verdict.GAP if refused else Verdict.BUG,
-            Symptom.EXPORT_ERROR,
-            Wording(messages.normalize(summary)),
-            summary,
-            raised_in=location_of(*inside[-1])
-            if inside and inside[-1][0].co_name not in self.shared_functions
-            else None,
-            details=messages.format_traceback(cause),
-        )
+        if inside and inside[-1][0].co_name not in self.shared_functions:
+            return replace(failure, raised_in=location_of(*inside[-1]))
+        return failure
 
 
 def location_of(code: CodeType, line: int | None = None) -> CodeLocation:

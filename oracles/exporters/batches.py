@@ -11,6 +11,7 @@ from typing import Any
 import onnx
 import torch
 
+from generators.origins import raise_if_ours
 from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, Inputs, Request
 from oracles.onnx_graphs import graphs
 from oracles.onnx_graphs.cutting import Cutter
@@ -42,7 +43,7 @@ def export_together(
     cutter = Cutter(whole.model)
     for i, key in enumerate(keys):
         if i in batch.errors:
-            yield key, _failed(batch.errors[i], is_refusal=bool(parts[i].dynamic_axes))
+            yield key, _failed(batch.errors[i], exporter.refuses_the_sizes(parts[i], batch.errors[i]))
             continue
         names = whole.input_names[batch.span(i)]
         model, outputs = cutter.leading_to(outputs[: requests[key][1]], names), outputs[requests[key][1] :]
@@ -120,6 +121,7 @@ def _admits(whole: Export, batch: _Batch, part: int, inputs: Inputs, _: object) 
 
 
 def _failed(cause: Exception, is_refusal: bool = False) -> StepFailed:
+    raise_if_ours(cause)
     error = StepFailed()
     error.__cause__, error.is_refusal = cause, is_refusal
     return error

@@ -16,6 +16,7 @@ import torch
 from torch.onnx import _constants
 from torch.utils import _pytree as pytree
 
+from oracles import messages
 from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, Inputs, Request, keywords, location_of
 from oracles.onnx_graphs.graphs import opset_of
 from oracles.results.blame import EXPORT_OPTIMIZER, Translation
@@ -46,7 +47,6 @@ class Dynamo(Exporter):
     refusing_files = re.compile(r"torch_?lib[/\\]ops[/\\]")
     # torch.export says with these that it cannot capture the program; the translation never starts.
     refusal_types = (
-        "NotImplementedError",
         "DispatchError",
         "GuardOnDataDependentSymNode",
         "ConstraintViolationError",
@@ -60,8 +60,8 @@ class Dynamo(Exporter):
         try:
             program = self._export(request)
         except StepFailed as error:
-            # torch.export has many wordings for a program that does not hold at every size.
-            error.is_refusal = bool(request.dynamic_axes) and type(error.__cause__).__name__ == "TorchExportError"
+            in_capture = type(error.__cause__).__name__ == "TorchExportError"
+            error.is_refusal = in_capture and self.refuses_the_sizes(request, error)
             raise
         captured = cache(program.exported_program.module)
 
@@ -76,8 +76,9 @@ class Dynamo(Exporter):
 
         with under_test():
             model = program.model_proto
-            if (opset := opset_of(model)) > request.opset:  # torch only logs a warning
-                raise NotImplementedError(f"the exporter cannot convert the model, and leaves it at opset {opset}")
+        if (opset := opset_of(model)) > request.opset:  # torch only logs a warning
+            reason = f"the exporter cannot convert the model, and leaves it at opset {opset}"
+            raise StepFailed from NotImplementedError(reason)
         return Export(model, self.input_names(request), admits, partial(_translations, program, request.opset))
 
     def script(self, request: Request) -> str:
@@ -155,6 +156,10 @@ class Dynamo(Exporter):
 
     def missing_shortcuts(self) -> str:
         return _missing_internals()
+
+    def refuses_the_sizes(self, request: Request, error: BaseException) -> bool:
+        is_dynamic = request.dynamic_axes or any(request.options.get(key) for key in ("dynamic_shapes", "dynamic_axes"))
+        return bool(is_dynamic) and messages.is_about_symbolic_sizes(str(messages.root_cause(error)))
 
     def _export(self, request: Request) -> Any:
         options = self._options(request)

@@ -17,6 +17,7 @@ from torch.onnx import _constants
 from torch.utils import _pytree as pytree
 
 from generators.eager.execution import torch_to_array
+from generators.origins import our_code
 from oracles.exporters.base import Export, Exporter, Inputs, Request, keywords, location_of
 from oracles.results.blame import Translation
 from oracles.stages import Stage, StepFailed, enter, under_test
@@ -34,7 +35,7 @@ class TorchScript(Exporter):
     refusing_files = _WITH_HELPERS
     shared_functions = (_ADD_NODE,)
     input_types = (torch.Tensor, int, float)
-    refusal_types = ("NotImplementedError", "UnsupportedOperatorError")
+    refusal_types = ("UnsupportedOperatorError",)
 
     def export(self, request: Request) -> Export:
         file, options = io.BytesIO(), {**self._options(request), **request.options}
@@ -65,8 +66,11 @@ class TorchScript(Exporter):
         found: list[Translation] = []
 
         def watch(frame: FrameType, event: str, _: object) -> None:
-            if frame.f_code.co_name != _ADD_NODE or event not in ("call", "return"):
-                return
+            if frame.f_code.co_name == _ADD_NODE and event in ("call", "return"):
+                note(frame, event)
+
+        @our_code()
+        def note(frame: FrameType, event: str) -> None:
             node = frame.f_locals["opname"].rpartition("::")[2]
             enter(Stage.EXPORT, node=node if event == "call" else "")  # its shape is inferred in C++, which may crash
             if event == "call" and (stack := self._symbolic_stack(frame, with_helpers=node == "Cast")):

@@ -22,10 +22,12 @@ from oracles.checks.open_points import (
     window_beyond_the_input,
 )
 from oracles.checks.tolerance import Spread
+from oracles.checks.unrunnable import makers_fault
 from oracles.exporters.registry import EXPORTERS
 from oracles.onnx_graphs import graphs
 from oracles.pipeline.implied_steps import ways_to_run
 from oracles.pipeline.loaded_case import LoadedCase, load
+from oracles.refusals import diagnose_transform
 from oracles.results.failures import (
     TYPE_FLAWS,
     Depth,
@@ -70,26 +72,11 @@ def failures_of(case: Case, loaded: LoadedCase, backends: Sequence[str], depths:
     try:
         _ = loaded.model
     except StepFailed as error:
-        failure = _diagnose_transform(error) if error.project else EXPORTERS[case.exporter].diagnose(error)
+        failure = diagnose_transform(error) if error.project else EXPORTERS[case.exporter].diagnose(error)
         yield replace(failure, user_line=loaded.subject.user_line(failure, error))
         return
     for failure in _failures_of_the_model(case, loaded, [BACKENDS[name] for name in backends], depths):
         yield replace(failure, user_line=loaded.subject.user_line(failure, None))
-
-
-def _diagnose_transform(error: StepFailed) -> Failure:
-    cause = messages.root_cause(error)
-    summary = messages.summarize(cause)
-    is_refusal = isinstance(cause, NotImplementedError) or messages.is_refusal(summary)
-    return Failure(
-        Verdict.GAP if is_refusal else Verdict.BUG,
-        Symptom.TRANSFORM_ERROR,
-        Wording(messages.normalize(summary)),
-        summary,
-        Stage.TRANSFORM,
-        details=messages.format_traceback(cause),
-        project=error.project,
-    )
 
 
 def _failures_of_the_model(
@@ -146,12 +133,22 @@ def _check_backend(case: Case, loaded: LoadedCase, backend: Backend, depths: Dep
                 continue
             if optimizer and failure.verdict == Verdict.GAP:  # it had the kernels until its optimizer changed the graph
                 return replace(failure, verdict=Verdict.BUG)
+            if failure.verdict == Verdict.GAP and (fault := fault_behind_a_refusal(case, loaded, failure)):
+                return replace(failure, verdict=Verdict.BUG, node=fault[0])
             if failure.verdict != Verdict.BUG:
                 return failure
             if optimizer:
                 return _unless_left_open(loaded, inputs, failure)
             return _corroborate(loaded, inputs, backend, failure)
     return None
+
+
+def fault_behind_a_refusal(case: Case, loaded: LoadedCase, failure: Failure) -> tuple[str, str] | None:
+    """The node for which the model's maker answers, if ONNX Runtime will not run the model, and a sentence on why."""
+    if failure.symptom != Symptom.RUNTIME_ERROR or failure.backend != FAST_WITNESS.name or failure.optimized:
+        return None
+    model, feeds = loaded.model, loaded.inputs_of(failure).feeds
+    return makers_fault(case, model, failure.message, lambda: node_values(model, feeds, REFERENCE))
 
 
 def try_backend(

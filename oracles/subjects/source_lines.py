@@ -9,16 +9,22 @@ from pathlib import Path
 
 import torch
 
+from generators.origins import raise_if_ours
 from oracles import messages
 from oracles.cases import BadInput
 
 
 @contextmanager
-def users_code(path: str, what: str) -> Iterator[None]:
+def users_code(path: str, what: str, calls_our_api: bool = False) -> Iterator[None]:
+    """What it raises is bad input. So is what our API raises when it is called wrongly, but no other error of ours."""
     try:
         yield
     except (Exception, SystemExit) as error:
+        if not calls_our_api:
+            raise_if_ours(error, but_for_objections=True)
         line = _line_in_traceback(path, error)
+        if isinstance(error, BadInput) and not line:  # already in our words, and not raised by their code
+            raise
         raise BadInput(f"{what} raises {messages.summarize(error)}" + (f" ({line})" if line else "")) from error
 
 

@@ -8,6 +8,7 @@ from unittest import mock
 import onnx
 import torch
 
+from generators.origins import our_code
 from oracles.results.blame import EXPORT_OPTIMIZER
 from oracles.stages import StepFailed, under_test
 from oracles.transforms.base import Rewriter, register_transform
@@ -71,6 +72,7 @@ def _watching_rules(skip: str = "") -> Iterator[list[str]]:
         yield fired
 
 
+@our_code()
 def _pattern_name(rule: Any) -> str:
     """An unnamed rule goes by the ONNX ops that it matches."""
     return "+".join(str(node.op) for node in rule._target_pattern) + " rule"

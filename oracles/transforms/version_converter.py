@@ -5,7 +5,7 @@ import onnx.version_converter
 
 from oracles.cases import OLDEST_OPSET, BadInput
 from oracles.results.blame import ONNX
-from oracles.stages import under_test
+from oracles.stages import StepFailed, under_test
 from oracles.transforms.base import Rewriter, register_transform
 
 
@@ -22,14 +22,16 @@ class VersionConverter(Rewriter):
         self.opset = int(option)
 
     def apply(self, model: onnx.ModelProto, skip: str) -> onnx.ModelProto:
-        with under_test():
-            try:
+        try:
+            with under_test():
                 return onnx.version_converter.convert_version(model, self.opset)
-            except RuntimeError as error:
-                # It refuses by failing an assertion, with the reason after it.
-                if reason := str(error).partition("` failed: ")[2]:
-                    raise NotImplementedError(f"onnx.version_converter: {reason}") from None
-                raise
+        except StepFailed as error:
+            # It refuses by failing an assertion, with the reason after it.
+            if isinstance(error.__cause__, RuntimeError) and (
+                reason := str(error.__cause__).partition("` failed: ")[2]
+            ):
+                raise StepFailed from NotImplementedError(f"onnx.version_converter: {reason}")
+            raise
 
     def script(self) -> str:
         return f"def transform(model):\n    return onnx.version_converter.convert_version(model, {self.opset})\n"
