@@ -80,7 +80,10 @@ def _adopt(function: Callable[..., Any]) -> str:
 
 
 def precondition(*names: str) -> Callable[[Callable[..., object]], Callable[..., object]]:
-    """Declare what these ops need of their positional arguments, where PyTorch does not check and corrupts memory."""
+    """Declare what these ops need of their positional arguments, where PyTorch does not check and corrupts memory.
+
+    A shrinker also tries numbers in place of tensors, and any rank. For those it must say no, and not raise.
+    """
 
     def register(holds: Callable[..., object]) -> Callable[..., object]:
         _ops.update({name: replace(_ops[name], precondition=holds) for name in names})

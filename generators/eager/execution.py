@@ -1,8 +1,9 @@
 """Runs programs in eager PyTorch, which is the judge of what is valid."""
 
+import inspect
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from types import CodeType
@@ -181,8 +182,19 @@ def _require_more_than_a_skipped_check(call: Call, code: CodeType, values: dict[
 
 def _require_precondition(call: Call, values: dict[str, Any]) -> None:
     holds = catalogue()[call.op].precondition
-    if holds and not holds(*map_atoms(call.args, lambda atom: values[atom.name] if isinstance(atom, Ref) else atom)):
+    if holds is None:
+        return
+    args = map_atoms(call.args, lambda atom: values[atom.name] if isinstance(atom, Ref) else atom)
+    if not _takes(holds, args) or not holds(*args):
         raise Rejected("the arguments do not fit each other")
+
+
+def _takes(function: Callable[..., object], args: Sequence[Any]) -> bool:
+    try:
+        inspect.signature(function).bind(*args)
+    except TypeError:
+        return False
+    return True
 
 
 @contextmanager
@@ -203,8 +215,10 @@ def _cond(predicate: Any, true_fn: Any, false_fn: Any, operands: tuple[Any, ...]
     """`torch.cond` itself for an exporter. Otherwise its definition, which needs no second of compiling."""
     if torch.compiler.is_exporting() or torch.jit.is_tracing():
         return torch.cond(predicate, true_fn, false_fn, operands)
+    if not all(map(torch.is_tensor, operands)) or not all(_takes(branch, operands) for branch in (true_fn, false_fn)):
+        raise ValueError("the operands of torch.cond must be tensors that both branches take")
     yes, no = true_fn(*operands), false_fn(*operands)
-    if (yes.dtype, yes.shape) != (no.dtype, no.shape):
+    if not (torch.is_tensor(yes) and torch.is_tensor(no)) or (yes.dtype, yes.shape) != (no.dtype, no.shape):
         raise ValueError("the branches of torch.cond must agree in dtype and shape")
     if len({id(tensor.untyped_storage()) for tensor in operands}) < len(operands):
         raise ValueError("the operands of torch.cond must not share memory")

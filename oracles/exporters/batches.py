@@ -47,12 +47,14 @@ def export_together(
             continue
         names = whole.input_names[batch.span(i)]
         model, outputs = cutter.leading_to(outputs[: requests[key][1]], names), outputs[requests[key][1] :]
+        if not _keeps_axes_dynamic(model, parts[i]):
+            continue  # alone, it is refused before any op is translated
         placeholders = (
             node for graph in graphs.all_graphs(model.graph) for node in graph.node if node.domain == PLACEHOLDER_DOMAIN
         )
         if first := next(placeholders, None):
             yield key, _failed(errors[first.attribute[0].i])
-        elif _keeps_axes_dynamic(model, parts[i]):
+        else:
             yield key, Export(model, names, partial(_admits, whole, batch, i))
 
 

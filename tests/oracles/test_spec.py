@@ -45,7 +45,12 @@ def test_one_wording_has_one_kind(one, other):
     [
         ("Exporting the operator 'aten::cummax' to ONNX opset version 17 is not supported", True),
         ("NOT_IMPLEMENTED : Could not find an implementation for Relu(14) node", True),
+        ("AssertionError: only 4D query, key, and value are supported", True),
         ("IndexError: list index out of range", False),
+        ("TypeError: unsupported operand type(s) for +: 'NoneType' and 'int'", False),
+        ("TypeError: '<' not supported between instances of 'NoneType' and 'int'", False),
+        ("TypeError: 'tuple' object does not support item assignment", False),
+        ("ValueError: only one element tensors can be converted to Python scalars", False),
     ],
 )
 def test_refusals(message, is_refusal):

@@ -121,5 +121,5 @@ def triplet_margin_loss(draw: Draw) -> Args:
 
 
 @precondition("kl_div")
-def is_a_distribution(_: torch.Tensor, target: torch.Tensor) -> bool:
-    return bool((target >= 0).all())
+def is_a_distribution(_: torch.Tensor, target: object) -> bool:
+    return isinstance(target, torch.Tensor) and bool((target >= 0).all())

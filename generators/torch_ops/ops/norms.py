@@ -111,7 +111,9 @@ def weight_norm(draw: Draw) -> Args:
 @unchecked("the gains do not fit the weight", "_weight_norm_interface")
 def gains_do_not_fit(call: Arguments) -> bool:
     weight, dim = call["v"], call["dim"]
-    return not weight.numel() or tuple(call["g"].shape) != resized((1,) * weight.ndim, dim, weight.shape[dim])
+    if not weight.numel() or not -weight.ndim <= dim < weight.ndim:
+        return True
+    return tuple(call["g"].shape) != resized((1,) * weight.ndim, dim, weight.shape[dim])
 
 
 @op("torch.renorm")

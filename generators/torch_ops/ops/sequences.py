@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import torch
+
 from generators.catalogue import OMIT, Args, op, precondition
 from generators.eager.undefined import Arguments, unchecked
 from generators.grow.draw import Draw, Value, require
@@ -82,6 +84,8 @@ for _name, _gates in {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}.items()
 def _fits(x: Any, state: Any, weights: Any, layers: int, directions: int, batch: int) -> bool:
     """`nn.LSTM` and its kin check these themselves, so the functions under them do not."""
     states = state if isinstance(state, list | tuple) else [state]
+    if not weights or not all(torch.is_tensor(one) and one.ndim for one in [x, *states, *weights]):
+        return False
     hidden, rows, each = states[0].shape[-1], weights[0].shape[0], len(weights) // (layers * directions)
     widths = [hidden * directions if layer else x.shape[-1] for layer in range(layers) for _ in range(directions)]
     shapes = [shape for width in widths for shape in [(rows, width), (rows, hidden), (rows,), (rows,)][:each]]
@@ -95,6 +99,8 @@ def _fits(x: Any, state: Any, weights: Any, layers: int, directions: int, batch:
 
 @precondition("lstm", "gru", "rnn_tanh", "rnn_relu")
 def layers_fit(x: Any, state: Any, weights: Any, biased: bool, layers: int, *flags: Any) -> bool:
+    if len(flags) != 4 or not torch.is_tensor(x):
+        return False
     _, train, bidirectional, batch_first = flags
     directions = 2 if bidirectional else 1
     counted = len(weights) == layers * directions * (4 if biased else 2)
@@ -105,7 +111,7 @@ def layers_fit(x: Any, state: Any, weights: Any, biased: bool, layers: int, *fla
 
 @precondition("lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell")
 def cell_fits(x: Any, state: Any, *weights: Any) -> bool:
-    return x.ndim == 2 and _fits(x, state, weights, 1, 1, x.shape[0])
+    return torch.is_tensor(x) and x.ndim == 2 and _fits(x, state, weights, 1, 1, x.shape[0])
 
 
 @unchecked("the keys or values do not fit the queries", "_scaled_dot_product_flash_attention_for_cpu")
