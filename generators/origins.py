@@ -19,6 +19,8 @@ def raise_if_ours(error: BaseException, but_for_objections: bool = False) -> Non
 
     An objection is a `raise` of ours that tells the caller what is wrong with its arguments.
     """
+    if isinstance(error, OurError):
+        raise error
     for one in causes(error):
         is_objection = is_from_a_raise(one) and not isinstance(one, AssertionError | OurError)
         if _is_ours(one) and not (but_for_objections and is_objection):

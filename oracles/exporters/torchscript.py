@@ -75,7 +75,8 @@ class TorchScript(Exporter):
             enter(Stage.EXPORT, node=node if event == "call" else "")  # its shape is inferred in C++, which may crash
             if event == "call" and (stack := self._symbolic_stack(frame, with_helpers=node == "Cast")):
                 inner, outer = (location_of(code) for code in stack)
-                origin = frame.f_locals["graph_context"].original_node.sourceRange()
+                traced = frame.f_locals["graph_context"].original_node  # none for an autograd function's symbolic
+                origin = traced.sourceRange() if traced is not None else ""
                 to = frame.f_locals["kwargs"].get("to_i")
                 dtype = onnx.helper.tensor_dtype_to_np_dtype(int(to)).name if to and int(to) else ""
                 found.append(Translation(node, outer, inner, origin, dtype))
