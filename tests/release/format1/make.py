@@ -1,4 +1,4 @@
-"""Made corpus.db and facts.json. It is kept as a record, and runs only at commit 3bffe98, which was released.
+"""Made corpus.db, facts.json and breaks.*. It is kept as a record, and runs only at the released commit, 3bffe98.
 
     PYTHONPATH=. python tests/release/format1/make.py
 
@@ -148,7 +148,8 @@ def main():
             shutil.copy(file, work)
         named, aliases = fill()
         forget_paths(work)
-        shutil.copy("corpus.db", HERE)
+        for file in ("corpus.db", "breaks.onnx", "breaks.npz"):
+            shutil.copy(file, HERE)
         shown = {one: fuzz("show --no-extent --json", one) for one in sorted(ids())}
     campaigns = {name: f"{flags} {SMALL}" for name, flags in CAMPAIGNS.items()}
     facts = {"named": named, "aliases": aliases, "campaigns": campaigns, "checks": CHECKS, "shown": shown}

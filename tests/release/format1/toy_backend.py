@@ -38,7 +38,10 @@ class Toy(Backend):
             if node.op_type == "Cosh":
                 raise Failed("the kernel broke")
             node.op_type = swaps(optimize).get(node.op_type, node.op_type)
-        arrays = ReferenceEvaluator(imported).run(None, dict(feeds))
+        try:
+            arrays = ReferenceEvaluator(imported).run(None, dict(feeds))
+        except (TypeError, NotImplementedError) as error:
+            raise Refused(str(error)) from error
         return Result([Output.of(np.asarray(array)) for array in arrays], Depth.CPU)
 
     def script(self, model, feeds, optimize=False):
