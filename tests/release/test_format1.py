@@ -108,7 +108,11 @@ def test_without_its_plugins_and_scripts_nothing_is_called_fixed(fuzz, old):
 
 
 def test_it_reports_with_scripts_that_run(fuzz, old):
-    needs = {"wrong value": ["planted.py"], "plugin's backend": [], "onnx file": []}
+    """The scripts run where this project cannot be imported, so they get a plugin that plants the fault without it."""
+    Path("alone").mkdir()
+    plant = "torch.onnx.register_custom_op_symbolic('aten::ceil', lambda g, x: g.op('Floor', x), 9)"
+    Path("alone/planted.py").write_text(f"import torch\n{plant}\n")
+    needs = {"wrong value": ["alone/planted.py"], "plugin's backend": [], "onnx file": []}
     assert fuzz(f"report --out out {TRUSTED}", *(ID[name] for name in needs), *ALIASES).status == 0
     for finding in (*(ID[name] for name in needs), *ALIASES.values()):
         assert all(Path("out", finding, file).stat().st_size for file in ("report.md", "repro.py", "model.onnx"))
@@ -117,7 +121,7 @@ def test_it_reports_with_scripts_that_run(fuzz, old):
         assert (done.returncode, "Traceback" in done.stderr) == (1, False), (name, done.stdout, done.stderr)
 
 
-def test_every_open_bug_gets_a_script_and_a_place_on_the_page(fuzz, old):
+def test_every_planted_bug_gets_a_script_and_a_place_on_the_page(fuzz, old):
     planted = [one for one in ID.values() if SHOWN[one]["verdict"] == "bug" and SHOWN[one]["status"] != "pending"]
     assert fuzz(f"report --html --pytest --out out {TRUSTED}", *planted).status == 0
     page, tests = (Path("out", name).read_text(encoding="utf-8") for name in ("index.html", "test_findings.py"))
