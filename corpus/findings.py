@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from generators.program.traits import AnyTrait, TraitsByOp
 from oracles.cases import Case
-from oracles.results.blame import Blame
+from oracles.results.blame import EXPORTER, MODEL, UNDETERMINED, Blame
 from oracles.results.failures import Failure, Symptom, Verdict
 
 Versions = Mapping[str, str]
@@ -47,6 +47,13 @@ class Specimen:
     @property
     def dtypes(self) -> tuple[str, ...]:
         return self.case.subject.dtypes
+
+    @property
+    def is_a_transforms(self) -> bool:
+        """Whether the blame is on one of the transforms that the user asked for."""
+        blame = self.blame
+        is_elsewhere = blame.project in (EXPORTER, MODEL, UNDETERMINED) or blame.is_on(self.failure.backend)
+        return bool(self.case.steps) and not is_elsewhere
 
 
 @dataclass(frozen=True)

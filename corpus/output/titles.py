@@ -7,7 +7,7 @@ from corpus.findings import Extent, Specimen
 from corpus.identity import strong_traits
 from generators.program.traits import DTYPE_TRAITS, AnyTrait, Trait
 from oracles.cases import Case
-from oracles.results.blame import EXPORTER, Machinery, NamedCause, Site
+from oracles.results.blame import EXPORTER, Machinery, NamedCause, Node, Site
 from oracles.results.failures import SILENT, TYPE_FLAWS, Failure, Flaw, Symptom, Verdict
 from oracles.stages import Stage
 
@@ -40,7 +40,9 @@ _MACHINERY = {
 def title(specimen: Specimen) -> str:
     if specimen.failure.kind == Flaw.LOST_WRITE:
         return f"{_ops(specimen)}: the write does not reach other views of the same memory"
-    return f"{_subject(specimen)} {_predicate(specimen)}"
+    is_a_steps = specimen.is_a_transforms and not specimen.failure.project
+    after = f", after {' and '.join(map(str, specimen.case.steps))}," if is_a_steps else ""
+    return f"{_subject(specimen)}{after} {_predicate(specimen)}"
 
 
 def group_title(specimen: Specimen) -> str:
@@ -105,7 +107,10 @@ def _other_exporters(exporters: Mapping[str, bool]) -> list[str]:
 def _subject(specimen: Specimen) -> str:
     subject = specimen.case.subject
     if subject.name:
-        part = _ops(specimen) if specimen.ops else describe_site(specimen.blame.site)
+        site = specimen.blame.site
+        part = site.name if isinstance(site, Node) else ""
+        if specimen.ops:
+            part = _ops(specimen)
         return f"{part} in {subject.name}" if part else subject.name
     words = _ops(specimen)
     if any(traits & DTYPE_TRAITS for traits in specimen.traits.values()):
@@ -136,6 +141,8 @@ def _predicate(specimen: Specimen) -> str:
             return f"fails to export: {_short(failure.message)}"
         case Symptom.RUNTIME_ERROR | Symptom.TRANSFORM_ERROR:
             return f"fails in {place}: {_short(failure.message)}"
+        case Symptom.SPECIALIZED:
+            return f"is frozen to its example: {_short(failure.message.partition(';')[0])}"
         case Symptom.INVALID_MODEL:
             return _flaw(specimen)
         case Symptom.ACCEPTS_INVALID:

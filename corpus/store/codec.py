@@ -131,7 +131,7 @@ def _kind_from_json(failure: Json) -> Kind:
         return Excuse(key)
     if failure["symptom"] in DEATHS:
         return OverLimit(Limit(key), float(failure["limit"])) if key in list(Limit) else Crash(key)
-    if failure["symptom"] == Symptom.ACCEPTS_INVALID:
+    if failure["symptom"] in (Symptom.ACCEPTS_INVALID, Symptom.SPECIALIZED):
         return Miscomputed(Symptom(key))
     return Flaw(key) if key in list(Flaw) else Wording(key)
 

@@ -1,10 +1,10 @@
 """`fuzz check`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -35,6 +35,13 @@ _STYLES = {Verdict.PASS: "green", Verdict.BUG: "red", Verdict.GAP: "yellow", Ver
 class FailOn(StrEnum):
     BUG = "bug"
     GAP = "gap"
+    UNSPECIFIED = "unspecified"
+
+    @property
+    def verdicts(self) -> set[Verdict]:
+        """Each level takes in those before it."""
+        levels = list(FailOn)
+        return {Verdict(level) for level in levels[: levels.index(self) + 1]}
 
 
 def check(
@@ -47,14 +54,17 @@ def check(
     transform: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME[:OPTION]", help="Apply this to the model before it is checked. Repeatable, in order."
+            metavar="NAME[:OPTION]",
+            help="Apply this to the model first, such as version-converter:13. Repeatable, in order.",
         ),
     ] = None,
     inputs: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="An .npz file with the inputs of an .onnx model.")
     ] = None,
     reduce: Annotated[bool, typer.Option(help="Cut a failing model down to the ops at fault.")] = True,
-    fail_on: Annotated[FailOn, typer.Option(help="With gap, a refusal also makes the exit status 1.")] = FailOn.BUG,
+    fail_on: Annotated[
+        FailOn, typer.Option(help="Also exit 1 on a refusal (gap), or on all that was not compared (unspecified).")
+    ] = FailOn.BUG,
     junit_path: flags.Junit = None,
     workers: flags.Workers = None,
     case_time: flags.CaseTime = "10m",
@@ -76,7 +86,7 @@ def check(
     has_scripts = any(file.endswith(".py") for file in files)
     warm = ((exporter,) if exporter else (), (opset,) if opset else ()) if has_scripts else None
     settings = WorkerSettings(flags.duration(case_time, "--case-time"), case_memory, plugins, warm, recycles=False)
-    failing = {Verdict.BUG, Verdict(fail_on)}
+    failing = fail_on.verdicts
     rows: list[dict[str, Any]] = []
     status = Exit.DONE
     with ExitStack() as stack:
@@ -85,19 +95,20 @@ def check(
         inventory = take_inventory(pool)
         choice = exporter_and_opset(inventory, exporter, opset)
         steps = tuple(Step.parse(name) for name in transform or ())
-        pool.call(probing.require_transforms, steps)
+        versions = pool.call(probing.transform_versions, steps)
         toolchain = assemble(pool, inventory, backend or ["onnxruntime"])
-        origin = corpus.begin(None, {"check": len(files)}, toolchain.versions(), plugins) if corpus else None
+        origin = corpus.begin(None, {"check": len(files)}, toolchain.versions() | versions, plugins) if corpus else None
         checker = Checker(toolchain, *choice, str(inputs.absolute()) if inputs else None, reduce, steps)
         try:
             for checked in checker.check_all(pool, files):
-                ids = [_store(corpus, origin, one) if corpus and origin else None for one in checked.specimens]
-                rows += _rows(checked, ids)
+                stored = [_store(corpus, origin, one) if corpus and origin else None for one in checked.specimens]
+                rows += _rows(checked, stored)
                 if checked.error:
                     status = max(status, terminal.complain(checked.error, checked.file))
                 else:
-                    _show(checked, ids, write)
-                status = max(status, Exit(any(one.failure.verdict in failing for one in checked.specimens)))
+                    _show(checked, stored, write)
+                if any(row["verdict"] in failing for row in rows):
+                    status = max(status, Exit.BUGS)
         except KeyboardInterrupt:
             status = Exit.INTERRUPTED
     if junit_path:
@@ -107,25 +118,49 @@ def check(
     return status
 
 
-def _store(corpus: "Corpus", origin: "Origin", specimen: Specimen) -> str:
+class _Stored(NamedTuple):
+    id: str
+    is_new: bool
+
+
+def _store(corpus: "Corpus", origin: "Origin", specimen: Specimen) -> _Stored:
     with corpus.writing():
-        finding, _ = corpus.add(specimen, origin)
-        corpus.record_hits(origin, {Hit(finding, specimen.case.opset, ""): 1})
-    return finding
+        stored = _Stored(*corpus.add(specimen, origin))
+        corpus.record_hits(origin, {Hit(stored.id, specimen.case.opset, ""): 1})
+    return stored
 
 
-def _rows(checked: "Checked", ids: list[str | None]) -> list[dict[str, Any]]:
-    keys = ("verdict", "symptom", "blame", "backend", "depth", "message", "line", "ops", "id", "error")
-    blank = {"file": checked.file, **dict.fromkeys(keys), "depths": dict(checked.depths)}
+def _rows(checked: "Checked", stored: list[_Stored | None]) -> list[dict[str, Any]]:
+    keys = ("verdict", "symptom", "blame", "site", "backend", "depth", "message", "line", "ops", "id", "error")
+    blank = {
+        "file": checked.file,
+        **dict.fromkeys(keys),
+        "depths": dict(checked.depths),
+        "unchecked": checked.unchecked,
+    }
     if checked.error:
         return [blank | {"error": str(checked.error) if isinstance(checked.error, BadInput) else "internal error"}]
-    return [
-        blank
-        | {"verdict": one.failure.verdict, "symptom": one.failure.symptom, "blame": one.blame.project, "id": finding}
-        | {"backend": one.failure.backend or None, "depth": one.failure.depth}
-        | {"message": one.failure.message, "line": one.failure.user_line or None, "ops": one.ops or None}
-        for one, finding in zip(checked.specimens, ids, strict=True)
-    ] or [blank | {"verdict": Verdict.PASS}]
+    rows = [
+        blank | _fields(one) | {"id": kept and kept.id} for one, kept in zip(checked.specimens, stored, strict=True)
+    ]
+    if checked.caveats:
+        rows.append(blank | {"verdict": Verdict.UNSPECIFIED, "message": "; ".join(checked.caveats)})
+    return rows or [blank | {"verdict": Verdict.PASS}]
+
+
+def _fields(specimen: Specimen) -> dict[str, Any]:
+    failure = specimen.failure
+    return {
+        "verdict": failure.verdict,
+        "symptom": failure.symptom,
+        "blame": specimen.blame.project,
+        "site": titles.describe_site(specimen.blame.site) or None,
+        "backend": failure.backend or None,
+        "depth": failure.depth,
+        "message": failure.message,
+        "line": failure.user_line or None,
+        "ops": specimen.ops or None,
+    }
 
 
 def _entry(row: dict[str, Any], failing: set[Verdict]) -> Entry:
@@ -137,25 +172,32 @@ def _entry(row: dict[str, Any], failing: set[Verdict]) -> Entry:
     return Entry(row["file"], name, "failure" if row["verdict"] in failing else "skipped", row["message"])
 
 
-def _show(checked: "Checked", ids: list[str | None], write: Callable[..., None]) -> None:
-    if not checked.specimens:
-        depths = "; ".join(f"{name}: {depth.meaning}" for name, depth in checked.depths.items())
-        write(f"{checked.file}: ", ("pass", _STYLES[Verdict.PASS]), (f" ({depths})", "dim"))
-    for specimen, finding in zip(checked.specimens, ids, strict=True):
+def _show(checked: "Checked", stored: list[_Stored | None], write: Callable[..., None]) -> None:
+    for specimen, kept in zip(checked.specimens, stored, strict=True):
         failure, blame = specimen.failure, specimen.blame
         who = f", blame: {blame.project}" if failure.verdict != Verdict.UNSPECIFIED else ""
-        write(f"{checked.file}: ", (failure.verdict, _STYLES[failure.verdict]), f" ({failure.symptom}{who})")
-        if specimen.ops:
-            write(f"    Cut down to: {titles.title(specimen)}")
-        depth = f"{failure.backend}: {failure.depth.meaning}" if failure.depth else ""
-        pointers = [f"See {location}" for location in blame.translators[:3]]
-        for line in (
-            failure.message,
-            failure.user_line,
-            depth,
-            *blame.evidence,
-            *pointers,
-            finding and f"Stored as {finding}.",
-        ):
-            if line:
-                write(f"    {line}")
+        where = f", in {titles.describe_site(blame.site)}" if blame.site else ""
+        write(f"{checked.file}: ", (failure.verdict, _STYLES[failure.verdict]), f" ({failure.symptom}{who}{where})")
+        for line in filter(None, _details(specimen)):
+            write(f"    {line}")
+        if kept:
+            write(f"    Stored as {kept.id}." if kept.is_new else f"    Already known as {kept.id}.")
+    if checked.caveats:
+        write(f"{checked.file}: ", (Verdict.UNSPECIFIED, _STYLES[Verdict.UNSPECIFIED]), " (not all was compared)")
+        for caveat in checked.caveats:
+            write(f"    {caveat}")
+    elif not checked.specimens:
+        depths = "; ".join(f"{name}: {depth.meaning}" for name, depth in checked.depths.items())
+        write(f"{checked.file}: ", (Verdict.PASS, _STYLES[Verdict.PASS]), (f" ({depths})", "dim"))
+
+
+def _details(specimen: Specimen) -> Iterator[str]:
+    failure = specimen.failure
+    if specimen.ops:
+        yield f"Cut down to: {titles.title(specimen)}"
+    yield failure.message
+    yield failure.user_line
+    if failure.depth:
+        yield f"{failure.backend}: {failure.depth.meaning}"
+    yield from specimen.blame.evidence
+    yield from (f"See {location}" for location in specimen.blame.translators[:3])

@@ -26,12 +26,14 @@ else:
 
 @dataclass(frozen=True)
 class Checked:
-    """What came of one file. Without specimens or an error, it passed."""
+    """What came of one file. Without specimens, an error or anything unchecked, it passed."""
 
     file: str
     specimens: tuple[Specimen, ...] = ()
     depths: Mapping[str, Depth] = field(default_factory=dict)
     error: BaseException | None = None
+    unchecked: tuple[str, ...] = ()  # all that was not compared
+    caveats: tuple[str, ...] = ()  # those of these that no specimen tells of
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,9 @@ class Checker:
         finally:
             if file.endswith(".py"):
                 worker.runner.retire()  # a script may have changed anything in its process
-        return Checked(file, tuple({signature(one): one for one in specimens}.values()), judgement.depths)
+        distinct = tuple({signature(one): one for one in specimens}.values())
+        caveats = tuple(dict.fromkeys(judgement.caveats))
+        return Checked(file, distinct, judgement.depths, None, judgement.unchecked, caveats)
 
     def _cut_down(self, worker: WorkerClient, whole: Specimen) -> list[Specimen]:
         """The whole model's failure stays beside its pieces, unless one of them says the same."""

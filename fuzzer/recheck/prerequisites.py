@@ -46,6 +46,8 @@ def runnable(corpus: "Corpus", finding: Finding, toolchain: Toolchain, user_file
         raise BadInput(f"there is no exporter {case.exporter!r}")
     if unknown := [op for op in specimen.ops if case.exporter and op not in inventory.spellings]:
         raise BadInput(user_files.missing_plugins(finding) or f"it calls {unknown[0]!r}, which is not in the catalogue")
+    if missing := [step.transform for step in case.steps if step.transform not in inventory.transforms]:
+        raise BadInput(user_files.missing_plugins(finding) or f"there is no transform {missing[0]!r}")
     if not case.subject.script:
         return specimen
     name = case.subject.name

@@ -30,16 +30,15 @@ _ONE_BY_ONE = 40  # nodes
 
 def reduce(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) -> list[Specimen]:
     """Nothing, if no piece of the model fails by itself."""
-    if whole.failure.symptom == Symptom.TIMEOUT:
+    if whole.failure.symptom in (Symptom.TIMEOUT, Symptom.SPECIALIZED):
         return []
     pieces: list[Specimen] = []
     try:
         if whole.case.subject.script:
             for length in _WINDOWS:
                 pieces = pieces or list(_torch_pieces(worker, whole, toolchain, length))
-        # A piece of the finished graph shows nothing about the exporter or the transform that made it.
-        is_as_given = not whole.case.exporter and not whole.case.steps
-        if not pieces and (is_as_given or _is_a_backends(whole)):
+        # Without its torch ops, a piece of a script's graph shows nothing about the exporter.
+        if not pieces and (not whole.case.exporter or _is_a_backends(whole) or whole.is_a_transforms):
             pieces = list(_onnx_pieces(worker, whole, toolchain))
     except Died as death:  # getting at the values between the ops may run into the crash itself
         worker.deaths.append(death)
@@ -79,17 +78,20 @@ def _comes_from_cutting(bug: Failure, whole: Failure) -> bool:
 
 def _onnx_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) -> Iterator[Specimen]:
     backends = whole.failure.backends
+    # For a transform, the graph is cut before the steps, and each piece goes through them.
+    origin, steps = (whole.case.before(0), whole.case.steps) if whole.is_a_transforms else (whole.case, ())
     failing: dict[tuple[int, ...], tuple[Case, Failure] | None] = {}
 
     def fails(nodes: list[int]) -> bool:
         if tuple(nodes) not in failing:
-            piece = worker.call(submodels.onnx_piece, whole.case, whole.failure, nodes) if nodes else None
+            piece = worker.call(submodels.onnx_piece, origin, whole.failure, nodes) if nodes else None
+            piece = piece and replace(piece, steps=steps)
             bugs = worker.judge(piece, backends).bugs if piece else ()
             alike = [bug for bug in bugs if _is_alike(bug, whole.failure)]
             failing[tuple(nodes)] = (piece, alike[0]) if piece and alike else None
         return failing[tuple(nodes)] is not None
 
-    rest = worker.call(submodels.cuttable_nodes, whole.case, whole.failure)
+    rest = worker.call(submodels.cuttable_nodes, origin, whole.failure)
     for _ in range(MAX_FAULTS):
         if not fails(rest):
             return
@@ -104,18 +106,22 @@ def _onnx_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) ->
 
 def _fewest(nodes: list[int], fails: Callable[[list[int]], bool]) -> list[int]:
     """The earliest end by bisection, then the latest start, then node by node. The result always fails."""
-    for part in (lambda some, size: some[:size], lambda some, size: some[len(some) - size :]):
-        passing, enough = 0, len(nodes)
-        while enough - passing > 1:
-            middle = (passing + enough) // 2
-            passing, enough = (passing, middle) if fails(part(nodes, middle)) else (middle, enough)
-        nodes = part(nodes, enough)
+    nodes = _shortest_start(nodes, fails)
+    nodes = _shortest_start(nodes[::-1], lambda backwards: fails(backwards[::-1]))[::-1]
     if len(nodes) > _ONE_BY_ONE:
         return nodes
     for node in list(nodes):
         fewer = [other for other in nodes if other != node]
         nodes = fewer if fails(fewer) else nodes
     return nodes
+
+
+def _shortest_start(nodes: list[int], fails: Callable[[list[int]], bool]) -> list[int]:
+    passing, enough = 0, len(nodes)
+    while enough - passing > 1:
+        middle = (passing + enough) // 2
+        passing, enough = (passing, middle) if fails(nodes[:middle]) else (middle, enough)
+    return nodes[:enough]
 
 
 def _is_alike(bug: Failure, whole: Failure) -> bool:

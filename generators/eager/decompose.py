@@ -8,9 +8,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from generators.catalogue import catalogue, find_op
+from generators.eager.aten_mode import aten_name
 from generators.eager.execution import Rejected, dtype_name, from_torch, run_call, run_watched, sizes, to_torch, trace
 from generators.eager.recorder import AtenRecorder, RecordedCall, same_values
-from generators.eager.undefined import aten_name
 from generators.program.dtypes import DTYPES
 from generators.program.program import Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, family
 

@@ -12,7 +12,8 @@ import numpy as np
 import torch
 
 from generators.catalogue import catalogue, plugin_functions, require_catalogued
-from generators.eager.undefined import AtenMode, Watcher
+from generators.eager.aten_mode import AtenMode
+from generators.eager.undefined import Watcher
 from generators.program.dtypes import DTYPES
 from generators.program.program import Call, Program, Ref, Tensor, map_atoms
 from generators.program.render import render_autocast, render_class, render_expression

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from generators.eager.undefined import AtenMode
+from generators.eager.aten_mode import AtenMode, is_special
 from generators.program.program import map_atoms
 
 _TORCH_FOLDER = torch.__path__[0]
@@ -63,8 +63,8 @@ class _Recorder:
 class AtenRecorder(_Recorder, AtenMode):
     """Records the ATen ops that calls come down to."""
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._record(func, args, kwargs or {})
+    def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        return self._record(func, args, kwargs)
 
     def _is_unchanged(self, tensor: torch.Tensor, copy: torch.Tensor, version: int) -> bool:
         return same_values(tensor, copy)  # this far down, a write does not count as a new version
@@ -79,7 +79,7 @@ class FunctionRecorder(_Recorder, TorchFunctionMode):
         self._functions = functions
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func not in self._functions:
+        if func not in self._functions or is_special(args):
             return func(*args, **kwargs or {})
         result = self._record(func, args, kwargs or {})
         self.places.append(_caller(sys._getframe(1)))

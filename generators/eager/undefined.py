@@ -10,16 +10,18 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from generators.catalogue import catalogue
+from generators.eager.aten_mode import Arguments, AtenMode, aten_name, call_torch, is_special, named_arguments
 
-# A rule gets the call's arguments by their ATen names, defaults filled in.
-Arguments = dict[str, Any]
 Rule = Callable[[Arguments], object]
+# From a call, its result and a seed: a result that PyTorch might as well have given.
+OtherResult = Callable[[Arguments, Any, int], Any]
 
+_ODD_FLOATS = (math.nan, math.inf, -math.inf, 0.0)
 _rules: dict[str, list[tuple[str, Rule]]] = {}
 _guards: dict[str, list[tuple[str, Rule]]] = {}
+_other_results: dict[str, OtherResult] = {}
 
 
 def undefined(reason: str, *aten_ops: str) -> Callable[[Rule], Rule]:
@@ -29,6 +31,16 @@ def undefined(reason: str, *aten_ops: str) -> Callable[[Rule], Rule]:
         for name in aten_ops:
             _rules.setdefault(name, []).append((reason, rule))
         return rule
+
+    return register
+
+
+def otherwise(*aten_ops: str) -> Callable[[OtherResult], OtherResult]:
+    """Declare what else these ops may return where they are undefined. Without this, that is anything at all."""
+
+    def register(other_result: OtherResult) -> OtherResult:
+        _other_results.update(dict.fromkeys(aten_ops, other_result))
+        return other_result
 
     return register
 
@@ -44,32 +56,33 @@ def unchecked(reason: str, *aten_ops: str) -> Callable[[Rule], Rule]:
     return register
 
 
-class AtenMode(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # the default imports torch._dynamo, which takes seconds
+class Guarded(AtenMode):
+    """Keeps from running the calls that would corrupt memory."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        catalogue()  # the rules sit beside the ops
+
+    def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        refuse_unchecked(func, args, kwargs)
+        return call_torch(func, args, kwargs)
 
 
-class Watcher(AtenMode):
+class Watcher(Guarded):
     """While active, keeps the first reason for which the run's values are not defined."""
 
     def __init__(self) -> None:
         super().__init__()
-        catalogue()
         self.reason = ""
         self.rule_error: Exception | None = None
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        for reason, guard in _guards.get(aten_name(func), ()):
-            if guard(named_arguments(func, args, kwargs)):
-                raise ValueError(reason)
-        # Rules see only calls that PyTorch accepts, with the operands as they were before it wrote to them.
-        before = (args[0].clone(), *args[1:]) if func._schema.is_mutable and torch.is_tensor(args[0]) else args
-        result = func(*args, **kwargs)
+    def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        refuse_unchecked(func, args, kwargs)
+        before = operands_before(func, args)
+        result = call_torch(func, args, kwargs)
         if not self.reason:
             try:
-                self.reason = _overlap(func, args) or _reason(func, named_arguments(func, before, kwargs), result)
+                self.reason = why_undefined(func, args, named_arguments(func, before, kwargs), result)
             except Exception as error:  # kept apart, or it would pass for PyTorch rejecting the call
                 self.rule_error = error
         return result
@@ -80,14 +93,43 @@ class Watcher(AtenMode):
         return self.reason
 
 
-def aten_name(func: Any) -> str:
-    name: str = func.overloadpacket.__name__
-    return name if name.startswith("__") else name.removesuffix("_")
+def refuse_unchecked(func: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """Raises as PyTorch should have."""
+    for reason, guard in _guards.get(aten_name(func), ()):
+        if guard(named_arguments(func, args, kwargs)):
+            raise ValueError(reason)
 
 
-def named_arguments(func: Any, args: Any, kwargs: Arguments) -> Arguments:
-    schema = func._schema.arguments
-    return {item.name: args[i] if i < len(args) else item.default_value for i, item in enumerate(schema)} | kwargs
+def operands_before(func: Any, args: Any) -> Any:
+    """Rules see only calls that PyTorch has accepted, with the operands as they were before it wrote to them."""
+    return (args[0].clone(), *args[1:]) if func._schema.is_mutable and torch.is_tensor(args[0]) else args
+
+
+def why_undefined(func: Any, args: Any, call: Arguments, result: Any) -> str:
+    if func.namespace != "aten" or is_special(result):  # another library's op may share a name with one of these
+        return ""
+    return _overlap(func, args) or _reason(func, call, result)
+
+
+def other_result(name: str, call: Arguments, result: Any, seed: int) -> Any:
+    """For a call that is undefined."""
+    if name in _other_results:
+        return _other_results[name](call, result, seed)
+    return pytree.tree_map_only(torch.Tensor, lambda tensor: anything(tensor, True, seed), result)
+
+
+def anything(tensor: torch.Tensor, where: torch.Tensor | bool, seed: int) -> torch.Tensor:
+    """With other values at some elements. Over a few seeds, they change whatever depends on those."""
+    generator, mask = torch.Generator().manual_seed(seed), torch.as_tensor(where)
+    if tensor.dtype == torch.bool:
+        other = ~tensor if seed % 2 == 0 else torch.rand(tensor.shape, generator=generator) < 0.5
+    elif tensor.is_floating_point() or tensor.is_complex():
+        noise = torch.randn(tensor.shape, generator=generator) * 3
+        other = torch.tensor(_ODD_FLOATS[seed]) if seed < len(_ODD_FLOATS) else noise
+    else:  # perhaps indices, so they stay within the range that they had
+        highest = min(max(int(tensor.max()) if tensor.numel() else 0, 1), 2**31)
+        other = torch.tensor(seed) if seed < 2 else torch.randint(0, highest + 1, tensor.shape, generator=generator)
+    return torch.where(mask, other.to(tensor.dtype), tensor)
 
 
 def is_integer(value: Any) -> bool:
@@ -98,13 +140,20 @@ def fits(value: Any, dtype: torch.dtype) -> bool:
     """Whether converting a float tensor or a number to `dtype` is defined."""
     if dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
         return True
-    limits = torch.iinfo(dtype)
     if not torch.is_tensor(value):
-        return math.isfinite(value) and limits.min <= value <= limits.max
-    if not value.is_floating_point():
-        return True  # integers wrap, in PyTorch and in ONNX
-    wide = value.double()
-    return bool(((wide >= limits.min) & (wide < float(limits.max + 1))).all())
+        return math.isfinite(value) and torch.iinfo(dtype).min <= value <= torch.iinfo(dtype).max
+    # Integers wrap, in PyTorch and in ONNX.
+    return not value.is_floating_point() or not _out_of_range(value, dtype).any()
+
+
+def _out_of_range(floats: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    wide, limits = floats.double(), torch.iinfo(dtype)
+    return ~((wide >= limits.min) & (wide < float(limits.max + 1)))
+
+
+@otherwise("_to_copy")
+def _cast_otherwise(call: Arguments, result: torch.Tensor, seed: int) -> torch.Tensor:
+    return anything(result, _out_of_range(call["self"], result.dtype), seed)
 
 
 def is_finite(*tensors: torch.Tensor) -> bool:

@@ -59,13 +59,18 @@ class _Inquiry:
 
     def decide(self, backends: Sequence[str]) -> Blame:
         case, failure = self.case, self.failure
+        if failure.symptom == Symptom.SPECIALIZED:
+            self.evidence.append("The graph that PyTorch captured from the example does not hold for these inputs.")
+            return (
+                self._raiser(failure.project, failure.raised_in) if failure.raised_in else self._blame(failure.project)
+            )
         may_be_misled = failure.backend and failure.symptom not in (*DEATHS, Symptom.ACCEPTS_INVALID)
         if may_be_misled and (
             flaw := self._ask("Looking for a flaw in the model", experiments.hidden_flaw, case, failure)
         ):
             self.evidence.append(flaw)
             return self._maker_of_the_model()
-        if failure.optimized:  # the last step, and it was tried only once the model had passed without it
+        if failure.optimized and self._ask("Running it unoptimized", experiments.passes_unoptimized, case, failure):
             whole = self._spelled_out()
             return self._transform(whole, len(whole.steps) - 1)
         if not failure.backend:
@@ -161,7 +166,7 @@ class _Inquiry:
         if self.failure.symptom in STEP_ERRORS:
             return all(other.has_model for other in judgement.failures)
         if self.failure.backend:
-            return not judgement.failures
+            return all(other.verdict == Verdict.UNSPECIFIED for other in judgement.failures)
         return all(other.backend and other.verdict != Verdict.BUG for other in judgement.failures)
 
     def _transform(self, case: Case, position: int) -> Blame:
@@ -172,7 +177,10 @@ class _Inquiry:
         for name in self._ask("Listing the passes", experiments.passes_of, case, position) or ():
             fewer = case.skipping(position, name)
             if self._shows(f"Leaving out {name}", experiments.still_shows, fewer, self.failure) is False:
-                return replace(self._blame(transform.project, f"Nor with only {name} left out."), site=Pass(name))
+                return replace(
+                    self._blame(transform.project, f"It also passes if only its pass {name} is left out."),
+                    site=Pass(name),
+                )
         return self._blame(transform.project)
 
     def _exporter(self, bare: Case) -> Blame:

@@ -22,9 +22,10 @@ from oracles.checks.compare import as_number, fits
 from oracles.checks.preconditions import broken_precondition
 from oracles.onnx_graphs import graphs
 from oracles.onnx_graphs.cutting import single_nodes
+from oracles.pipeline.backend_runs import differences_in, is_right, try_backend
 from oracles.pipeline.implied_steps import ways_to_run
-from oracles.pipeline.judging import difference, failures_of, is_right, try_backend
-from oracles.pipeline.loaded_case import load, load_torch_model
+from oracles.pipeline.judging import judge
+from oracles.pipeline.loaded_case import LoadedCase, load, load_torch_model
 from oracles.results.blame import Opinion
 from oracles.results.failures import Failure, Flaw, Mismatch, Symptom, Verdict
 from oracles.results.installed import TransformInfo
@@ -52,14 +53,12 @@ def opinion(case: Case, failure: Failure, name: str) -> Opinion:
         return Opinion.FAILS
     if any(output.values is None for output in result.outputs) or _narrows(backend, inputs):
         return Opinion.NONE
-    own = difference(inputs, backend, result)
+    own = next((one for one in differences_in(result, inputs, backend) if one.verdict == Verdict.BUG), None)
     if own is None:
         return Opinion.RIGHT
-    if own.verdict != Verdict.BUG:
-        return Opinion.NONE
     if failure.mismatch is None:
         return Opinion.OTHER
-    suspect = run_on(BACKENDS[failure.backend], loaded.model, inputs.feeds).outputs
+    suspect = run_on(BACKENDS[failure.backend], loaded.model, inputs.feeds, failure.optimized).outputs
     places = [one for one in (failure, own) if one.mismatch and one.symptom == failure.symptom] or [failure]
     return Opinion.SAME if any(_agree(suspect, result.outputs, place) for place in places) else Opinion.OTHER
 
@@ -115,6 +114,11 @@ def _false_declaration(graph: onnx.GraphProto, values: Mapping[str, np.ndarray])
 # Which pass of a transform?
 
 
+def passes_unoptimized(case: Case, failure: Failure) -> bool:
+    loaded = load(case)
+    return is_right(loaded.model, loaded.inputs_of(failure), BACKENDS[failure.backend])
+
+
 def describe_transform(step: Step) -> TransformInfo:
     transform = transform_for(step)
     return TransformInfo(transform.project, transform.switched_off)
@@ -128,9 +132,9 @@ def passes_of(case: Case, position: int) -> list[str]:
 
 def still_shows(case: Case, failure: Failure) -> bool:
     """Whether a spelled-out case has the failure. It asks for no second opinion, since it is called for each pass."""
-    loaded = load(case)
     if not failure.backend:
-        return any(other.identity == failure.identity for other in failures_of(case, loaded, (), {}))
+        return judge(case, (), quick=True).like(failure) is not None
+    loaded = load(case)
     try:
         model, backend = loaded.model, BACKENDS[failure.backend]
     except StepFailed:
@@ -233,15 +237,15 @@ def _lone_nodes(case: Case, failure: Failure) -> list[_LoneNode]:
         others = [witness for witness in WITNESSES if witness.name != failure.backend]
         witness = next((other for other in others if is_right(model, inputs, other)), others[-1])
         values = node_values(model, inputs.feeds, witness)
-        return [_lone_node(piece, feeds, values) for piece, feeds in single_nodes(model, values)]
+        return [_lone_node(loaded, piece, feeds, values) for piece, feeds in single_nodes(model, values)]
 
     return _lone.fetch((case, failure), cut)
 
 
-def _lone_node(model: onnx.ModelProto, feeds: Feeds, values: Mapping[str, np.ndarray]) -> _LoneNode:
+def _lone_node(loaded: LoadedCase, model: onnx.ModelProto, feeds: Feeds, values: Mapping[str, np.ndarray]) -> _LoneNode:
     expected = [values[output.name] for output in model.graph.output]
     traits = set(array_traits(values[next(filter(None, model.graph.node[0].input))]))
     if any(array.size == 0 for array in expected):
         traits.add(Trait.EMPTY)
     inputs = InputSet(0, feeds, expected, cache(partial(onnx_rounding.spread, model, feeds)))
-    return _LoneNode(model, inputs, tuple(sorted(traits)))
+    return _LoneNode(model, loaded.with_open_points(model, inputs), tuple(sorted(traits)))

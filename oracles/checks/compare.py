@@ -6,9 +6,12 @@ import numpy as np
 
 from generators.program.values import is_float
 from oracles.checks import tolerance
-from oracles.checks.tolerance import Spread
+from oracles.checks.tolerance import OpenElements, Spread
 from oracles.results.failures import Excuse, Failure, Flaw, Mismatch, Symptom, Verdict
 from oracles.results.outputs import Output
+
+# The open points of the ONNX model itself, told whether some error is as small as float32 rounding. Costly.
+MoreOpen = Callable[[bool], Sequence[OpenElements]]
 
 
 def compare(
@@ -17,49 +20,112 @@ def compare(
     spread: Callable[[], Spread],
     narrows: Mapping[str, str] | None = None,
 ) -> Failure | None:
-    """The first difference that rounding does not explain. `spread` is costly, and called only on a mismatch."""
+    """The gravest of the `differences`."""
+    return next(iter(differences(expected, outputs, spread, narrows)), None)
+
+
+def differences(
+    expected: Sequence[np.ndarray],
+    outputs: Sequence[Output],
+    spread: Callable[[], Spread],
+    narrows: Mapping[str, str] | None = None,
+    more_open: MoreOpen = lambda _: (),
+) -> list[Failure]:
+    """The first difference that nothing explains, and then one for each open point that explains some.
+
+    `spread` is costly, and called only on a mismatch.
+    """
     if len(outputs) != len(expected):
-        return _differs(
-            Symptom.SHAPE, Mismatch(0, f"{len(expected)} outputs", f"{len(outputs)} outputs"), Flaw.OUTPUT_COUNT
-        )
-    for i, (wanted, output) in enumerate(zip(expected, outputs, strict=True)):
+        mismatch = Mismatch(0, f"{len(expected)} outputs", f"{len(outputs)} outputs")
+        return [_differs(Symptom.SHAPE, mismatch, Flaw.OUTPUT_COUNT)]
+    pairs = list(enumerate(zip(expected, outputs, strict=True)))
+    for i, (wanted, output) in pairs:
         dtype = wanted.dtype.name
         if output.dtype and output.dtype not in (dtype, (narrows or {}).get(dtype)):
-            return _differs(Symptom.DTYPE, Mismatch(i, dtype, output.dtype))
-    for i, (wanted, output) in enumerate(zip(expected, outputs, strict=True)):
-        if not fits(output.shape, wanted.shape) and not _shape_hangs_on_rounding(spread(), i, wanted):
-            return _differs(Symptom.SHAPE, Mismatch(i, _shape(wanted.shape), _shape(output.shape or ())))
-    for i, (wanted, output) in enumerate(zip(expected, outputs, strict=True)):
-        actual = output.completed_by(wanted)
-        comparable = actual is not None and (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
-        if actual is not None and comparable and (failure := _compare_values(wanted, actual, spread, i)):
-            return failure
-    return None
+            return [_differs(Symptom.DTYPE, Mismatch(i, dtype, output.dtype))]
+    found = []
+    for i, (wanted, output) in pairs:
+        if not fits(output.shape, wanted.shape):
+            failure = _differs(Symptom.SHAPE, Mismatch(i, _shape(wanted.shape), _shape(output.shape or ())))
+            opens = [*spread().open, *_shapes_left_to_rounding(spread(), expected)]
+            excuse = next((one for one in (*opens, *more_open(False)) if one.frees_the_shape(i)), None)
+            if excuse is None:
+                return [failure]
+            found.append(_excused(excuse, Symptom.SHAPE, failure.message))
+    compared = [_Compared(i, wanted, output.completed_by(wanted)) for i, (wanted, output) in pairs]
+    differing = [one for one in compared if one.differs.any()]
+    return _value_differences(expected, differing, spread(), more_open) + found if differing else found
 
 
-def _compare_values(
-    expected: np.ndarray, actual: np.ndarray, spread: Callable[[], Spread], output: int
-) -> Failure | None:
-    if tolerance.worst_element(expected, actual, tolerance.tolerance(expected)) is None:
-        return None
-    reruns = spread()
-    if reruns.open_because:
-        excuse = Excuse(reruns.open_because.partition(":")[0])
-        return Failure(Verdict.UNSPECIFIED, Symptom.VALUE, excuse, reruns.open_because)
-    if _shape_hangs_on_rounding(reruns, output, expected):
-        return None
-    allowed = tolerance.tolerance(expected, reruns.of(output))
-    element = tolerance.worst_element(expected, actual, allowed)
-    if element is None:
-        return None
-    wanted, got = (_number(array.reshape(-1)[element : element + 1]) for array in (expected, actual))
-    mismatch = Mismatch(output, wanted, got, element, float(allowed.flat[element]) if is_float(expected) else 0.0)
-    kind = Flaw.FLOAT32_PRECISION if tolerance.within_float32(expected, actual) else Flaw.PLAIN
-    return _differs(Symptom.VALUE, mismatch, kind)
+class _Compared:
+    """One output. `differs` marks the elements that lie beyond the floor of the tolerance."""
+
+    def __init__(self, index: int, expected: np.ndarray, actual: np.ndarray | None) -> None:
+        if actual is None or (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+            actual = expected  # nothing to hold against it
+        self.index, self.expected, self.actual = index, expected, actual
+        self.gap = tolerance.distance(expected, actual)
+        self.allowed = tolerance.tolerance(expected)
+        self.differs = self.gap > self.allowed
+
+    @property
+    def wrong(self) -> np.ndarray:
+        return np.asarray(self.differs & (self.gap > self.allowed))
+
+    @property
+    def is_small(self) -> np.ndarray:
+        return tolerance.within_float32(self.expected, self.actual)
+
+    def excuse(self, open_: OpenElements) -> int:
+        """How many of the elements that differ it takes out of the comparison."""
+        excused = self.differs & open_.of(self.index, self.expected.shape)
+        if open_.is_float32_rounding:
+            excused &= self.is_small
+        self.differs = self.differs & ~excused
+        return int(np.sum(excused))
+
+    def failure(self) -> Failure:
+        element = int(np.argmax(np.where(self.wrong, self.gap, -1)))
+        wanted, got = (_number(array.reshape(-1)[element : element + 1]) for array in (self.expected, self.actual))
+        allowed = float(self.allowed.flat[element]) if is_float(self.expected) else 0.0
+        kind = Flaw.FLOAT32_PRECISION if np.all(self.is_small | ~self.differs) else Flaw.PLAIN
+        return _differs(Symptom.VALUE, Mismatch(self.index, wanted, got, element, allowed), kind)
 
 
-def _shape_hangs_on_rounding(spread: Spread, output: int, expected: np.ndarray) -> bool:
-    return any(rerun.shape != expected.shape for rerun in spread.of(output))
+def _value_differences(
+    expected: Sequence[np.ndarray], outputs: list[_Compared], reruns: Spread, more_open: MoreOpen
+) -> list[Failure]:
+    # Before rounding, whose reruns would take a random or uninitialized element for one that may be anything.
+    excused = _excuse(outputs, [*reruns.open, *_shapes_left_to_rounding(reruns, expected)])
+    for output in outputs:
+        if output.differs.any():
+            output.allowed = tolerance.tolerance(output.expected, reruns.of(output.index))
+    if any(output.wrong.any() for output in outputs):
+        excused += _excuse(outputs, more_open(any((output.wrong & output.is_small).any() for output in outputs)))
+    return [output.failure() for output in outputs if output.wrong.any()][:1] + excused
+
+
+def _excuse(outputs: Sequence[_Compared], opens: Sequence[OpenElements]) -> list[Failure]:
+    found = []
+    for open_ in opens:
+        counts = [(output, output.excuse(open_)) for output in outputs]
+        places = [f"{count} of {one.expected.size} elements of output {one.index}" for one, count in counts if count]
+        if places:
+            found.append(_excused(open_, Symptom.VALUE, f"{' and '.join(places[:3])} differ, and are not judged"))
+    return found
+
+
+def _excused(open_: OpenElements, symptom: Symptom, what: str) -> Failure:
+    kind = Excuse(open_.reason.partition(":")[0])
+    return Failure(Verdict.UNSPECIFIED, symptom, kind, f"{open_.reason}; {what}", node=open_.node)
+
+
+def _shapes_left_to_rounding(spread: Spread, expected: Sequence[np.ndarray]) -> list[OpenElements]:
+    masks = [
+        None if any(rerun.shape != array.shape for rerun in spread.of(output)) else np.zeros((), bool)
+        for output, array in enumerate(expected)
+    ]
+    return [OpenElements("rounding decides the shape", masks)] if any(mask is None for mask in masks) else []
 
 
 def fits(shape: Sequence[int | None] | None, expected: Sequence[int]) -> bool:

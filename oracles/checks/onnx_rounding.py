@@ -8,7 +8,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from generators.program.values import is_float
-from oracles.checks.tolerance import NUDGED_RUNS, Spread, ulps
+from oracles.checks.tolerance import NUDGED_RUNS, OpenElements, Spread, ulps
 from oracles.results.outputs import Feeds
 
 _EXACT = frozenset(
@@ -31,7 +31,9 @@ def spread(model: onnx.ModelProto, feeds: Feeds) -> Spread:
             with np.errstate(all="ignore"):
                 runs.append([np.asarray(output) for output in evaluator.run(None, dict(feeds))])
         except Exception as error:
-            return Spread(open_because=f"onnx.reference cannot rerun the model to tell rounding from wrong: {error}")
+            return Spread(
+                open=[OpenElements(f"onnx.reference cannot rerun the model to tell rounding from wrong: {error}")]
+            )
     return Spread(runs)
 
 

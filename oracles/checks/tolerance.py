@@ -21,11 +21,41 @@ NUDGED_RUNS = 14
 
 
 @dataclass(frozen=True)
+class OpenElements:
+    """The elements of a model's outputs that one open point can reach."""
+
+    reason: str
+    # For each output. None leaves even its shape open; with no masks at all, every element is open.
+    masks: Sequence[np.ndarray | None] = ()
+    node: str = ""  # the type of the ONNX node that is the open point
+    is_float32_rounding: bool = False  # whether it explains no more than a detour through float32
+
+    def frees_the_shape(self, output: int) -> bool:
+        return output < len(self.masks) and self.masks[output] is None
+
+    def of(self, output: int, shape: tuple[int, ...]) -> np.ndarray:
+        mask = self.masks[output] if output < len(self.masks) else None
+        return mask if mask is not None and mask.shape == shape else np.full(shape, mask is None or mask.any())
+
+
+def changed_elements(base: Sequence[np.ndarray], others: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray | None]:
+    """For each output, the elements at which another run differs at all; None where one has another shape."""
+    masks: list[np.ndarray | None] = []
+    for output, array in enumerate(base):
+        arrays = [other[output] for other in others]
+        if any(other.shape != array.shape for other in arrays):
+            masks.append(None)
+        else:
+            masks.append(np.asarray(np.any([distance(array, other) > 0 for other in arrays], axis=0)))
+    return masks
+
+
+@dataclass(frozen=True)
 class Spread:
-    """The outputs of the reruns, or the reason why rounding or overflow leaves the whole result open."""
+    """How far a model's outputs may move: those of reruns that round in other ways, and what is left open."""
 
     runs: Sequence[Sequence[np.ndarray]] = ()
-    open_because: str = ""
+    open: Sequence[OpenElements] = ()
 
     def of(self, output: int) -> list[np.ndarray]:
         return [run[output] for run in self.runs]
@@ -60,16 +90,9 @@ def distance(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
         return np.where(same, 0.0, np.nan_to_num(np.abs(left - right), nan=np.inf, posinf=np.inf))
 
 
-def worst_element(expected: np.ndarray, actual: np.ndarray, allowed: np.ndarray) -> int | None:
-    """The flat index of the element furthest outside its tolerance, or None if all are inside."""
-    gap = distance(expected, actual)
-    outside = gap > allowed
-    return int(np.argmax(np.where(outside, gap, -1))) if outside.any() else None
-
-
-def within_float32(expected: np.ndarray, actual: np.ndarray) -> bool:
-    """Whether a float64 result is off by no more than a detour through float32 explains."""
+def within_float32(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    """Where a float64 result is off by no more than a detour through float32 explains."""
     if expected.dtype != np.float64:
-        return False
+        return np.zeros(expected.shape, bool)
     size = np.nan_to_num(np.abs(expected), posinf=0)
-    return bool((distance(expected, actual) <= 1e-5 * np.maximum(size, 1)).all())
+    return np.asarray(distance(expected, actual) <= 1e-5 * np.maximum(size, 1))

@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 from oracles import messages
 from oracles.cases import PLUGIN_MODULE
+from oracles.exporters.freezing import Freeze
 from oracles.results.blame import Translation
 from oracles.results.failures import CodeLocation, Failure, Symptom, Verdict, Wording
 from oracles.stages import StepFailed
@@ -53,6 +54,8 @@ class Export:
     input_names: Sequence[str]  # of `Exporter.graph_inputs`, in order; unused ones may be missing from the model
     # Whether the export promises anything for other inputs, given what eager PyTorch makes of them.
     admits: Callable[[Inputs, Sequence[np.ndarray]], bool]
+    # The same question, asked with more care and at more cost: why it does not, or None if it does.
+    freeze: Callable[[Inputs, Sequence[np.ndarray]], Freeze | None] = lambda *_: None
     translations: Callable[[], list[Translation]] = list  # where they can be told without another export
 
 

@@ -16,6 +16,7 @@ import torch
 from torch.onnx import _constants
 from torch.utils import _pytree as pytree
 
+from oracles.exporters import dynamo_guards
 from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, Inputs, Request, keywords, location_of
 from oracles.onnx_graphs.graphs import opset_of
 from oracles.results.blame import EXPORT_OPTIMIZER, Translation
@@ -78,7 +79,8 @@ class Dynamo(Exporter):
             model = program.model_proto
             if (opset := opset_of(model)) > request.opset:  # torch only logs a warning
                 raise NotImplementedError(f"the exporter cannot convert the model, and leaves it at opset {opset}")
-        return Export(model, self.input_names(request), admits, partial(_translations, program, request.opset))
+        freeze = partial(dynamo_guards.freeze, request, program.exported_program)
+        return Export(model, self.input_names(request), admits, freeze, partial(_translations, program, request.opset))
 
     def script(self, request: Request) -> str:
         options = keywords(self._options(request))

@@ -17,6 +17,7 @@ from torch.onnx import _constants
 from torch.utils import _pytree as pytree
 
 from generators.eager.execution import torch_to_array
+from oracles.exporters import torchscript_freezes
 from oracles.exporters.base import Export, Exporter, Inputs, Request, keywords, location_of
 from oracles.results.blame import Translation
 from oracles.stages import Stage, StepFailed, enter, under_test
@@ -48,7 +49,8 @@ class TorchScript(Exporter):
             for warning in caught
         )
         admits = (lambda *_: False) if frozen else partial(_trace_holds, request)
-        return Export(onnx.load_from_string(file.getvalue()), options["input_names"], admits)
+        freeze = partial(torchscript_freezes.freeze, request)
+        return Export(onnx.load_from_string(file.getvalue()), options["input_names"], admits, freeze)
 
     def script(self, request: Request) -> str:
         options = keywords(self._options(request))

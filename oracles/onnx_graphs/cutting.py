@@ -1,5 +1,6 @@
 """Makes models out of parts of a model."""
 
+import copy
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 
@@ -98,6 +99,36 @@ def single_nodes(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> It
     for position, node in enumerate(model.graph.node):
         if any(node.input) and not any(graphs.subgraphs(node)) and (piece := cutter.piece([position], values)):
             yield piece
+
+
+def with_inputs(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> onnx.ModelProto:
+    """A copy in which these values are given from outside, and no longer computed or stored."""
+    result = copy.deepcopy(model)
+    graph = result.graph
+    for node in graph.node:
+        node.output[:] = [f"{name} (unused)" if name in values else name for name in node.output]
+    weights = [tensor for tensor in graph.initializer if tensor.name not in values]
+    inputs = [value for value in graph.input if value.name not in values]
+    for field in ("initializer", "input", "value_info"):
+        graph.ClearField(field)
+    graph.initializer.extend(weights)
+    graph.input.extend([*inputs, *(_describe(name, array) for name, array in values.items())])
+    for output in graph.output:
+        output.ClearField("type")  # with other values, it may have another shape
+    return result
+
+
+def subgraph_as_model(
+    model: onnx.ModelProto, body: onnx.GraphProto, values: Mapping[str, np.ndarray]
+) -> tuple[onnx.ModelProto, Feeds]:
+    """A branch or a loop's body. Its own inputs and what it reads from outside are fed from `values`."""
+    read = [name for node in body.node for name in graphs.names_read(node)]
+    own = {name for node in body.node for name in node.output} | {tensor.name for tensor in body.initializer}
+    names = dict.fromkeys([*(value.name for value in (*body.input, *body.output)), *read])
+    feeds = {name: values[name] for name in names if name in values and name not in own}
+    inputs = [_describe(name, array) for name, array in feeds.items()]
+    graph = helper.make_graph(body.node, "body", inputs, body.output, body.initializer)
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=max(model.ir_version, 4)), feeds
 
 
 def _describe(name: str, array: np.ndarray) -> onnx.ValueInfoProto:

@@ -1,35 +1,30 @@
 """Puts one case through the oracles. Runs in a worker."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import onnx
 
 from generators.eager.execution import Rejected
-from oracles import messages, remote
-from oracles.backends.base import Backend, Failed, Refused, Result
-from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE, WITNESSES
-from oracles.backends.running import node_values, run_on
-from oracles.cases import BadInput, Case, Step
+from oracles import messages
+from oracles.backends.base import Backend
+from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE
+from oracles.cases import Case, Step
 from oracles.checks import spec
 from oracles.checks.compare import compare
-from oracles.checks.open_points import (
-    narrow_attribute,
-    open_attributes,
-    open_point,
-    reordering_overflows,
-    window_beyond_the_input,
-)
 from oracles.checks.tolerance import Spread
+from oracles.exporters.freezing import Freeze
 from oracles.exporters.registry import EXPORTERS
 from oracles.onnx_graphs import graphs
+from oracles.pipeline.backend_runs import BackendRun, run_backend, try_backend
+from oracles.pipeline.corroboration import accepts_invalid, corroborate
 from oracles.pipeline.implied_steps import ways_to_run
 from oracles.pipeline.loaded_case import LoadedCase, load
+from oracles.results.blame import EXPORTER, MODEL
 from oracles.results.failures import (
     TYPE_FLAWS,
+    CodeLocation,
     Depth,
-    Excuse,
     Failure,
     Flaw,
     Judgement,
@@ -41,10 +36,7 @@ from oracles.results.failures import (
 from oracles.results.outputs import Output
 from oracles.stages import Stage, StepFailed, during
 from oracles.subjects.base import InputSet
-from oracles.transforms.backend_optimizer import BackendOptimizer
-from oracles.transforms.base import Contract
-
-Depths = dict[str, Depth]
+from oracles.subjects.source_lines import line_in_frames
 
 
 def judge(case: Case, backends: Sequence[str], quick: bool = False) -> Judgement:
@@ -52,29 +44,128 @@ def judge(case: Case, backends: Sequence[str], quick: bool = False) -> Judgement
         loaded = load(case, quick)
     except Rejected as reason:
         return Judgement(rejected=str(reason) or "PyTorch rejects the program")
-    depths: Depths = {}
-    found = {failure.identity: failure for failure in failures_of(case, loaded, backends, depths)}
-    failures = tuple(found.values())
-    traits = {run: loaded.subject.traits(run) for run in {failure.run for failure in failures}}
-    return Judgement(failures, depths, traits, loaded.subject.operand_dtypes())
+    return _Hearing(case, loaded).judgement([BACKENDS[name] for name in backends])
 
 
 def describe(case: Case, has_model: bool) -> Judgement:
     """For a case that takes its worker down: what can be said without a backend, or even without a model."""
-    loaded = load(case)
-    failures = tuple(failures_of(case, loaded, (), {})) if has_model else ()
-    return Judgement(failures, {}, {0: loaded.subject.traits()}, loaded.subject.operand_dtypes())
+    subject = load(case).subject
+    judgement = judge(case, (), quick=True) if has_model else Judgement(operand_dtypes=subject.operand_dtypes())
+    return replace(judgement, traits={0: subject.traits()})
 
 
-def failures_of(case: Case, loaded: LoadedCase, backends: Sequence[str], depths: Depths) -> Iterator[Failure]:
-    try:
-        _ = loaded.model
-    except StepFailed as error:
-        failure = _diagnose_transform(error) if error.project else EXPORTERS[case.exporter].diagnose(error)
-        yield replace(failure, user_line=loaded.subject.user_line(failure, error))
-        return
-    for failure in _failures_of_the_model(case, loaded, [BACKENDS[name] for name in backends], depths):
-        yield replace(failure, user_line=loaded.subject.user_line(failure, None))
+class _Hearing:
+    """Observes everything: a gap or an open point on one input set or in one configuration ends nothing."""
+
+    def __init__(self, case: Case, loaded: LoadedCase) -> None:
+        self._case, self._loaded = case, loaded
+        self._failures: dict[tuple[str, ...], Failure] = {}
+        self._depths: dict[str, Depth] = {}
+        self._caveats: list[str] = []
+
+    def judgement(self, backends: Sequence[Backend]) -> Judgement:
+        subject = self._loaded.subject
+        try:
+            _ = self._loaded.model
+        except StepFailed as error:
+            failure = _diagnose_transform(error) if error.project else EXPORTERS[self._case.exporter].diagnose(error)
+            self._add(failure, error)
+        else:
+            self._hear_the_model(backends)
+        failures = tuple(sorted(self._failures.values(), key=lambda failure: failure.verdict != Verdict.BUG))
+        traits = {run: subject.traits(run) for run in {failure.run for failure in failures}}
+        return Judgement(failures, self._depths, traits, subject.operand_dtypes(), caveats=tuple(self._caveats))
+
+    def _add(self, failure: Failure, error: StepFailed | None = None) -> None:
+        if failure.identity not in self._failures:
+            line = failure.user_line or self._loaded.subject.user_line(failure, error)
+            self._failures[failure.identity] = replace(failure, user_line=line)
+
+    def _hear_the_model(self, backends: Sequence[Backend]) -> None:
+        flaw = _check_model(self._loaded)
+        if flaw is None:
+            for backend in backends:
+                self._hear(backend)
+            return
+        self._add(flaw)
+        if self._case.subject.script and (error := _consequence(self._loaded, flaw)):
+            self._add(error)
+        if flaw.kind not in TYPE_FLAWS:
+            return
+        for backend in (backend for backend in backends if backend is not REFERENCE):
+            failures = self._run(self._loaded.input_sets[0], backend).failures
+            if failure := accepts_invalid(self._loaded, failures, flaw):
+                self._add(failure)
+
+    def _hear(self, backend: Backend) -> None:
+        plain: dict[int, Sequence[Failure]] = {}  # by input set, without the optimizer
+        for optimizer in ways_to_run(self._case, backend):
+            takes_the_model = False
+            for inputs in self._loaded.input_sets:
+                before = plain.get(inputs.index, ())
+                if any(failure.verdict == Verdict.BUG for failure in before):
+                    continue  # with the optimizer on, it would be the same bug under another name
+                run = self._run(inputs, backend, optimizer)
+                failures = _beyond(before, run.failures) if optimizer else run.failures
+                if takes_the_model and self._case.subject.script:  # and eager PyTorch takes these inputs
+                    failures = list(map(_gap_as_bug, failures))
+                for failure in failures:
+                    self._weigh(inputs, backend, failure)
+                if run.caveat:
+                    self._caveats.append(f"{backend.name}: {run.caveat}")
+                plain[inputs.index] = failures
+                takes_the_model = takes_the_model or run.depth is not None
+
+    def _run(self, inputs: InputSet, backend: Backend, optimizer: Step | None = None) -> BackendRun:
+        run = run_backend(self._loaded.model, inputs, backend, optimizer)
+        if run.depth:
+            self._depths[backend.name] = run.depth
+        return run
+
+    def _weigh(self, inputs: InputSet, backend: Backend, failure: Failure) -> None:
+        if failure.identity in self._failures and not self._case.subject.script:
+            return  # the second opinions are costly, and would add nothing
+        if failure.verdict == Verdict.BUG:
+            failure = corroborate(self._loaded, inputs, backend, failure)
+        freeze = inputs.freeze() if failure.verdict != Verdict.UNSPECIFIED else None
+        if freeze is None:
+            self._add(failure)
+        elif self._case.subject.script:  # a user's input is never dropped
+            self._add(_specialized(failure, freeze))
+        else:
+            self._caveats.append(f"input set {inputs.index}: the export holds only where {freeze.condition}")
+
+
+def _beyond(plain: Sequence[Failure], optimized: Sequence[Failure]) -> list[Failure]:
+    """What a run with the optimizer shows that the run without it has not."""
+    if _is_refused(plain):  # without a plain run to lean on, an error may be just that refusal in other words
+        return [failure for failure in optimized if failure.symptom != Symptom.RUNTIME_ERROR]
+    # It had the kernels until its optimizer changed the graph.
+    return [_gap_as_bug(failure) for failure in optimized if all(failure.kind != other.kind for other in plain)]
+
+
+def _is_refused(failures: Sequence[Failure]) -> bool:
+    return any(failure.symptom == Symptom.RUNTIME_ERROR for failure in failures)
+
+
+def _gap_as_bug(failure: Failure) -> Failure:
+    return replace(failure, verdict=Verdict.BUG) if failure.verdict == Verdict.GAP else failure
+
+
+def _specialized(failure: Failure, freeze: Freeze) -> Failure:
+    inside = freeze.stack[-1] if freeze.stack and freeze.is_torchs else None
+    prefix = f"input set {failure.run}, "
+    return replace(
+        failure,
+        verdict=Verdict.BUG,
+        symptom=Symptom.SPECIALIZED,
+        kind=Miscomputed(failure.symptom),
+        message=f"the export holds only where {freeze.condition}; {prefix}{failure.message.removeprefix(prefix)}",
+        node="",
+        project=EXPORTER if freeze.is_torchs else MODEL,
+        raised_in=inside and CodeLocation(inside.name, messages.short_path(inside.filename), inside.lineno or 0),
+        user_line=line_in_frames(freeze.stack),
+    )
 
 
 def _diagnose_transform(error: StepFailed) -> Failure:
@@ -90,23 +181,6 @@ def _diagnose_transform(error: StepFailed) -> Failure:
         details=messages.format_traceback(cause),
         project=error.project,
     )
-
-
-def _failures_of_the_model(
-    case: Case, loaded: LoadedCase, backends: Sequence[Backend], depths: Depths
-) -> Iterator[Failure]:
-    flaw = _check_model(loaded)
-    if flaw:
-        yield flaw
-    if flaw and case.subject.script:
-        yield from _consequence(loaded, flaw)
-    for backend in backends:
-        if flaw is None:
-            failure = _check_backend(case, loaded, backend, depths)
-        else:
-            failure = _accepts_invalid(loaded, backend, flaw, depths)
-        if failure:
-            yield failure
 
 
 def _check_model(loaded: LoadedCase) -> Failure | None:
@@ -130,141 +204,8 @@ def _check_claims(expected: Sequence[np.ndarray], claims: list[Output], origin: 
     return replace(failure, stage=Stage.CHECK, kind=kind, message=f"{origin} {failure.message}")
 
 
-def _consequence(loaded: LoadedCase, flaw: Failure) -> Iterator[Failure]:
+def _consequence(loaded: LoadedCase, flaw: Failure) -> Failure | None:
     """The owner of a model with a wrong declared shape also wants to know that it does not even run."""
-    if flaw.symptom == Symptom.SHAPE:
-        failure = try_backend(loaded.model, loaded.input_sets[0], FAST_WITNESS)
-        if failure and failure.verdict == Verdict.BUG and failure.symptom == Symptom.RUNTIME_ERROR:
-            yield failure
-
-
-def _check_backend(case: Case, loaded: LoadedCase, backend: Backend, depths: Depths) -> Failure | None:
-    for optimizer in ways_to_run(case, backend):
-        for inputs in loaded.input_sets:
-            failure = try_backend(loaded.model, inputs, backend, optimizer, depths)
-            if failure is None or not inputs.is_promised():
-                continue
-            if optimizer and failure.verdict == Verdict.GAP:  # it had the kernels until its optimizer changed the graph
-                return replace(failure, verdict=Verdict.BUG)
-            if failure.verdict != Verdict.BUG:
-                return failure
-            if optimizer:
-                return _unless_left_open(loaded, inputs, failure)
-            return _corroborate(loaded, inputs, backend, failure)
-    return None
-
-
-def try_backend(
-    model: onnx.ModelProto,
-    inputs: InputSet,
-    backend: Backend,
-    optimizer: Step | None = None,
-    depths: Depths | None = None,
-) -> Failure | None:
-    """One backend's own result against the expected one, with no second opinion."""
-    optimized, was_spoiled = optimizer is not None, remote.spoiled.is_set()
-    failure: Failure | None
-    try:
-        result = run_on(backend, model, inputs.feeds, optimized, optimizer.skip if optimizer else "")
-    except (Refused, Failed) as error:
-        failure = _runtime_error(model, error, optimized)
-        if was_spoiled and error.depth == Depth.GPU:
-            failure = _unspecified(failure, "an earlier error on the GPU has spoiled the process")
-    else:
-        if depths is not None:
-            depths[backend.name] = result.depth
-        failure = difference(inputs, backend, result)
-    return failure and replace(failure, stage=Stage.RUN, backend=backend.name, optimized=optimized, run=inputs.index)
-
-
-def _runtime_error(model: onnx.ModelProto, error: Refused | Failed, optimized: bool) -> Failure:
-    text, verdict = str(error), Verdict.GAP if isinstance(error, Refused) else Verdict.BUG
-    failure = Failure(verdict, Symptom.RUNTIME_ERROR, Wording(messages.normalize(text)), messages.first_line(text))
-    node = messages.leading_node(text, {one.op_type for one in model.graph.node})
-    return replace(failure, depth=error.depth, node=node if verdict == Verdict.BUG and not optimized else "")
-
-
-def difference(inputs: InputSet, backend: Backend, result: Result) -> Failure | None:
-    if inputs.expected is None:
-        return None
-    outputs = result.outputs if inputs.compares_values else [replace(one, values=None) for one in result.outputs]
-    failure = compare(inputs.expected, outputs, inputs.spread, backend.narrows)
-    if failure is None:
-        return None
-    if failure.symptom == Symptom.VALUE and failure.mismatch and inputs.misses_a_write(failure.mismatch):
-        failure = replace(failure, kind=Flaw.LOST_WRITE)
-    where = f"input set {inputs.index}, " if inputs.index else ""
-    return replace(failure, depth=result.depth, message=where + failure.message)
-
-
-def is_right(model: onnx.ModelProto, inputs: InputSet, backend: Backend) -> bool:
-    return inputs.expected is not None and try_backend(model, inputs, backend) is None
-
-
-def _corroborate(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure: Failure) -> Failure:
-    """A backend answers for a failure only where a witness gets the model right."""
-    if loaded.subject.torch_outputs is None:
-        return _corroborate_without_torch(loaded, inputs, backend, failure)
-    if backend is not FAST_WITNESS:
-        own = try_backend(loaded.model, inputs, FAST_WITNESS)
-        if own is not None and own.verdict != Verdict.GAP:
-            return _unless_left_open(loaded, inputs, own)  # the model itself is in doubt
-        if own is not None and not is_right(loaded.model, inputs, REFERENCE):
-            return _unspecified(failure, "neither ONNX Runtime nor onnx.reference confirms the expected result")
-        if failure.symptom != Symptom.VALUE and (reason := window_beyond_the_input(loaded.model)):
-            return _unspecified(failure, reason)
-    return _unless_left_open(loaded, inputs, failure)
-
-
-def _corroborate_without_torch(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure: Failure) -> Failure:
-    if inputs.expected is None:
-        raise BadInput(f"neither ONNX Runtime nor onnx.reference runs the model on these inputs: {failure.message}")
-    if backend not in WITNESSES and failure.symptom != Symptom.RUNTIME_ERROR:
-        dissent = try_backend(loaded.model, inputs, FAST_WITNESS)
-        if dissent is not None and dissent.symptom != Symptom.RUNTIME_ERROR:
-            return _unspecified(failure, "ONNX Runtime and onnx.reference disagree, so there is no expected result")
-    return _unless_left_open(loaded, inputs, failure)
-
-
-def _unless_left_open(loaded: LoadedCase, inputs: InputSet, failure: Failure) -> Failure:
-    if failure.verdict != Verdict.BUG:
-        return failure
-    model = loaded.model
-    # A runtime rejects a node's attributes when it loads the model, so no values are needed.
-    if failure.symptom == Symptom.RUNTIME_ERROR and (reason := open_attributes(model)):
-        return _unspecified(failure, reason)
-    if failure.symptom not in (Symptom.VALUE, Symptom.SHAPE):
-        return failure
-    if loaded.subject.undefined:
-        return _unspecified(failure, loaded.subject.undefined)
-    if failure.symptom == Symptom.VALUE:
-        contracts = loaded.contracts | ({BackendOptimizer.contract} if failure.optimized else set())
-        for witness in WITNESSES:
-            values = node_values(model, inputs.feeds, witness)
-            found = open_point(model, values)
-            if not found and Contract.REORDERS in contracts:
-                found = reordering_overflows(values)
-            if not found and failure.kind == Flaw.FLOAT32_PRECISION:
-                found = narrow_attribute(model, values)
-            if found:
-                return replace(_unspecified(failure, found[1]), node=found[0])
-    return failure
-
-
-def _accepts_invalid(loaded: LoadedCase, backend: Backend, flaw: Failure, depths: Depths) -> Failure | None:
-    """Accepting a model that breaks the spec is a bug only if something other than was meant comes out."""
-    if flaw.kind not in TYPE_FLAWS or backend is REFERENCE:
-        return None
-    inputs = loaded.input_sets[0]
-    failure = try_backend(loaded.model, inputs, backend, depths=depths)
-    if failure is None or failure.symptom == Symptom.RUNTIME_ERROR or not is_right(loaded.model, inputs, REFERENCE):
-        return None
-    failure = _unless_left_open(loaded, inputs, failure)
-    if failure.verdict != Verdict.BUG:
-        return None
-    message, kind = f"{failure.message}, from a model in which {flaw.message}", Miscomputed(failure.symptom)
-    return replace(failure, symptom=Symptom.ACCEPTS_INVALID, kind=kind, message=message, node=flaw.node)
-
-
-def _unspecified(failure: Failure, reason: str) -> Failure:
-    return replace(failure, verdict=Verdict.UNSPECIFIED, kind=Excuse(reason), message=f"{reason}; {failure.message}")
+    failure = try_backend(loaded.model, loaded.input_sets[0], FAST_WITNESS) if flaw.symptom == Symptom.SHAPE else None
+    is_an_error = failure and failure.verdict == Verdict.BUG and failure.symptom == Symptom.RUNTIME_ERROR
+    return failure if is_an_error else None

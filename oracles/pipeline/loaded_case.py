@@ -4,13 +4,16 @@ import copy
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import onnx
 
 from generators.eager.execution import Rejected
 from oracles.cache import Recent
 from oracles.cases import Case, OnnxFile, Step
+from oracles.checks.onnx_unspecified import Scope
+from oracles.checks.tolerance import OpenElements
+from oracles.pipeline import reach
 from oracles.pipeline.implied_steps import export_call, rewriting_steps
 from oracles.results.failures import Failure
 from oracles.stages import Stage, StepFailed, during
@@ -56,7 +59,24 @@ class LoadedCase:
     @cached_property
     def input_sets(self) -> list[InputSet]:
         compares_values = Contract.STRUCTURE not in self.contracts
-        return [replace(one, compares_values=compares_values) for one in self.subject.input_sets(self.model)]
+        sets = self.subject.input_sets(self.model)
+        return [self.with_open_points(self.model, replace(one, compares_values=compares_values)) for one in sets]
+
+    def with_open_points(self, model: onnx.ModelProto, inputs: InputSet) -> InputSet:
+        """For its model, or a piece of that."""
+        # Locals, since a closure that held `self` would keep a large model alive until the next collection.
+        own_scopes, is_reordered = self.scopes, Contract.REORDERS in self.contracts
+
+        @cache
+        def open_points(scopes: frozenset[Scope], reorders: bool) -> list[OpenElements]:
+            return reach.open_elements(model, inputs.feeds, scopes | own_scopes, reorders or is_reordered)
+
+        return replace(inputs, open_points=open_points)
+
+    @property
+    def scopes(self) -> frozenset[Scope]:
+        """The open points that count for this subject, whatever the backend."""
+        return frozenset([Scope.ALWAYS, Scope.WITHOUT_TORCH] if self.subject.torch_outputs is None else [Scope.ALWAYS])
 
     def inputs_of(self, failure: Failure) -> InputSet:
         return next((one for one in self.input_sets if one.index == failure.run), self.input_sets[0])

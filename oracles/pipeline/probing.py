@@ -25,7 +25,7 @@ from oracles.pipeline.judging import judge
 from oracles.results.failures import Depth
 from oracles.results.installed import BackendInfo, ExporterInfo, Installation, Inventory
 from oracles.stages import Stage, enter
-from oracles.transforms.registry import rewriter_for
+from oracles.transforms.registry import rewriter_for, rewriter_names
 
 _X = np.array([[1, -2], [3, 4]], np.float32)
 _KNOWN_GOOD = {
@@ -66,17 +66,22 @@ def inventory() -> Inventory:
     if "site-packages" not in torch.__path__[0]:  # a source checkout keeps one version for months
         versions["torch commit"] = torch.version.git_version
     spellings = {name: entry.spellings for name, entry in catalogue().items()}
-    return Inventory(exporters, backends, versions, spellings, pattern_names(), onnx.defs.onnx_opset_version())
+    return Inventory(
+        exporters, backends, versions, spellings, pattern_names(), onnx.defs.onnx_opset_version(), rewriter_names()
+    )
 
 
 def catalogue_names(names: Sequence[str]) -> list[str]:
     return [find_op(name) or _no_such_op(name) for name in names]
 
 
-def require_transforms(steps: Sequence[Step]) -> None:
-    """Raises `BadInput` for a wrong name or option."""
-    for step in steps:
-        rewriter_for(step)
+def transform_versions(steps: Sequence[Step]) -> dict[str, str]:
+    """Of their packages. Raises `BadInput` for a wrong name or option, and for a package that is missing."""
+    versions = {package: _version(package) for step in steps if (package := rewriter_for(step).package)}
+    for package, version in versions.items():
+        if not version:
+            raise BadInput(f"a transform needs {package}. Install it with: pip install {package}")
+    return versions
 
 
 def _no_such_op(name: str) -> NoReturn:

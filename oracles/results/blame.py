@@ -8,6 +8,7 @@ from oracles.results.failures import CodeLocation
 
 # The projects that can be blamed, besides backends, their optimizers and the transforms.
 EXPORTER, EXPORT_OPTIMIZER, ONNX, UNDETERMINED = "exporter", "onnxscript-optimizer", "onnx", "undetermined"
+MODEL = "model"  # the user's own code
 
 
 def optimizer_of(backend: str) -> str:

@@ -20,6 +20,7 @@ class Symptom(StrEnum):
 
     CRASH = "crash"
     VALUE = "value"
+    SPECIALIZED = "specialized"
     ACCEPTS_INVALID = "accepts_invalid"
     SHAPE = "shape"
     DTYPE = "dtype"
@@ -80,7 +81,7 @@ class Excuse:
 
 @dataclass(frozen=True)
 class Miscomputed:
-    """What goes wrong once a backend has accepted an invalid model."""
+    """What goes wrong in an invalid model that a backend accepts, or in an export that is frozen to its example."""
 
     symptom: Symptom
 

@@ -57,6 +57,7 @@ class Inventory:
     spellings: Mapping[str, tuple[str, ...]]  # of every catalogued op, the plainest first
     patterns: tuple[str, ...]
     newest_opset: int
+    transforms: tuple[str, ...] = ()
 
     def exporter(self, name: str) -> ExporterInfo:
         return next(exporter for exporter in self.exporters if exporter.name == name)

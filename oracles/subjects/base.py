@@ -1,14 +1,16 @@
 """What a subject is once a worker has loaded it: an ONNX model, what to feed it, and what must come out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
 from generators.program.traits import TraitsByOp
-from oracles.checks.tolerance import Spread
+from oracles.checks.onnx_unspecified import Scope
+from oracles.checks.tolerance import OpenElements, Spread
+from oracles.exporters.freezing import Freeze
 from oracles.results.failures import Failure, Mismatch
 from oracles.results.outputs import Feeds
 
@@ -19,15 +21,16 @@ class InputSet:
     feeds: Feeds
     expected: list[np.ndarray] | None  # None where nothing can compute it
     spread: Callable[[], Spread]  # how far rounding can move the outputs; costly
-    is_promised: Callable[[], bool] = lambda: True  # whether the export holds for these inputs; costly
+    freeze: Callable[[], Freeze | None] = lambda: None  # why the export does not hold for these inputs; costly
     # Whether a wrong element is what comes out if a write does not reach the other views of its memory.
     misses_a_write: Callable[[Mismatch], bool] = lambda mismatch: False
     compares_values: bool = True
+    # The open points of the ONNX model, under these scopes and perhaps with reordered arithmetic; costly.
+    open_points: Callable[[frozenset[Scope], bool], Sequence[OpenElements]] = lambda scopes, reorders: ()
+    caveat: str = ""  # what agreeing with `expected` does not show
 
 
 class LoadedSubject(ABC):
-    undefined = ""  # why PyTorch promises nothing about the values
-
     @property
     @abstractmethod
     def model(self) -> onnx.ModelProto:

@@ -13,8 +13,9 @@ from generators.program.traits import TraitsByOp
 from oracles.cache import Recent
 from oracles.checks.compare import as_number
 from oracles.exporters import batches
-from oracles.exporters.base import Export, ExportCall
+from oracles.exporters.base import Export, ExportCall, Inputs
 from oracles.exporters.batches import ExportOrError
+from oracles.exporters.freezing import Freeze
 from oracles.results.failures import Mismatch
 from oracles.stages import Stage, StepFailed, during
 from oracles.subjects.torch_model import LoadedTorchModel, TorchModel
@@ -53,6 +54,9 @@ class LoadedProgram(LoadedTorchModel):
         unshared = float(outputs[mismatch.output].flat[mismatch.element])
         is_other = str(outputs[mismatch.output].flat[mismatch.element]) != mismatch.expected
         return is_other and bool(np.isclose(unshared, as_number(mismatch.actual), rtol=1e-2, equal_nan=True))
+
+    def _find_freeze(self, inputs: Inputs, expected: Sequence[np.ndarray]) -> Freeze | None:
+        return None if self.export.admits(inputs, expected) else Freeze("the sizes are those of the example")
 
     def _export(self) -> Export:
         result = _exports.fetch(self.graph_key, self._try_export, afresh=not self._quick)

@@ -3,22 +3,27 @@
 import re
 import runpy
 import sys
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from generators.eager.undefined import Watcher
+from generators.eager.undefined import Guarded
 from oracles.cases import BadInput
-from oracles.exporters.base import ExportCall
-from oracles.results.failures import Failure
+from oracles.checks.tolerance import OpenElements, Spread, changed_elements
+from oracles.exporters.base import ExportCall, Inputs
+from oracles.exporters.freezing import Freeze
+from oracles.results.failures import Failure, Symptom
 from oracles.stages import Stage, during
 from oracles.subjects import source_lines
 from oracles.subjects.source_lines import users_code
-from oracles.subjects.torch_model import LoadedTorchModel, TorchModel
+from oracles.subjects.torch_model import LoadedTorchModel, Mode, TorchModel
 
+_UNREPEATABLE = "two eager runs differ: the model reads uninitialized memory or keeps state"
 _SET_BY_FLAGS = {"dynamo": "--exporter", "opset_version": "--opset"}
 
 
@@ -28,14 +33,14 @@ class LoadedScript(LoadedTorchModel):
         with during(Stage.EAGER):
             torch.manual_seed(0)
             super().__init__(read_script(path), call)
-            watcher = Watcher()
             with self._users_model():
-                self.expected = [self.compute(inputs, watcher) for inputs in self.inputs]
-            self.undefined = watcher.verdict() or self._unrepeatable()
+                self.expected = [self.compute(inputs, Guarded()) for inputs in self.inputs]
         if not self.expected[0]:
             raise BadInput("the model returns no tensor")
 
     def user_line(self, failure: Failure, error: BaseException | None) -> str:
+        if failure.symptom == Symptom.SPECIALIZED:
+            return ""
         if error is not None:
             return source_lines.line_of_error(self._path, error)
         nodes = self.model.graph.node
@@ -48,20 +53,41 @@ class LoadedScript(LoadedTorchModel):
             stacks = [one.origin for one in self.translations() if one.node == node_type]
         return source_lines.line_in_stacks(self._path, stacks)
 
-    def _unrepeatable(self) -> str:
+    def compute(self, inputs: Inputs, mode: Mode | None = None) -> list[np.ndarray]:
+        with _plain_eager():
+            return super().compute(inputs, mode)
+
+    def _find_freeze(self, inputs: Inputs, expected: Sequence[np.ndarray]) -> Freeze | None:
+        with _plain_eager():
+            return self.export.freeze(inputs, expected)
+
+    def _measure_spread(self, run: int) -> Spread:
         """Uninitialized memory and hidden state show as a second run that differs from the first."""
         deterministic = torch._C._get_deterministic_algorithms()
         torch._C._set_deterministic_algorithms(True, warn_only=True)  # fills uninitialized memory with a marker
         try:
             with self._users_model():
-                again = self.compute(self.inputs[0])
+                again = self.compute(self.inputs[run], Guarded())
         finally:
             torch._C._set_deterministic_algorithms(deterministic)
-        same = [array.tobytes() for array in again] == [array.tobytes() for array in self.expected[0]]
-        return "" if same else "two eager runs differ: the model reads uninitialized memory or keeps state"
+        masks = changed_elements(self.expected[run], [again]) if len(again) == len(self.expected[run]) else ()
+        spread = super()._measure_spread(run)
+        return replace(spread, open=[*spread.open, OpenElements(_UNREPEATABLE, masks)])
 
     def _users_model(self) -> AbstractContextManager[None]:
         return users_code(self._path, "in eager PyTorch, the model")
+
+
+@contextmanager
+def _plain_eager() -> Iterator[None]:
+    """Nothing is compiled, and attention takes no fast path: that one gives zeros at padded positions."""
+    is_fast = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.compiler.set_stance("force_eager"):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(is_fast)
 
 
 def read_script(path: str) -> TorchModel:

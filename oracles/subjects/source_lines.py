@@ -11,6 +11,7 @@ import torch
 
 from oracles import messages
 from oracles.cases import BadInput
+from oracles.exporters.freezing import is_in_torch
 
 
 @contextmanager
@@ -34,6 +35,20 @@ def _line_in_traceback(path: str, error: BaseException | None) -> str:
 
 def describe_line(path: str, number: int) -> str:
     return f"{Path(path).name}:{number}: {linecache.getline(path, number).strip()}"
+
+
+def line_in_frames(stack: Sequence[traceback.FrameSummary]) -> str:
+    """The innermost that is neither torch's nor ours."""
+    for frame in reversed(stack):
+        if _is_ours(frame):
+            break
+        if not is_in_torch(frame):
+            return describe_line(frame.filename, frame.lineno or 0)
+    return ""
+
+
+def _is_ours(frame: traceback.FrameSummary) -> bool:
+    return Path(frame.filename).is_relative_to(Path(__file__).parents[1])
 
 
 def line_of_error(path: str, error: BaseException) -> str:

@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Mapping
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,10 +14,12 @@ import torch
 from torch.utils import _pytree as pytree
 
 from generators.eager import execution
+from generators.eager.aten_mode import is_special
 from oracles.cases import BadInput
 from oracles.checks import torch_rounding
 from oracles.checks.tolerance import Spread
 from oracles.exporters.base import Export, ExportCall, Inputs, Request
+from oracles.exporters.freezing import Freeze
 from oracles.exporters.registry import EXPORTERS
 from oracles.onnx_graphs import graphs
 from oracles.results.blame import Translation
@@ -26,7 +29,6 @@ from oracles.stages import Stage, during
 from oracles.subjects.base import InputSet, LoadedSubject
 
 Mode = contextlib.AbstractContextManager[object]
-_UNDISTURBED = contextlib.nullcontext()
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class LoadedTorchModel(LoadedSubject):
         self.inputs = model.inputs
         self._request = Request(model.module, (), call.opset, call.optimize, model.dynamic_axes, model.options)
         self._spreads: dict[int, Spread] = {}
+        self._freezes: dict[int, Freeze | None] = {0: None}
 
     @property
     def request(self) -> Request:
@@ -73,7 +76,7 @@ class LoadedTorchModel(LoadedSubject):
                 self._feeds(model, inputs),
                 self.expected[run],
                 partial(self._spread, run),
-                partial(self._holds, run),
+                partial(self._freeze, run),
                 partial(self._misses_a_write, run),
             )
             for run, inputs in enumerate(self.inputs)
@@ -92,13 +95,15 @@ class LoadedTorchModel(LoadedSubject):
         found = {name: positions.get(name, positions.get(stem)) for name, stem in stems.items()}
         return {name: position for name, position in found.items() if position is not None}
 
-    def compute(self, inputs: Inputs, mode: Mode = _UNDISTURBED) -> list[np.ndarray]:
+    def compute(self, inputs: Inputs, mode: Mode | None = None) -> list[np.ndarray]:
         fresh = _copy(inputs)  # outside the mode, to which a copy would be one more op to disturb
-        with torch.no_grad(), mode:
+        with torch.no_grad(), mode or contextlib.nullcontext():
             result = self._request.module(*fresh, **self._request.options.get("kwargs", {}))
         leaves = [leaf for leaf in pytree.tree_leaves(result) if leaf is not None]
         if odd := [leaf for leaf in leaves if not isinstance(leaf, torch.Tensor | int | float)]:
             raise BadInput(f"the model returns a {type(odd[0]).__name__}, which is not a tensor")
+        if any(map(is_special, leaves)):
+            raise BadInput("the model returns a quantized, nested or sparse tensor: make it an ordinary one first")
         return [execution.torch_to_array(torch.as_tensor(leaf)) for leaf in leaves]
 
     def _export(self) -> Export:
@@ -107,15 +112,23 @@ class LoadedTorchModel(LoadedSubject):
     def _misses_a_write(self, run: int, mismatch: Mismatch) -> bool:
         return False
 
-    def _holds(self, run: int) -> bool:
-        with during(Stage.EAGER):
-            return run == 0 or self.export.admits(_copy(self.inputs[run]), self.expected[run])
+    def _freeze(self, run: int) -> Freeze | None:
+        if run not in self._freezes:
+            with during(Stage.EAGER):
+                self._freezes[run] = self._find_freeze(_copy(self.inputs[run]), self.expected[run])
+        return self._freezes[run]
+
+    @abstractmethod
+    def _find_freeze(self, inputs: Inputs, expected: Sequence[np.ndarray]) -> Freeze | None: ...
 
     def _spread(self, run: int) -> Spread:
         if run not in self._spreads:
             with during(Stage.EAGER):
-                self._spreads[run] = torch_rounding.spread(partial(self.compute, self.inputs[run]))
+                self._spreads[run] = self._measure_spread(run)
         return self._spreads[run]
+
+    def _measure_spread(self, run: int) -> Spread:
+        return torch_rounding.spread(partial(self.compute, self.inputs[run]))
 
     def _feeds(self, model: onnx.ModelProto, inputs: Inputs) -> Feeds:
         flat = self.exporter.graph_inputs((inputs, self._request.options.get("kwargs")))

@@ -47,6 +47,8 @@ class Transform(ABC):
 class Rewriter(Transform):
     """A transform that hands the new model over. A backend's optimizer does not."""
 
+    package: ClassVar[str] = ""  # the distribution that it calls, whose version goes into reports
+
     @abstractmethod
     def apply(self, model: onnx.ModelProto, skip: str) -> onnx.ModelProto:
         """The new model. `model` is a copy, free to be changed; `skip` is one of `passes`, or empty.

@@ -10,7 +10,6 @@ from generators.program.program import Program
 from oracles.backends.onnxruntime import tidy_message
 from oracles.blame.decide import blame
 from oracles.cases import program_case
-from oracles.checks.open_points import narrow_attribute, open_point
 from oracles.checks.preconditions import broken_precondition
 from oracles.results.blame import Function, Machinery, NamedCause, Pass
 from tests.support import V0, X, Y, call, plant, plugin, program
@@ -121,30 +120,6 @@ def test_a_runtimes_message_loses_its_source_location_and_no_more():
     assert tidy_message(f"/src/frame.cc:6 void ort::Allocate(int) const {plain}") == plain
     code = "[ONNXRuntimeError] : 1 : FAIL : "
     assert tidy_message(f"{code}/src/kernel.cc:8 void ort::Output(int) {code}{plain}") == plain
-
-
-@pytest.mark.parametrize(("stash_type", "is_open"), [(1, True), (11, False)])
-def test_a_float64_norm_may_compute_in_its_stash_type(stash_type, is_open):
-    node = f"LayerNormalization<epsilon = 0.5, stash_type = {stash_type}>(a, a)"
-    model = onnx.parser.parse_model(f'<opset_import: ["": 17]> g () => (y) {{ y = {node} }}')
-    assert bool(narrow_attribute(model, {"a": np.ones(2)})) == is_open
-
-
-@pytest.mark.parametrize(
-    ("opset", "node", "second", "is_open"),
-    [
-        (13, "Gemm<beta = 0.0>(a, a, b)", np.nan, True),
-        (13, "Gemm<beta = 1.0>(a, a, b)", np.nan, False),
-        (13, "Clip(a, b)", np.inf, True),
-        (13, "PRelu(a, b)", np.nan, True),
-        (13, "PRelu(a, b)", 0.5, False),
-        (9, "Upsample(a, b)", 1.4, True),
-        (9, "Upsample(a, b)", 2.0, False),
-    ],
-)
-def test_open_points(opset, node, second, is_open):
-    model = onnx.parser.parse_model(f'<opset_import: ["": {opset}]> g () => (y) {{ y = {node} }}')
-    assert bool(open_point(model, {"a": np.eye(2), "b": np.array([1, second])})) == is_open
 
 
 def test_ops_that_one_helper_puts_through_floats_name_it(worker_with):

@@ -79,6 +79,7 @@ def check(fuzz, tmp_path):
 @pytest.mark.parametrize(("op", "symptom"), [("sin", "value"), ("tan", "transform_error"), ("acos", "crash")])
 def test_a_transforms_bug_is_stored_replayed_and_reported(check, fuzz, tmp_path, op, symptom, suffix):
     (row,) = check(op, "--transform toy --corpus c.db", suffix).json
+    assert [name.lower() for name in row["ops"]] == [op]
     assert (row["verdict"], row["symptom"], row["blame"]) == ("bug", symptom, "toy")
     flags = "--corpus c.db --plugin toys.py"
     assert fuzz(f"show {row['id']} {flags} --no-extent --json").json["site"] == ("swap" if op == "sin" else "")
@@ -93,7 +94,7 @@ def test_a_transforms_bug_is_stored_replayed_and_reported(check, fuzz, tmp_path,
     [
         ("cos", "--transform toy", "pass", None),
         ("asin", "--transform toy", "gap", "toy"),
-        ("sin", "--transform rough", "pass", None),
+        ("sin", "--transform rough", "unspecified", None),
         ("tan", "--transform rough", "bug", "rough"),
         ("sin", "--transform toy --transform version-converter:18", "bug", "toy"),
         ("sin", "--transform onnxscript-optimizer --transform toy", "bug", "toy"),

@@ -1,7 +1,8 @@
 """Activation functions."""
 
 from generators.catalogue import Args, op
-from generators.eager.undefined import Arguments, undefined
+from generators.eager.aten_mode import Arguments
+from generators.eager.undefined import undefined
 from generators.grow.draw import Draw
 
 

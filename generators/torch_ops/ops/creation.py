@@ -3,7 +3,8 @@
 from typing import Any
 
 from generators.catalogue import Args, op
-from generators.eager.undefined import Arguments, fits, undefined
+from generators.eager.aten_mode import Arguments
+from generators.eager.undefined import fits, undefined
 from generators.grow.draw import Draw, Value, require
 
 

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from generators.catalogue import OMIT, Args, op
+from generators.eager.aten_mode import Arguments
 from generators.eager.execution import Rejected
-from generators.eager.undefined import Arguments, has_repeats, unchecked, undefined
+from generators.eager.undefined import anything, has_repeats, otherwise, unchecked, undefined
 from generators.grow.draw import Draw, Value, resized
 from generators.program.program import map_atoms
 
@@ -187,6 +188,12 @@ def scatter_repeats(call: Arguments) -> bool:
     return "src" in call and "reduce" not in call and has_repeats(call["index"], call["dim"])
 
 
+@otherwise("scatter")
+def scatter_otherwise(call: Arguments, result: torch.Tensor, seed: int) -> torch.Tensor:
+    writes = torch.zeros(result.shape).scatter_add(call["dim"], call["index"], torch.ones(call["index"].shape))
+    return anything(result, writes > 1, seed)
+
+
 @op("torch.scatter_reduce")
 def scatter_reduce(draw: Draw) -> Args:
     arguments = scatter_add(draw).args
@@ -241,6 +248,12 @@ def index_put_repeats(call: Arguments) -> bool:
         return False
     positions = torch.arange(call["self"].numel()).reshape(call["self"].shape)
     return has_repeats(torch.ops.aten.index(positions, call["indices"]).flatten(), 0)
+
+
+@otherwise("index_put", "_index_put_impl")
+def index_put_otherwise(call: Arguments, result: torch.Tensor, seed: int) -> torch.Tensor:
+    writes = torch.ops.aten.index_put(torch.zeros(result.shape), call["indices"], torch.ones(()), True)
+    return anything(result, writes > 1, seed)
 
 
 @op("F.embedding")

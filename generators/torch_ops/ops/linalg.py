@@ -5,7 +5,8 @@ import math
 import torch
 
 from generators.catalogue import Args, op
-from generators.eager.undefined import Arguments, is_finite, undefined
+from generators.eager.aten_mode import Arguments
+from generators.eager.undefined import is_finite, undefined
 from generators.grow.draw import Draw, Value, require, resized
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from generators.catalogue import OMIT, Args, op, precondition
-from generators.eager.undefined import Arguments, is_finite, undefined
+from generators.eager.aten_mode import Arguments
+from generators.eager.undefined import is_finite, undefined
 from generators.grow.draw import Draw, Value
 from generators.program import values
 

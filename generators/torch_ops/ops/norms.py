@@ -3,7 +3,8 @@
 import math
 
 from generators.catalogue import OMIT, Args, op
-from generators.eager.undefined import Arguments, unchecked, undefined
+from generators.eager.aten_mode import Arguments
+from generators.eager.undefined import unchecked, undefined
 from generators.grow.draw import Draw, Shape, Value, require, resized
 
 _WITH_CHANNELS = (3, 4, 2, 5)

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from generators.catalogue import OMIT, Args, op
-from generators.eager.undefined import Arguments, has_repeats, is_finite, undefined
+from generators.eager.aten_mode import Arguments
+from generators.eager.undefined import anything, has_repeats, is_finite, otherwise, undefined
 from generators.grow.draw import Draw, Value, require
 from generators.program import values
 
@@ -69,13 +70,6 @@ def spread(draw: Draw) -> Args:
     return Args(x, **along(draw, x), correction=draw.optional([0, 1, 2, 0.5]))
 
 
-@undefined("a variance has no degrees of freedom", "var", "std", "var_mean", "std_mean")
-def no_degrees_of_freedom(call: Arguments) -> bool:
-    x, dims, correction = call["self"], call.get("dim"), call.get("correction")
-    count = math.prod(x.shape[dim] for dim in dims) if dims and x.ndim else x.numel()
-    return bool(count <= (1 if correction is None else correction))
-
-
 @op("torch.linalg.vector_norm")
 def vector_norm(draw: Draw) -> Args:
     x = draw.tensor()
@@ -121,6 +115,31 @@ def ties(call: Arguments) -> bool:
 @undefined("the order of an unsorted topk is not defined", "topk")
 def unsorted(call: Arguments) -> bool:
     return not call["sorted"]
+
+
+@otherwise("sort", "topk")
+def another_order(call: Arguments, result: Any, seed: int) -> Any:
+    """Seed 0 breaks ties as ONNX does, by position; seed 1 the other way round; the rest at random."""
+    x, dim, values = call["self"], call["dim"], result[0]
+    order = torch.randperm(x.size(dim), generator=torch.Generator().manual_seed(seed))
+    if seed < 2:
+        order = order.sort(descending=seed == 1).values
+    ranked = x.index_select(dim, order).argsort(
+        stable=True, dim=dim, descending=call.get("descending", call.get("largest"))
+    )
+    indices = order[ranked.narrow(dim, 0, values.size(dim))]
+    if not call.get("sorted", True):
+        indices = indices.roll(seed, dim)
+    return x.gather(dim, indices), indices
+
+
+@otherwise("kthvalue", "median", "nanmedian", "cummax", "cummin")
+def another_position(call: Arguments, result: Any, seed: int) -> Any:
+    """Ties leave the values defined, and so are the positions in a row without any."""
+    values, indices = result
+    ordered = call["self"].double().nan_to_num(math.inf).sort(call["dim"]).values
+    has_ties = (ordered.diff(dim=call["dim"]) == 0).any(call["dim"], keepdim=indices.ndim == ordered.ndim)
+    return values, anything(indices, has_ties, seed)
 
 
 @op("torch.msort")

@@ -4,7 +4,8 @@ from functools import partial
 from typing import Any
 
 from generators.catalogue import OMIT, Args, op, precondition
-from generators.eager.undefined import Arguments, unchecked
+from generators.eager.aten_mode import Arguments
+from generators.eager.undefined import unchecked
 from generators.grow.draw import Draw, Value, require
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from generators.catalogue import OMIT, Args, op
-from generators.eager.undefined import Arguments, fits, undefined
+from generators.eager.aten_mode import Arguments
+from generators.eager.undefined import fits, undefined
 from generators.grow.draw import Draw, require
 from generators.program.dtypes import INTEGERS
 

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from generators.catalogue import OMIT, Args, op
-from generators.eager.undefined import Arguments, has_repeats, undefined
+from generators.eager.aten_mode import Arguments
+from generators.eager.undefined import has_repeats, undefined
 from generators.grow.draw import Draw, Shape, require
 from generators.program import values
 

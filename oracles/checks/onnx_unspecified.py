@@ -1,0 +1,396 @@
+"""What ONNX leaves open. Each rule sees one node with its values, and gives the open elements of its outputs."""
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, TypeVar
+
+import ml_dtypes
+import numpy as np
+import onnx
+
+from generators.program.values import is_float
+from oracles.onnx_graphs.graphs import all_graphs, attributes_of, opset_of
+
+Mask = np.ndarray | np.bool_ | bool  # broadcasts to the node's outputs
+
+
+class Scope(Enum):
+    """When a rule excuses a difference."""
+
+    ALWAYS = auto()
+    # ONNX Runtime and onnx.reference agree on it on purpose, so they and an export that leans on them are held to it.
+    OTHER_BACKENDS = auto()
+    # PyTorch leaves it open too. An export of a defined torch model must not run into it.
+    WITHOUT_TORCH = auto()
+    FLOAT32_ROUNDING = auto()  # only a difference of that size
+
+
+@dataclass(frozen=True)
+class SeenNode:
+    """A node, with the values that a witness saw go in and come out."""
+
+    proto: onnx.NodeProto
+    opset: int
+    inputs: Sequence[Any]  # an array, or None for one that is left out
+    shape: tuple[int, ...]  # of its first output
+    run_on: Callable[[np.ndarray], np.ndarray | None]  # its first output for another first input, if that runs
+
+    @cached_property
+    def attributes(self) -> dict[str, Any]:
+        return attributes_of(self.proto)
+
+    @property
+    def x(self) -> np.ndarray:
+        return _wide(self.inputs[0])
+
+    @property
+    def given(self) -> list[np.ndarray]:
+        return [array for array in self.inputs if array is not None]
+
+    def input(self, position: int) -> Any:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def reduced(self, array: np.ndarray, how: Callable[..., Any] = np.any) -> np.ndarray:
+        """An array like its first input, reduced over the axes that it reduces."""
+        if self.proto.op_type.startswith("Global"):
+            axes = list(range(2, array.ndim))
+        elif self.proto.op_type.startswith("Arg"):
+            axes = [self.attributes.get("axis", 0)]
+        else:
+            axes = list(np.ravel(self.attributes.get("axes", [] if self.input(1) is None else self.input(1))))
+        if not axes and not self.attributes.get("noop_with_empty_axes"):
+            axes = list(range(array.ndim))
+        return np.reshape(how(array, axis=tuple(axes) if array.ndim else None), self.shape)
+
+    def rows(self, mask: np.ndarray) -> np.ndarray:
+        """The rows along its `axis` that hold any of these elements."""
+        if mask.ndim == 0:
+            return mask
+        flattens = self.opset < 13 and self.proto.op_type != "TopK"  # all the axes from that one on
+        axis = self.attributes.get("axis", 1 if flattens else -1) % mask.ndim
+        return np.asarray(mask.any(tuple(range(axis, mask.ndim)) if flattens else axis, keepdims=True))
+
+    def scattered(self, counted: np.ndarray | bool) -> np.ndarray:
+        """For a scatter: how many of these updates each element gets."""
+        data, indices, updates = self.inputs
+        counts = np.zeros(data.shape, np.int64)
+        if self.proto.op_type == "ScatterND":
+            places = tuple(np.moveaxis(indices, -1, 0))
+        else:
+            grid = list(np.indices(indices.shape))
+            grid[self.attributes.get("axis", 0)] = indices
+            places = tuple(grid)
+        if updates.size and counts.size and counts[places].shape == updates.shape:
+            np.add.at(counts, places, counted)
+        return counts
+
+
+@dataclass(frozen=True)
+class Rule:
+    reason: str
+    open_elements: Callable[[SeenNode], Mask]
+    scope: Scope
+    may_raise: bool  # whether a runtime may answer with an error
+
+
+RULES: dict[str, list[Rule]] = {}
+_CROSSED_BOUNDS = "before opset 13, ONNX does not say which bound wins when they cross"
+_NAN_IN_AN_ORDER = "ONNX does not say where NaN falls in an order"
+_WRAPS = "ONNX does not say whether an integer reduction wraps or saturates"
+_POOLS = ("MaxPool", "AveragePool", "LpPool")
+
+F = TypeVar("F", bound=Callable[[SeenNode], Mask])
+
+
+def _leaves_open(
+    reason: str, node_types: str, scope: Scope = Scope.ALWAYS, may_raise: bool = False
+) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        for node_type in node_types.split():
+            RULES.setdefault(node_type, []).append(Rule(reason, function, scope, may_raise))
+        return function
+
+    return register
+
+
+def rules_for(node: onnx.NodeProto, scopes: Collection[Scope]) -> list[Rule]:
+    rules = [] if node.domain not in ("", "ai.onnx") else [*RULES.get(node.op_type, ()), *RULES["*"]]
+    return [rule for rule in rules if rule.scope in scopes]
+
+
+def open_attributes(model: onnx.ModelProto, node_type: str) -> str:
+    """Why a runtime may reject a node when it loads the model. `node_type` is the one that it names, if any."""
+    for node in (node for graph in all_graphs(model.graph) for node in graph.node if node_type in ("", node.op_type)):
+        attributes = attributes_of(node)
+        if node.op_type == "Clip" and attributes.get("min", -np.inf) > attributes.get("max", np.inf):
+            return _CROSSED_BOUNDS
+        if np.greater_equal(attributes.get("output_padding", 0), attributes.get("strides", 1)).any():
+            return "ONNX wants output_padding below the 'stride/dilation', and does not say whether one is enough"
+    return ""
+
+
+def rounds_a_pool_up(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    pools = [node for node in model.graph.node if node.op_type in _POOLS and attributes_of(node).get("ceil_mode")]
+    return pools if opset_of(model) < 22 else []
+
+
+def window_in_the_padding(pool: onnx.NodeProto, shape: Sequence[int]) -> str:
+    """A reason for another shape or an error, given one of `rounds_a_pool_up` and the shape of its input."""
+    attributes, lengths = attributes_of(pool), np.array(shape[2:])
+    before, after = np.reshape(attributes.get("pads", [0] * 2 * len(lengths)), (2, -1))
+    strides, dilations = np.array(attributes.get("strides", 1)), np.array(attributes.get("dilations", 1))
+    span = dilations * (np.array(attributes["kernel_shape"]) - 1) + 1
+    last_start = np.ceil((lengths + before + after - span) / strides) * strides
+    if (last_start < lengths + before).all():
+        return ""
+    return "before opset 22, ONNX's formula keeps a pooling window that starts in the padding, and its runtimes differ"
+
+
+def _wide(array: np.ndarray) -> np.ndarray:
+    return np.asarray(array, np.float64)
+
+
+def _any_of(masks: Iterable[np.ndarray]) -> Mask:
+    return functools.reduce(np.logical_or, masks, np.asarray(False))
+
+
+def _largest(array: np.ndarray) -> float:
+    return float(ml_dtypes.finfo(array.dtype).max)
+
+
+# NaN in an order
+
+
+@_leaves_open(_NAN_IN_AN_ORDER, "Max Min", Scope.OTHER_BACKENDS)
+@_leaves_open(_NAN_IN_AN_ORDER, "Clip HardSigmoid HardSwish Relu Sign")
+def _compares_nan(node: SeenNode) -> Mask:
+    return _any_of(np.isnan(_wide(array)) for array in node.given)
+
+
+@_leaves_open(_NAN_IN_AN_ORDER, "ArgMax ArgMin GlobalMaxPool ReduceMax ReduceMin")
+def _reduces_nan(node: SeenNode) -> Mask:
+    return np.isnan(node.x).any() and node.reduced(np.isnan(node.x))
+
+
+@_leaves_open(_NAN_IN_AN_ORDER, "Hardmax TopK")
+def _ranks_nan(node: SeenNode) -> Mask:
+    return node.rows(np.isnan(node.x))
+
+
+@_leaves_open(_NAN_IN_AN_ORDER, "MaxPool")
+def _pools_nan(node: SeenNode) -> Mask:
+    if not np.isnan(node.x).any():
+        return False
+    pooled = node.run_on(np.isnan(node.x).astype(np.float32))
+    return True if pooled is None else pooled > 0
+
+
+@_leaves_open(_NAN_IN_AN_ORDER, "ScatterElements ScatterND")
+def _scatters_nan_in_order(node: SeenNode) -> Mask:
+    if node.attributes.get("reduction") not in (b"max", b"min"):
+        return False
+    return np.isnan(node.x) | (node.scattered(np.isnan(_wide(node.inputs[2]))) > 0)
+
+
+# Reductions
+
+
+@_leaves_open("ONNX does not define the mean of no elements", "ReduceMean GlobalAveragePool")
+def _averages_nothing(node: SeenNode) -> Mask:
+    return node.x.size == 0
+
+
+@_leaves_open(_WRAPS, "ReduceSum ReduceL1 ReduceMean")
+def _sum_overflows(node: SeenNode) -> Mask:
+    return _beyond_its_integers(node, np.abs(node.x), np.sum)
+
+
+@_leaves_open(_WRAPS, "ReduceProd")
+def _product_overflows(node: SeenNode) -> Mask:
+    return _beyond_its_integers(node, np.abs(node.x).clip(min=1), np.prod)
+
+
+def _beyond_its_integers(node: SeenNode, sizes: np.ndarray, how: Callable[..., Any]) -> Mask:
+    dtype = node.inputs[0].dtype
+    return dtype.kind in "iu" and sizes.size > 1 and node.reduced(sizes, how) >= np.iinfo(dtype).max
+
+
+@_leaves_open("ONNX defines the op by a formula that overflows here", "ReduceLogSumExp")
+def _exponential_overflows(node: SeenNode) -> Mask:
+    if not is_float(node.inputs[0]) or not node.x.size:
+        return False
+    total = node.reduced(np.exp(node.x), np.sum)
+    return (total >= _largest(node.inputs[0])) | (total < float(ml_dtypes.finfo(node.inputs[0].dtype).smallest_normal))
+
+
+# Infinity
+
+
+@_leaves_open("a missing bound is the largest finite number in ONNX's text, and infinity in its reference", "Clip")
+def _clips_infinity(node: SeenNode) -> Mask:
+    bounds = len({"min", "max"} & set(node.attributes)) + len(node.given) - 1
+    return bounds < 2 and _any_of(np.isinf(_wide(array)) for array in node.given)
+
+
+@_leaves_open("ONNX does not define powers of infinity, on which pow and sqrt differ", "Pow")
+def _takes_a_root_of_infinity(node: SeenNode) -> Mask:
+    return np.isneginf(node.x) & (_wide(node.inputs[1]) % 1 != 0)
+
+
+@_leaves_open("ONNX does not define roots of negative zero, on which pow and sqrt differ", "Pow")
+def _takes_a_root_of_negative_zero(node: SeenNode) -> Mask:
+    return (node.x == 0) & np.signbit(node.x) & (_wide(node.inputs[1]) % 1 != 0)
+
+
+@_leaves_open("ONNX defines the op by a formula that divides infinity by itself here", "Softmax LogSoftmax")
+def _normalizes_infinity(node: SeenNode) -> Mask:
+    return node.rows(np.isposinf(node.x))
+
+
+@_leaves_open("ONNX does not say how inf and NaN pass through a recurrent layer's gates", "LSTM GRU RNN")
+def _gates_non_finite(node: SeenNode) -> Mask:
+    if node.attributes.get("layout") or not all(np.isfinite(_wide(array)).all() for array in node.given[1:]):
+        return not all(np.isfinite(_wide(array)).all() for array in node.given)
+    return np.asarray((~np.isfinite(node.x)).any((0, 2)))[:, None]  # the batch is every output's last axis but one
+
+
+@_leaves_open("ONNX's formula multiplies inf or NaN by a beta of zero", "Gemm", Scope.OTHER_BACKENDS)
+def _ignores_non_finite(node: SeenNode) -> Mask:
+    return node.attributes.get("beta") == 0 and node.input(2) is not None and ~np.isfinite(_wide(node.input(2)))
+
+
+@_leaves_open("ONNX's text and its reference differ on whether zero is multiplied by the slope", "PRelu")
+def _slopes_zero_infinitely(node: SeenNode) -> Mask:
+    is_infinite = ~np.isfinite(_wide(node.inputs[1]))
+    return (node.x == 0) & (is_infinite if node.opset >= 7 else is_infinite.any())  # before that, it does not broadcast
+
+
+@_leaves_open(_CROSSED_BOUNDS, "Clip")
+def _bounds_cross(node: SeenNode) -> Mask:
+    low, high = node.attributes.get("min", node.input(1)), node.attributes.get("max", node.input(2))
+    return node.opset < 13 and low is not None and high is not None and np.any(low > high)
+
+
+# Resizing
+
+
+@_leaves_open("ONNX does not say how an interpolated integer is rounded", "Resize Upsample")
+def _interpolates_integers(node: SeenNode) -> Mask:
+    return not is_float(node.inputs[0]) and not _takes_the_nearest(node)
+
+
+@_leaves_open("before opset 11, ONNX does not say which pixel is the nearest", "Resize Upsample")
+def _nearest_without_a_rule(node: SeenNode) -> Mask:
+    return node.opset < 11 and _takes_the_nearest(node) and (_scales(node) % 1).any()
+
+
+@_leaves_open("a source coordinate lies on the border between two pixels, so rounding picks one", "Resize Upsample")
+def _nearest_on_a_border(node: SeenNode) -> Mask:
+    if not _takes_the_nearest(node):
+        return False
+    is_centred = node.attributes.get("coordinate_transformation_mode", b"asymmetric") != b"asymmetric"
+    masks = []
+    for axis, (length, scale) in enumerate(zip(node.shape, _scales(node), strict=True)):
+        if scale > 0 and np.log2(scale) % 1:  # a power of two divides exactly
+            target = np.arange(length) + (0.5 if is_centred else 0)
+            source = target / scale
+            on_a_border = (np.abs(source - source.round()) < 1e-5) & (target > 0)
+            if scale % 1 == 0:  # dividing by it is exact there, and only multiplying by its inverse may fall short
+                on_a_border &= target.astype(np.float32) * np.float32(1 / scale) < source.round()
+            masks.append(on_a_border.reshape(-1, *[1] * (len(node.shape) - axis - 1)))
+    return _any_of(masks)
+
+
+def _takes_the_nearest(node: SeenNode) -> bool:
+    return bool(node.attributes.get("mode", b"nearest") == b"nearest")
+
+
+def _scales(node: SeenNode) -> np.ndarray:
+    """For every axis."""
+    given = [array for array in node.given[1:] if array.size]
+    factors = np.array(given[-1] if given else node.attributes.get("scales", ()))
+    if factors.dtype.kind == "f" and factors.shape == (len(node.shape),):
+        return _wide(factors)
+    return np.array(node.shape) / np.maximum(node.inputs[0].shape, 1)
+
+
+# Float64 that is held to float32
+
+
+@_leaves_open("its stash_type lets the node compute in float32", "*", Scope.FLOAT32_ROUNDING)
+def _stashes_in_float32(node: SeenNode) -> Mask:
+    attributes = _attributes_on_float64(node)
+    return "stash_type" in attributes and attributes["stash_type"].i == onnx.TensorProto.FLOAT
+
+
+@_leaves_open("ONNX holds an attribute in float32, also for a float64 tensor", "*", Scope.FLOAT32_ROUNDING)
+def _has_a_rounded_attribute(node: SeenNode) -> Mask:
+    # A number that float16 holds too is short, and was not rounded.
+    attributes = _attributes_on_float64(node).values()
+    return any(one.type == one.FLOAT and np.float16(one.f).item() != one.f for one in attributes)
+
+
+def _attributes_on_float64(node: SeenNode) -> dict[str, onnx.AttributeProto]:
+    """With the defaults; none unless the node computes in float64."""
+    if not any(array.dtype == np.float64 for array in node.given):
+        return {}
+    declared = onnx.defs.get_schema(node.proto.op_type, node.opset).attributes
+    return {name: one.default_value for name, one in declared.items()} | {one.name: one for one in node.proto.attribute}
+
+
+# What PyTorch leaves open too
+
+
+@_leaves_open("ONNX gives no result for an integer division by zero", "Div Mod", Scope.WITHOUT_TORCH, may_raise=True)
+def _divides_integers_by_zero(node: SeenNode) -> Mask:
+    return node.inputs[1].dtype.kind in "iu" and node.inputs[1] == 0
+
+
+@_leaves_open("the lowest integer is divided by -1, which overflows", "Div Mod", Scope.WITHOUT_TORCH, may_raise=True)
+def _quotient_overflows(node: SeenNode) -> Mask:
+    dividend, divisor = node.inputs
+    return dividend.dtype.kind == "i" and (dividend == np.iinfo(dividend.dtype).min) & (divisor == -1)
+
+
+@_leaves_open("an integer power overflows or has a negative exponent", "Pow", Scope.WITHOUT_TORCH, may_raise=True)
+def _integer_power_out_of_range(node: SeenNode) -> Mask:
+    dtype, exponent = node.inputs[0].dtype, _wide(node.inputs[1])
+    return dtype.kind in "iu" and (exponent < 0) | (np.abs(node.x) ** exponent >= np.iinfo(dtype).max)
+
+
+@_leaves_open("a shift by the whole width or more", "BitShift", Scope.WITHOUT_TORCH)
+def _shift_out_of_range(node: SeenNode) -> Mask:
+    return _wide(node.inputs[1]) >= 8 * node.inputs[0].itemsize
+
+
+@_leaves_open("a float is cast to an integer type that cannot hold it", "Cast CastLike", Scope.WITHOUT_TORCH)
+def _casts_out_of_range(node: SeenNode) -> Mask:
+    to = node.attributes.get("to")
+    dtype = node.inputs[1].dtype if to is None else onnx.helper.tensor_dtype_to_np_dtype(to)
+    if dtype.kind not in "iu" or not is_float(node.inputs[0]):
+        return False
+    return ~((node.x > np.iinfo(dtype).min - 1.0) & (node.x < np.iinfo(dtype).max + 1.0))
+
+
+@_leaves_open("the order of an unsorted TopK is not defined", "TopK", Scope.WITHOUT_TORCH)
+def _leaves_unsorted(node: SeenNode) -> Mask:
+    return node.attributes.get("sorted") == 0 and node.shape[node.attributes.get("axis", -1)] > 1
+
+
+@_leaves_open(
+    "an element is written twice, in no defined order", "Scatter ScatterElements ScatterND", Scope.WITHOUT_TORCH
+)
+def _writes_twice(node: SeenNode) -> Mask:
+    return node.attributes.get("reduction", b"none") == b"none" and node.scattered(True) > 1
+
+
+@_leaves_open(
+    "the values are random",
+    "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
+    Scope.WITHOUT_TORCH,
+)
+def _is_random(node: SeenNode) -> Mask:
+    return node.proto.op_type != "Dropout" or bool(node.input(2))  # its `training_mode`

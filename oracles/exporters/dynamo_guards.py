@@ -1,0 +1,93 @@
+"""Finds the condition on sizes that `torch.export` took for granted, and that other inputs do not meet."""
+
+import re
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import sympy
+import torch
+from torch.utils import _pytree as pytree
+
+from oracles import messages
+from oracles.exporters.base import Inputs, Request
+from oracles.exporters.freezing import Freeze, is_close
+
+# torch's files between a comparison of sizes and the line that asks for it.
+_RELAYS = re.compile(
+    r"torch[/\\](__init__\.py|fx[/\\]experimental[/\\]|utils[/\\]_traceback\.py|_subclasses[/\\]fake_tensor)"
+)
+_DECLARED_IN = "non_strict_utils.py"  # where torch takes the ranges that the user has given
+
+Stack = Sequence[traceback.FrameSummary]
+
+
+def freeze(request: Request, program: Any, inputs: Inputs, expected: Sequence[np.ndarray]) -> Freeze | None:
+    kwargs = request.options.get("kwargs") or {}
+    broken = list(_broken_conditions(program, pytree.tree_leaves((inputs, kwargs))))
+    try:
+        with torch.no_grad():
+            outputs = program.module()(*inputs, **kwargs)
+    except (AssertionError, RuntimeError, IndexError) as error:
+        unexplained = Freeze(f"its captured graph does not raise {messages.summarize(error)}")
+    else:
+        if is_close(outputs, expected):
+            return None  # whatever it took for granted does no harm here
+        if not broken and not _has_a_size_below_two(request.inputs, inputs):
+            return None  # a decomposition is wrong, which is an ordinary bug
+        unexplained = Freeze("every dynamic size is at least 2")
+    # The model's own condition comes first: torch's later ones are about the branch that it took.
+    return min(broken, key=lambda one: one.is_torchs, default=unexplained)
+
+
+def _has_a_size_below_two(example: Inputs, inputs: Inputs) -> bool:
+    pairs = zip(pytree.tree_leaves(example), pytree.tree_leaves(inputs), strict=False)
+    shapes = ((one.shape, other.shape) for one, other in pairs if torch.is_tensor(one))
+    return any(now < 2 <= before for pair in shapes for before, now in zip(*pair, strict=False))
+
+
+def _broken_conditions(program: Any, leaves: Sequence[Any]) -> Iterator[Freeze]:
+    examples = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
+    sizes, names, environment = {}, {}, None
+    for position, (name, leaf) in enumerate(zip(program.graph_signature.user_inputs, leaves, strict=False)):
+        example: Any = examples.get(name)
+        if not torch.is_tensor(example):
+            continue
+        environment = example.fake_mode.shape_env
+        for axis, size in enumerate(example.shape):
+            if isinstance(size, torch.SymInt) and size.node._expr.is_Symbol:
+                sizes[size.node._expr] = leaf.shape[axis]
+                names[size.node._expr] = sympy.Symbol(f"inputs[{position}].shape[{axis}]")
+    if environment is None:
+        return
+    for condition, stack in _conditions(environment):
+        if condition.subs(sizes) is sympy.false:
+            words = str(condition.subs(names))
+            is_declared = bool(stack) and stack[-1].filename.endswith(_DECLARED_IN)
+            yield Freeze(f"{words}, as declared", is_torchs=False) if is_declared else Freeze.at(words, stack)
+
+
+def _conditions(environment: Any) -> Iterator[tuple[Any, Stack]]:
+    """torch keeps them in four places, each with its own note of where they come from."""
+    for guard in environment.guards:
+        yield guard.expr, _stack_of(guard.sloc)
+    for symbol, value in environment.replacements.items():
+        yield sympy.Eq(symbol, value), _stack_of(environment.replacements_slocs.get(symbol))
+    for symbol, origins in environment.var_to_range_sloc.items():
+        bounds = environment.var_to_range[symbol]
+        if bounds.lower.is_Integer and bounds.lower > 2:
+            yield symbol >= bounds.lower, _stack_of(origins.lower)
+        if bounds.upper.is_Integer:
+            yield symbol <= bounds.upper, _stack_of(origins.upper)
+    for assertions in environment.deferred_runtime_asserts.values():
+        for assertion in assertions:
+            stack = list(assertion.stack.summary())
+            while stack and _RELAYS.search(stack[-1].filename):
+                stack.pop()
+            yield assertion.expr, stack
+
+
+def _stack_of(origin: Any) -> Stack:
+    frame = getattr(origin, "framework_loc", None)
+    return [frame] if isinstance(frame, traceback.FrameSummary) else []

@@ -1,0 +1,93 @@
+"""Finds what the tracer has frozen: a tensor or a size that became a Python value, and is another for other inputs."""
+
+import traceback
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from oracles import messages
+from oracles.exporters.base import Inputs, Request
+from oracles.exporters.freezing import Freeze, is_close, is_in_torch
+
+_CONVERSIONS = frozenset(
+    """__bool__ __int__ __index__ __float__ __complex__ __contains__ __array__ item tolist numpy is_nonzero equal
+    allclose""".split()  # noqa: SIM905
+)
+_RELAYS = ("overrides.py", "_tensor.py")  # torch's files between a conversion and the line that asks for it
+_LONGEST_VALUE = 40
+
+
+def freeze(request: Request, inputs: Inputs, expected: Sequence[np.ndarray]) -> Freeze | None:
+    example, other = (_Tracing(request, one) for one in (request.inputs, inputs))
+    if example.graph is not None and example.gives(other.tensors, expected):
+        return None  # whatever it froze does no harm here
+    for before, now in zip(example.conversions, other.conversions, strict=False):
+        if before.value != now.value:
+            return Freeze.at(f"this is {before.short}, and here it is {now.short}", before.stack)
+    if example.graph is None:
+        return None
+    return Freeze("a size inside one of torch's own functions is that of the example")
+
+
+@dataclass(frozen=True)
+class _Conversion:
+    value: str
+    stack: Sequence[traceback.FrameSummary]
+
+    @property
+    def short(self) -> str:
+        return messages.first_line(self.value, _LONGEST_VALUE)
+
+
+class _Tracing(TorchFunctionMode):
+    """One trace of the model. While it is traced a size is a tensor too, so its conversions show here."""
+
+    def __init__(self, request: Request, inputs: Inputs) -> None:
+        super().__init__()
+        self.conversions: list[_Conversion] = []
+        leaves, shape = pytree.tree_flatten((inputs, request.options.get("kwargs") or {}))
+        self.tensors = [leaf for leaf in leaves if torch.is_tensor(leaf)]
+
+        def run(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            given = iter(tensors)
+            args, kwargs = pytree.tree_unflatten(
+                [next(given) if torch.is_tensor(one) else one for one in leaves], shape
+            )
+            with self:
+                result = request.module(*args, **kwargs)
+            return tuple(torch.as_tensor(leaf) for leaf in pytree.tree_leaves(result) if leaf is not None)
+
+        # As a module, or the tracer would not take the model's parameters.
+        holder = type("Holder", (torch.nn.Module,), {"forward": lambda _, *tensors: run(*tensors)})()
+        holder.model = request.module
+        self.graph = None
+        with warnings.catch_warnings(), suppress(RuntimeError):  # torch.jit.trace takes less than the exporter does
+            warnings.simplefilter("ignore")
+            copies = tuple(tensor.clone() for tensor in self.tensors)
+            self.graph = torch.jit.trace(holder, copies, check_trace=False, strict=False)
+
+    def gives(self, tensors: Sequence[torch.Tensor], expected: Sequence[np.ndarray]) -> bool:
+        assert self.graph is not None
+        try:
+            with torch.no_grad(), torch.jit.optimized_execution(False):
+                outputs = self.graph(*tensors)
+        except RuntimeError:
+            return False
+        return is_close(outputs, expected)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if getattr(func, "__name__", "") in _CONVERSIONS:
+            stack = traceback.extract_stack()[:-1]
+            while is_in_torch(stack[-1]) and stack[-1].filename.endswith(_RELAYS):
+                stack.pop()
+            value = result.tolist() if isinstance(result, np.ndarray) else result
+            self.conversions.append(_Conversion(repr(value), stack))
+        return result

@@ -1,0 +1,72 @@
+"""Whether what one backend got wrong is a bug, once the witnesses and the spec have been heard. Runs in a worker."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from oracles.backends.base import Backend
+from oracles.backends.registry import FAST_WITNESS, REFERENCE, WITNESSES
+from oracles.backends.running import node_values
+from oracles.cases import BadInput
+from oracles.checks.onnx_unspecified import open_attributes, rounds_a_pool_up, window_in_the_padding
+from oracles.pipeline import reach
+from oracles.pipeline.backend_runs import is_right, try_backend, unspecified
+from oracles.pipeline.loaded_case import LoadedCase
+from oracles.results.failures import Failure, Miscomputed, Symptom, Verdict
+from oracles.subjects.base import InputSet
+
+
+def corroborate(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure: Failure) -> Failure:
+    """For a bug. It may come back as unspecified, or as the fast witness's if the model itself is in doubt."""
+    if reason := _why_it_may_raise(loaded, inputs, failure):
+        return unspecified(failure, reason)
+    if failure.optimized:
+        return failure
+    if loaded.subject.torch_outputs is None:
+        return _without_torch(loaded, inputs, backend, failure)
+    if backend is FAST_WITNESS:
+        return failure
+    own = try_backend(loaded.model, inputs, FAST_WITNESS)
+    if own is not None and own.verdict == Verdict.BUG:
+        return corroborate(loaded, inputs, FAST_WITNESS, own)
+    if own is not None and not is_right(loaded.model, inputs, REFERENCE):
+        return unspecified(failure, "neither ONNX Runtime nor onnx.reference confirms the expected result")
+    if reason := _pools_another_way(loaded, inputs, failure):
+        return unspecified(failure, reason)
+    return failure
+
+
+def _without_torch(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure: Failure) -> Failure:
+    if inputs.expected is None:
+        raise BadInput(f"neither ONNX Runtime nor onnx.reference runs the model on these inputs: {failure.message}")
+    if backend not in WITNESSES and failure.symptom != Symptom.RUNTIME_ERROR:
+        dissent = try_backend(loaded.model, inputs, FAST_WITNESS)
+        if dissent is not None and dissent.symptom != Symptom.RUNTIME_ERROR:
+            return unspecified(failure, "ONNX Runtime and onnx.reference disagree, so there is no expected result")
+    return failure
+
+
+def _why_it_may_raise(loaded: LoadedCase, inputs: InputSet, failure: Failure) -> str:
+    if failure.symptom != Symptom.RUNTIME_ERROR:
+        return ""
+    model, node = loaded.model, failure.node
+    return open_attributes(model, node) or reach.open_error(model, inputs.feeds, loaded.scopes, node)
+
+
+def _pools_another_way(loaded: LoadedCase, inputs: InputSet, failure: Failure) -> str:
+    pools = rounds_a_pool_up(loaded.model)
+    if not pools or failure.symptom not in (Symptom.SHAPE, Symptom.RUNTIME_ERROR):
+        return ""
+    values = node_values(loaded.model, inputs.feeds, FAST_WITNESS)
+    reasons = (window_in_the_padding(pool, values[pool.input[0]].shape) for pool in pools if pool.input[0] in values)
+    return next(filter(None, reasons), "")
+
+
+def accepts_invalid(loaded: LoadedCase, failures: Sequence[Failure], flaw: Failure) -> Failure | None:
+    """Accepting a model that breaks the spec is a bug only if something other than was meant comes out."""
+    if not failures or failures[0].verdict != Verdict.BUG or failures[0].symptom == Symptom.RUNTIME_ERROR:
+        return None
+    if not is_right(loaded.model, loaded.input_sets[0], REFERENCE):
+        return None
+    failure = failures[0]
+    message, kind = f"{failure.message}, from a model in which {flaw.message}", Miscomputed(failure.symptom)
+    return replace(failure, symptom=Symptom.ACCEPTS_INVALID, kind=kind, message=message, node=flaw.node)
