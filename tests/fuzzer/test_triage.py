@@ -92,15 +92,10 @@ def one_finding(worker, toolchain, twins):
     return one.failure
 
 
-@pytest.mark.parametrize(
-    ("body", "symptom"),
-    [("return g.op('Sin', x)", "crash"), ("return g.op('Abs', x, axis_i='first')", "export_error")],
-    ids=["a crash", "an error"],
-)
-def test_a_failure_in_adding_one_node_is_one_finding(worker_with, toolchain, tmp_path, body, symptom):
-    ops = ("cos", "tanh")
-    worker = worker_with(plugin("node_creation"), *(plant(tmp_path, op, body, f"{op}.py") for op in ops))
-    assert one_finding(worker, toolchain, [program([[1, 2]], call(f"torch.{op}", X)) for op in ops]).symptom == symptom
+@pytest.mark.parametrize(("ops", "symptom"), [(("sin", "cos"), "crash"), (("exp", "tanh"), "export_error")])
+def test_a_failure_in_adding_a_node_is_one_finding(worker_with, toolchain, ops, symptom):
+    twins = [program([[1, 2]], call(f"torch.{op}", X)) for op in ops]
+    assert one_finding(worker_with(plugin("node_creation")), toolchain, twins).symptom == symptom
 
 
 def test_a_wrong_dtype_of_several_in_place_ops_is_one_finding(worker_with, toolchain):

@@ -91,9 +91,7 @@ def test_ops_that_one_private_function_translates_name_it(worker_with):
 def test_a_cast_that_no_translation_asked_for_is_not_laid_on_one(worker_with, tmp_path):
     with_a_right_cast = plant(tmp_path, "sin", "return g.op('Sin', g.op('Cast', x, to_i=1))")
     worker = worker_with(with_a_right_cast, plugin("implicit_cast"))
-    assert blamed(worker, program([np.array([1, 2])], call("torch.sin", X)), 17).site == NamedCause(
-        Machinery.IMPLICIT_CASTS
-    )
+    assert blamed(worker, program([[1, 2]], call("torch.sin", X)), 17).site == NamedCause(Machinery.IMPLICIT_CASTS)
 
 
 @pytest.mark.parametrize(

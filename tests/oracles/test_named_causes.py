@@ -99,7 +99,7 @@ def algorithm(emitter, nodes="Sub Mul ReduceMean Div"):
         (algorithm("_var") + algorithm("std", "Constant " * 5), ["_var"]),
         (algorithm("var"), ["std"]),
         (algorithm("_var", "Sub Mul Mul Div"), ["std"]),
-        (algorithm("_var") + algorithm("std", "Sqrt Abs Neg Exp"), ["std"]),
+        (algorithm("std", "Sqrt Abs Neg Exp") + algorithm("_var"), ["std"]),
         ([*algorithm("_var"), made("Neg", "neg")], ["neg", "std"]),
     ],
     ids=["most nodes", "but for constants", "a public function", "a thin helper", "half of the nodes", "two ops"],
@@ -212,6 +212,11 @@ EXAMPLES = {
             specimen("eq_", symptom=Symptom.SHAPE),
             specimen("eq_", **DTYPE, blame=Blame("onnxruntime", site=Node("Equal"))),
         ],
+        [],
+    ),
+    "an in-place dtype that no node gets wrong alone": (
+        [specimen(op, **DTYPE, blame=Blame(UNDETERMINED)) for op in ("eq_", "lt_")],
+        [specimen("eq_", **DTYPE, blame=Blame(UNDETERMINED, site=Node("Equal")))],
         [],
     ),
     "the exporter's empty tensors": (

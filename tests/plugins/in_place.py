@@ -1,4 +1,4 @@
-"""The tracer records a wrong dtype for `mul_` and `sub_`, and loses the writes of `relu_` and `neg_`."""
+"""The tracer records comparisons for `mul_` and `sub_`, and loses the writes of `relu_` and `neg_`."""
 
 import torch
 
@@ -8,7 +8,7 @@ def replace_in_traces(method, wrong):
     setattr(torch.Tensor, method, lambda *args: (wrong if torch.jit.is_tracing() else real)(*args))
 
 
-replace_in_traces("mul_", lambda x, y: (x * y).double())
-replace_in_traces("sub_", lambda x, y: (x - y).double())
+replace_in_traces("mul_", torch.eq)
+replace_in_traces("sub_", torch.lt)
 replace_in_traces("relu_", torch.relu)
 replace_in_traces("neg_", torch.neg)
