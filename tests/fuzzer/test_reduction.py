@@ -36,12 +36,12 @@ def test_a_script_is_cut_down_to_each_fault_and_its_line(fuzz, tmp_path):
 
 
 def test_a_graph_is_cut_down_without_stopping_the_fusion_at_fault(fuzz):
-    body = "a = Abs(x) b = Add(a, two) c = Mul(b, b) q = Mul(b, three) p = MatMul(q, c) d = Neg(p) y = Add(d, x)"
+    body = "a = Abs(x) b = Add(a, two) c = Mul(b, b) q = MatMul(b, c) p = Mul(q, three) d = Neg(p) y = Add(d, x)"
     text = f"g (float[2, 2] x) => (float[2, 2] y) <float two = {{2}}, float three = {{3}}> {{ {body} }}"
     onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}'), "m.onnx")
     fault = plugin("fused_matmul")
     (row,) = fuzz("check m.onnx --json --corpus c.db --plugin", fault).json
-    assert (row["ops"], row["blame"]) == (["Mul", "MatMul"], "onnxruntime-optimizer")
+    assert (row["ops"], row["blame"]) == (["MatMul", "Mul"], "onnxruntime-optimizer")
     fuzz("report --corpus c.db --out out --plugin", fault)
     repro = f"out/{row['id']}/repro.py"
     # The script for an ONNX file loads no plugins by itself.
