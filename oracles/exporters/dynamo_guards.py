@@ -1,6 +1,6 @@
 """Finds the condition on sizes that `torch.export` took for granted, and that other inputs do not meet."""
 
-import re
+import copy
 import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,12 +12,8 @@ from torch.utils import _pytree as pytree
 
 from oracles import messages
 from oracles.exporters.base import Inputs, Request
-from oracles.exporters.freezing import Freeze, is_close
+from oracles.exporters.freezing import Freeze, first_fork, is_close
 
-# torch's files between a comparison of sizes and the line that asks for it.
-_RELAYS = re.compile(
-    r"torch[/\\](__init__\.py|fx[/\\]experimental[/\\]|utils[/\\]_traceback\.py|_subclasses[/\\]fake_tensor)"
-)
 _DECLARED_IN = "non_strict_utils.py"  # where torch takes the ranges that the user has given
 
 Stack = Sequence[traceback.FrameSummary]
@@ -38,7 +34,13 @@ def freeze(request: Request, program: Any, inputs: Inputs, expected: Sequence[np
             return None  # a decomposition is wrong, which is an ordinary bug
         unexplained = Freeze("every dynamic size is at least 2")
     # The model's own condition comes first: torch's later ones are about the branch that it took.
-    return min(broken, key=lambda one: one.is_torchs, default=unexplained)
+    found = min(broken, key=lambda one: one.is_torchs, default=unexplained)
+    if not found.is_torchs:
+        return found
+    with torch.no_grad():
+        fork = first_fork(lambda one: request.module(*copy.deepcopy(one), **kwargs), request.inputs, inputs)
+    unplaced = next((one for one in broken if not one.stack), found)
+    return Freeze.at(unplaced.condition, [fork]) if fork else found
 
 
 def _has_a_size_below_two(example: Inputs, inputs: Inputs) -> bool:
@@ -69,7 +71,7 @@ def _broken_conditions(program: Any, leaves: Sequence[Any]) -> Iterator[Freeze]:
 
 
 def _conditions(environment: Any) -> Iterator[tuple[Any, Stack]]:
-    """torch keeps them in four places, each with its own note of where they come from."""
+    """torch keeps them in four places."""
     for guard in environment.guards:
         yield guard.expr, _stack_of(guard.sloc)
     for symbol, value in environment.replacements.items():
@@ -82,10 +84,7 @@ def _conditions(environment: Any) -> Iterator[tuple[Any, Stack]]:
             yield symbol <= bounds.upper, _stack_of(origins.upper)
     for assertions in environment.deferred_runtime_asserts.values():
         for assertion in assertions:
-            stack = list(assertion.stack.summary())
-            while stack and _RELAYS.search(stack[-1].filename):
-                stack.pop()
-            yield assertion.expr, stack
+            yield assertion.expr, ()  # its note does not outlive the capture
 
 
 def _stack_of(origin: Any) -> Stack:

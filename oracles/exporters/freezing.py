@@ -1,10 +1,12 @@
 """How an export comes to hold only for its example."""
 
+import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import CodeType, FrameType
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +15,8 @@ from torch.utils import _pytree as pytree
 from generators.eager.execution import torch_to_array
 from generators.program.values import is_float
 from oracles.checks.tolerance import distance, tolerance, ulps
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,45 @@ class Freeze:
 
 def is_in_torch(frame: traceback.FrameSummary) -> bool:
     return Path(frame.filename).is_relative_to(torch.__path__[0])
+
+
+def first_fork(run: Callable[[T], object], one: T, other: T) -> traceback.FrameSummary | None:
+    """The place at which a model's own Python code goes different ways for two sets of inputs."""
+    last = None
+    for step, other_step in zip(_instructions(run, one), _instructions(run, other), strict=False):
+        if step != other_step:
+            return last and traceback.FrameSummary(last.code.co_filename, last.line, last.code.co_name)
+        last = step
+    return None
+
+
+class _Instruction(NamedTuple):
+    code: CodeType
+    offset: int
+    line: int
+
+
+def _instructions(run: Callable[[T], object], inputs: T) -> list[_Instruction]:
+    seen = []
+
+    def follow(frame: FrameType, event: str, _: object) -> Any:
+        if event == "opcode":
+            seen.append(_Instruction(frame.f_code, frame.f_lasti, frame.f_lineno))
+        elif event == "call":
+            package = frame.f_globals.get("__name__", "").partition(".")[0]
+            if package == "torch" or package in sys.stdlib_module_names:
+                return None
+            frame.f_trace_opcodes = True
+        return follow
+
+    before = sys.gettrace()
+    sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if some frame asked beforehand
+    sys.settrace(follow)
+    try:
+        run(inputs)
+    finally:
+        sys.settrace(before)
+    return seen
 
 
 def is_close(outputs: Any, expected: Sequence[np.ndarray]) -> bool:

@@ -96,7 +96,6 @@ def test_control_flow_is_judged(fuzz, body):
     [
         """
         net = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).eval()
-        net.requires_grad_(False)
         model = torch.nn.Module()
         model.net, model.forward = net, lambda x, pad: net(x, src_key_padding_mask=pad).sin()
         inputs = torch.rand(2, 3, 4), torch.tensor([[False] * 3, [False, False, True]])
@@ -114,4 +113,4 @@ def test_nested_and_quantized_tensors_are_judged(fuzz, tmp_path, source):
     Path("m.py").write_text("import torch\ntorch.manual_seed(0)\n" + textwrap.dedent(source))
     assert [row["verdict"] for row in fuzz(f"check m.py {TORCHSCRIPT} --json").json] == ["pass"]
     ran = fuzz(f"check m.py {TORCHSCRIPT} --json --plugin", plant(tmp_path, "sin", "return g.op('Cos', x)"))
-    assert (ran.status, ran.json[0]["symptom"], ran.json[0]["ops"]) == (1, "value", ["sin"])
+    assert (ran.status, ran.json[-1]["symptom"], ran.json[-1]["ops"]) == (1, "value", ["sin"])
