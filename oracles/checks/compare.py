@@ -1,5 +1,6 @@
 """Compares outputs with the expected ones: their count, dtypes, shapes and values."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -116,7 +117,7 @@ def _excuse(outputs: Sequence[_Compared], opens: Sequence[OpenElements]) -> list
 
 
 def _excused(open_: OpenElements, symptom: Symptom, what: str) -> Failure:
-    kind = Excuse(open_.reason.partition(":")[0])
+    kind = Excuse(re.split("[:;]", open_.reason)[0])
     return Failure(Verdict.UNSPECIFIED, symptom, kind, f"{open_.reason}; {what}", node=open_.node)
 
 

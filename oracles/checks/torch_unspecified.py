@@ -39,7 +39,7 @@ def open_elements(run: Rerun) -> list[OpenElements]:
     base = run(survey)
     if not survey.found:
         return []
-    reason = ", or ".join(dict.fromkeys(one.reason for one in survey.found.values()))
+    reason = "; ".join(dict.fromkeys(one.reason for one in survey.found.values()))
     others = (rerun(run, _Otherwise(survey.found, seed)) for seed in range(_OTHER_RUNS))
     usable = [outputs for outputs in others if outputs and len(outputs) == len(base)]
     return [OpenElements(reason, changed_elements(base, usable) if usable else ())]
