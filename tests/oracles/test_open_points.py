@@ -178,6 +178,7 @@ model, inputs = (lambda x: Off.apply({expression})), (x,)
         ("F.layer_norm(x, (4,))", "x = x.half(); x[:, 0] = 70"),
         ("x.relu() @ W", "x[0, 0] = nan"),
         ("x.sum(1)", "x[0] = tensor([3e38, 3e38, -3e38, -3e38])"),
+        ("F.scaled_dot_product_attention(*[x.reshape(3, 1, 2, 2)] * 3)", "x[0] = tensor([1e38, -1e38, 1e38, 1e38])"),
         ("x.sort().values", "x = x.round()"),
         ("x.gather(1, x.topk(2).indices)", "x = torch.ones(3, 4)"),
         ("x.to(torch.int8).float()", "x[0, 0] = 1e9"),
