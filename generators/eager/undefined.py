@@ -126,6 +126,7 @@ def anything(tensor: torch.Tensor, where: torch.Tensor | bool, seed: int) -> tor
     elif tensor.is_floating_point() or tensor.is_complex():
         noise = torch.randn(tensor.shape, generator=generator) * 3
         other = torch.tensor(_ODD_FLOATS[seed]) if seed < len(_ODD_FLOATS) else noise
+        other = torch.complex(other, other) if tensor.is_complex() else other
     else:  # perhaps indices, so they stay within the range that they had
         highest = min(max(int(tensor.max()) if tensor.numel() else 0, 1), 2**31)
         other = torch.tensor(seed) if seed < 2 else torch.randint(0, highest + 1, tensor.shape, generator=generator)
