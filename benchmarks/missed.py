@@ -13,6 +13,7 @@ import argparse
 import itertools
 import os
 import random
+import re
 import sys
 import tempfile
 from collections import Counter
@@ -65,15 +66,17 @@ class Trial:
         return f"{self.name} {self.case.exporter} {self.case.opset}{what} | {self.plant} | {said}"
 
 
-def last_line(error):
-    return str(error).strip().rpartition("\n")[2]
+def cause_of(error):
+    """An internal error holds a whole traceback."""
+    causes = re.findall(r"^[\w.]+(?:Error|Exception): .*", str(error), re.MULTILINE)
+    return causes[-1] if causes else str(error).strip().rpartition("\n")[2]
 
 
 def verdict_of(worker, case):
     try:
         judgement = worker.judge(case, BACKENDS)
     except ERRORS as error:
-        return "error", last_line(error)
+        return "error", cause_of(error)
     if judgement.rejected:
         return "rejected", judgement.rejected
     if judgement.bugs:
@@ -130,7 +133,7 @@ def try_model(worker, job, seed):
         try:
             trial = try_plant(worker, name, case, kind, f"{seed} {job} {position}", MODEL_ATTEMPTS)
         except ERRORS as error:
-            trial = Trial(name, case, "error", before.detail or last_line(error))
+            trial = Trial(name, case, "error", before.detail or cause_of(error))
         # A model that cannot be measured must not improve the figure.
         trial = trial or Trial(name, case, "unmeasured", f"no {kind} plant counts")
         if before.verdict == trial.verdict == "bug":
