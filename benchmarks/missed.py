@@ -39,7 +39,7 @@ MODELS = {path.stem: path for path in sorted(PARTS.glob("models/*.py"))}
 BACKENDS = ("onnxruntime",)
 OPSETS = {"torchscript": range(9, 21), "dynamo": range(18, 24)}
 # Every verdict takes a new export, and dynamo's are by far the slower.
-DYNAMO_SHARE = 0.1
+DYNAMO_SHARE = 0.06
 MODEL_PLANTS = {
     ("torchscript", 17): ("constant", "constant", "attribute", "op", "operand", "mask"),
     ("dynamo", 20): ("any", "mask"),
@@ -116,8 +116,8 @@ def try_program(worker, number, seed):
         return before
     try:
         trial = try_plant(worker, str(number), case, "any", rng.getrandbits(63), PROGRAM_ATTEMPTS)
-    except Died:
-        return "crashed while planting"
+    except Died as death:
+        return f"died while planting ({death.cause})"
     if trial is None:
         return "no plant counts"
     form = "pattern" if has_pattern else "single op" if len(program.calls) == 1 else "several ops"

@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import os
+import threading
 from contextlib import suppress
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
@@ -18,6 +19,7 @@ from benchmarks.missed_parts.plants import graphs_in
 
 THRESHOLD = 0.01
 SMALLEST_SCALE = 1e-3  # or noise around an output of zeros would count
+RUN_SECONDS = 5  # a plant can make a loop endless
 NARROW = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
@@ -59,10 +61,15 @@ def in_onnxruntime(model, feed_sets):
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    results = []
-    for feeds in feed_sets:
-        values = {name: _to_value(array) for name, array in feeds.items()}
-        results.append([_to_array(value) for value in session.run_with_ort_values(None, values)])
+    results, run = [], ort.RunOptions()
+    timer = threading.Timer(RUN_SECONDS, setattr, (run, "terminate", True))
+    timer.start()
+    try:
+        for feeds in feed_sets:
+            values = {name: _to_value(array) for name, array in feeds.items()}
+            results.append([_to_array(value) for value in session.run_with_ort_values(None, values, run)])
+    finally:
+        timer.cancel()
     return results
 
 

@@ -1,6 +1,7 @@
 """The ways to make one node wrong. Each changes the node in place and says how, or gives None if it does not apply."""
 
 import copy
+import re
 
 import numpy as np
 import onnx
@@ -50,6 +51,11 @@ WORDS = [
         "forward reverse",
     )
 ]
+
+FLAGS = re.compile(
+    r"keepdims|ceil_mode|count_include_pad|trans[AB]|exclusive|reverse|largest|sorted|select_last_index|upper|fmod"
+    r"|allowzero|align_corners|antialias|exclude_outside|noop_with_empty_axes|detect_.*|training_mode|is_causal"
+)
 
 
 def graphs_in(graph):
@@ -197,6 +203,14 @@ def near_the_mask(model):
     return near
 
 
+def _has_a_meaning(node):
+    """The checker lets a flag of 2 through, and a `saturate` on a cast to which it does not apply."""
+    return all(
+        one.i == 1 if one.name == "saturate" else one.i in (0, 1) or not FLAGS.fullmatch(one.name)
+        for one in node.attribute
+    )
+
+
 def plant(model, kind, rng):
     """A copy with one wrong node and what is wrong with it, or None. `kind` is one of `KINDS`, "any" or "mask"."""
     model = copy.deepcopy(model)
@@ -209,5 +223,5 @@ def plant(model, kind, rng):
         with np.errstate(all="ignore"):
             change = KINDS[kind](model, graph, node, rng)
         if change:
-            return model, kind, f"{op} #{position} {change}"
+            return (model, kind, f"{op} #{position} {change}") if _has_a_meaning(node) else None
     return None
