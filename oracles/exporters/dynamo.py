@@ -17,6 +17,7 @@ from torch.onnx import _constants
 from torch.utils import _pytree as pytree
 
 from oracles import messages
+from oracles.exporters import dynamo_guards
 from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, Inputs, Request, keywords, location_of
 from oracles.onnx_graphs.graphs import opset_of
 from oracles.results.blame import EXPORT_OPTIMIZER, Translation
@@ -79,7 +80,8 @@ class Dynamo(Exporter):
         if (opset := opset_of(model)) > request.opset:  # torch only logs a warning
             reason = f"the exporter cannot convert the model, and leaves it at opset {opset}"
             raise StepFailed from NotImplementedError(reason)
-        return Export(model, self.input_names(request), admits, partial(_translations, program, request.opset))
+        freeze = partial(dynamo_guards.freeze, request, program.exported_program)
+        return Export(model, self.input_names(request), admits, freeze, partial(_translations, program, request.opset))
 
     def script(self, request: Request) -> str:
         options = keywords(self._options(request))

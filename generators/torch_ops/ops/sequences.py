@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from generators.catalogue import OMIT, Args, op, precondition
-from generators.eager.undefined import Arguments, unchecked
+from generators.eager.aten_mode import Arguments
+from generators.eager.undefined import unchecked
 from generators.grow.draw import Draw, Value, require
 
 
