@@ -49,16 +49,30 @@ class Specimen:
         return self.case.subject.dtypes
 
 
+OpTrait = tuple[str, AnyTrait]  # an op family, and a trait of its calls
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What can be said of a failure with a reduced graph, short of shrinking it and asking whose fault it is."""
+
+    facts: tuple[str, ...]  # what went wrong, and under which circumstances
+    ops: tuple[str, ...]  # one for each call that is left
+    opset: int
+    traits: frozenset[OpTrait]
+
+    @property
+    def key(self) -> tuple[tuple[str, ...], ...]:
+        """A trigger is good for one key only."""
+        return self.facts, self.ops
+
+
 @dataclass(frozen=True)
 class Trigger:
-    """What a program must hold for its failure to be taken as a known finding's, without shrinking it."""
+    """A failure that was triaged in full, by which those like it are taken for the same finding's."""
 
-    exporter: str
-    identity: tuple[str, ...]
-    needs: tuple[tuple[str, frozenset[AnyTrait]], ...]  # op families, each with its traits
-
-    def matches(self, traits: TraitsByOp) -> bool:
-        return all(family in traits and traits[family].issuperset(needed) for family, needed in self.needs)
+    seen: Outline
+    needs: frozenset[OpTrait]  # those of its traits that shrinking could not do without
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 
-from corpus.findings import Specimen, Trigger
+from corpus.findings import Outline, Specimen, Trigger
 from generators.program.program import AUTOCAST, family
 from generators.program.traits import DTYPE_TRAITS, SHAPE_TRAITS, AnyTrait, Keyword, Trait, TraitsByOp, keys_of
 from oracles.blame.library_habits import FindingFacts, is_shared, shared_cause
@@ -75,17 +75,41 @@ def strong_traits(specimen: Specimen) -> tuple[AnyTrait, ...]:
     return tuple(sorted(set(traits) - WEAK_TRAITS, key=str))
 
 
-def trigger(exporter: str, failure: Failure, minimal: TraitsByOp, original: TraitsByOp) -> Trigger:
-    """From a minimal program and the one that it was shrunk from, which the trigger then matches."""
-    needs = {}
-    for op, traits in minimal.items():
-        before = original.get(op, traits)
-        needs[op] = traits & before
-        if (traits - before) & DTYPE_TRAITS:  # shrinking went from one odd dtype to another
-            needs[op] |= before & DTYPE_TRAITS
-        if failure.symptom not in SILENT and (failure.node or failure.raised_in):
-            needs[op] = frozenset()
-    return Trigger(exporter, failure.identity, tuple((op, needs[op]) for op in sorted(needs)))
+def outline(case: Case, failure: Failure, traits: TraitsByOp, is_converted: bool) -> Outline:
+    """Its facts are all that blame can turn on and that is known without an experiment."""
+    facts = (
+        case.exporter,
+        f"converted to {case.opset}" if is_converted else "",
+        " ".join(f"{step.transform}:{step.option}" for step in case.steps),
+        *failure.identity,
+        failure.raised_in.function if failure.raised_in else "",
+    )
+    ops = sorted(f"{family(op)}_" if op.endswith("_") else family(op) for op in case.subject.ops)
+    pairs = frozenset((op, trait) for op, some in traits.items() for trait in some)
+    return Outline(facts, tuple(ops), case.opset, pairs)
+
+
+def trigger(seen: Outline, failure: Failure, minimal: TraitsByOp) -> Trigger:
+    """From a failure with a reduced graph, and the traits of the minimal program that it was shrunk to."""
+    if failure.symptom not in SILENT and (failure.node or failure.raised_in):
+        return Trigger(seen, frozenset())  # the message names the cause
+    needs = set()
+    for op, trait in seen.traits:
+        if op not in minimal:  # it fell away only later, so nothing is known of what it needs
+            is_needed = trait not in WEAK_TRAITS
+        else:
+            went_to_another_dtype = any((op, other) not in seen.traits for other in minimal[op] & DTYPE_TRAITS)
+            is_needed = trait in minimal[op] or (trait in DTYPE_TRAITS and went_to_another_dtype)
+        if is_needed:
+            needs.add((op, trait))
+    return Trigger(seen, frozenset(needs))
+
+
+def matches(trigger: Trigger, failure: Outline) -> bool:
+    if trigger.seen.key != failure.key or not trigger.needs <= failure.traits:
+        return False
+    # Most ops are translated in one way for integers and in another for floats.
+    return all(trait != Trait.INTEGERS for _, trait in trigger.seen.traits ^ failure.traits)
 
 
 def _cause(specimen: Specimen) -> tuple[str, ...]:

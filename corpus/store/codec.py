@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 
-from corpus.findings import Extent, Specimen, Trigger
+from corpus.findings import Extent, OpTrait, Outline, Specimen, Trigger
 from corpus.store import format_1
 from generators.program import codec
 from generators.program.codec import Blobs, Json
@@ -64,13 +64,25 @@ def specimen_from_json(data: Json, blobs: Mapping[str, bytes]) -> Specimen:
 
 
 def trigger_to_json(trigger: Trigger) -> Json:
-    needs = [[op, keys_of(traits)] for op, traits in trigger.needs]
-    return {"exporter": trigger.exporter, "identity": trigger.identity, "needs": needs}
+    seen = trigger.seen
+    traits, needs = _op_traits_to_json(seen.traits), _op_traits_to_json(trigger.needs)
+    return {"facts": seen.facts, "ops": seen.ops, "opset": seen.opset, "traits": traits, "needs": needs}
 
 
-def trigger_from_json(data: Json) -> Trigger:
-    needs = tuple((op, _traits_from_json(traits)) for op, traits in data["needs"])
-    return Trigger(data["exporter"], tuple(data["identity"]), needs)
+def trigger_from_json(data: Json) -> Trigger | None:
+    """None for one of the first release. Its finding gets new ones when it is next met and triaged."""
+    if format_1.is_loose_trigger(data):
+        return None
+    seen = Outline(tuple(data["facts"]), tuple(data["ops"]), int(data["opset"]), _op_traits_from_json(data["traits"]))
+    return Trigger(seen, _op_traits_from_json(data["needs"]))
+
+
+def _op_traits_to_json(traits: frozenset[OpTrait]) -> Json:
+    return sorted([op, str(trait)] for op, trait in traits)
+
+
+def _op_traits_from_json(pairs: Json) -> frozenset[OpTrait]:
+    return frozenset((op, trait_from_key(key)) for op, key in pairs)
 
 
 def extent_from_json(data: Json) -> Extent:

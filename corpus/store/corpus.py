@@ -113,7 +113,8 @@ class Corpus:
         """Not those of fixed findings: a failure that looks like one of them has to prove that it is back."""
         sql = "select trigger, finding from triggers join findings on finding = id where status != ? order by 2, 1"
         rows = self._query(sql, Status.FIXED)
-        return [(codec.trigger_from_json(json.loads(row["trigger"])), row["finding"]) for row in rows]
+        stored = [(codec.trigger_from_json(json.loads(row["trigger"])), row["finding"]) for row in rows]
+        return [(trigger, finding) for trigger, finding in stored if trigger]
 
     def tallies(self, environment: str) -> Counter[tuple[Cell, Outcome]]:
         rows = self._query("select * from tallies where environment = ?", environment)

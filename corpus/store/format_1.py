@@ -24,6 +24,11 @@ def upgraded(specimen: Json) -> Json:
     return specimen | {"transforms": [], "failure": failure | {"limit": limit}, "blame": blame | {"site": site}}
 
 
+def is_loose_trigger(trigger: Json) -> bool:
+    """Those named only some of a program's ops and no opset, and some were of another failure than their finding's."""
+    return "facts" not in trigger
+
+
 def _site(text: str, project: str, failure: Json) -> Json:
     """It was a bare string, whatever it named."""
     for cause in _NAMED_CAUSES:

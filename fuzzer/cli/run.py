@@ -202,6 +202,12 @@ def _summarize(
         (count(len(new), "new bug"), "bold"),
         f", {known} known, {count(progress.gaps, 'refusal')}, {count(progress.internal_errors, 'internal error')}.",
     )
+    if progress.hidden is not None:
+        sampled = count(progress.known_sampled, "known failure")
+        write(f"Of {sampled} triaged again, {progress.known_different} proved different ({progress.hidden:.0%}).")
+    if progress.passes_overturned:
+        audited = count(progress.passes_audited, "program")
+        write(f"Of {audited} that passed in a batch and were tried alone, {progress.passes_overturned} failed.")
     if progress.pending:
         write(f"Not yet minimized: {count(progress.pending, 'failure')}. The next campaign takes them up.")
     toolchain = started.toolchain if started else None
@@ -227,6 +233,11 @@ def _as_json(progress: Progress, seen: list[Finding]) -> dict[str, Any]:
         "internal_errors",
         "side_deaths",
         "unchecked_cases",
+        "hidden",
+        "known_sampled",
+        "known_different",
+        "passes_audited",
+        "passes_overturned",
     )
     return {name: getattr(progress, name) for name in counts} | {
         "seconds": round(progress.seconds, 1),

@@ -1,20 +1,22 @@
 """A campaign's dealings with the corpus. Findings are written at once; counts are gathered and written in bulk."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from corpus import identity
-from corpus.findings import Cell, Hit, Outcome, Specimen, Status
+from corpus.findings import Cell, Hit, Outcome, Specimen, Status, Trigger
 from corpus.store.corpus import Corpus, Origin
 from fuzzer.search.events import Progress
 from fuzzer.search.scheduler import QueueEntry
 from fuzzer.triage.failing_case import FailingCase, unexamined
 from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.triage import TriageResult
+from oracles.results.installed import Inventory
 
 
 class Bookkeeper:
-    def __init__(self, corpus: Corpus, origin: Origin, progress: Progress) -> None:
+    def __init__(self, corpus: Corpus, origin: Origin, progress: Progress, inventory: Inventory) -> None:
+        self._inventory = inventory
         self.known = KnownTriggers(corpus.triggers())
         self._corpus, self._origin, self._progress = corpus, origin, progress
         self._hits: Counter[Hit] = Counter()
@@ -27,29 +29,40 @@ class Bookkeeper:
                 specimen = self._corpus.specimen(finding.id)
                 yield QueueEntry(FailingCase(specimen.case, specimen.failure, specimen.traits), finding.id)
 
-    def recognise(self, entry: QueueEntry) -> bool:
-        finding = self.known.recognise(entry.failing)
-        if finding:
-            self._settle(entry, finding)
-        return finding is not None
+    def known_as(self, entry: QueueEntry) -> str | None:
+        """The finding that it belongs to, as far as that can be told without a worker. Writes nothing."""
+        return self.known.recognise_at_once(entry.failing, self._inventory)
+
+    def count_as_known(self, entry: QueueEntry, finding: str) -> None:
+        self._settle(entry, finding)
+        if entry.leads_its_case:
+            self._progress.known_failures += 1
 
     def conclude(self, entry: QueueEntry, result: TriageResult) -> str | None:
-        """Store what triage made of a failure. Returns the id of the finding, if it is news."""
-        if result.is_off_topic:  # if it was pending, it stays so for a wider campaign
-            return None
-        finding, is_news = result.known_as or "", False
-        with self._corpus.writing():
-            if result.specimen:
-                finding, is_news = self._corpus.add(result.specimen, self._origin)
-            if finding:
-                self._corpus.add_triggers(finding, result.triggers)
-            self._settle(entry, finding)
-        if not finding:
+        """Store what a full triage made of a failure. Returns the id of the finding, if it is news."""
+        finding, is_news = "", False
+        if result.specimen:
+            finding, is_news = self._store(entry, result.specimen, result.triggers)
+        elif not result.is_off_topic:  # one that is off topic and was pending stays so, for a wider campaign
+            self._settle(entry, "")
             self._progress.unconfirmed += 1
-            return None
-        for trigger in result.triggers:
-            self.known.add(trigger, finding)
+        if entry.sampled_from:
+            self._progress.known_sampled += 1
+            if finding != entry.sampled_from:
+                self._progress.known_different += 1
         return finding if is_news else None
+
+    def _store(self, entry: QueueEntry, specimen: Specimen, triggers: Sequence[Trigger]) -> tuple[str, bool]:
+        with self._corpus.writing():
+            finding, is_news = self._corpus.add(specimen, self._origin)
+            self._corpus.add_triggers(finding, triggers)
+            if is_news:
+                self._settle(entry, finding)
+            else:
+                self.count_as_known(entry, finding)
+        for trigger in triggers:
+            self.known.add(trigger, finding)
+        return finding, is_news
 
     def keep_unshrunk(self, failing: FailingCase) -> None:
         """Gaps and unspecified differences are kept as they come: they are not worth the time of a shrink."""
@@ -63,8 +76,13 @@ class Bookkeeper:
 
     def save(self, waiting: Iterable[QueueEntry] = ()) -> None:
         corpus, origin = self._corpus, self._origin
+        left: set[str] = set()
         with corpus.writing():
-            left = {corpus.add_pending(unexamined(one.failing), origin) for one in waiting if not self.recognise(one)}
+            for entry in waiting:
+                if finding := entry.sampled_from or self.known_as(entry):
+                    self.count_as_known(entry, finding)
+                else:
+                    left.add(corpus.add_pending(unexamined(entry.failing), origin))
             for specimen in self._unshrunk.values():
                 corpus.add(specimen, origin)
             corpus.record_hits(origin, self._hits)

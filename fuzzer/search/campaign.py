@@ -1,16 +1,25 @@
-"""A campaign: keeps every worker searching or triaging until the time or the cases run out."""
+"""A campaign: keeps every worker searching or triaging until the time or the cases run out.
+
+A job is one task in one worker. When it is done, `_finish` hands its result to the job's `then`, in the main thread:
+
+    _give_work ─► _start_search ─► _on_drawn ─► _on_judged ─► _absorb ─► _take_up ─► a lane's queue
+               └► _start_triage ─► _on_triaged ─► the corpus, and _take_up for what else the shrinker met
+
+`_on_drawn` starts a second job in the same slot, which judges the programs. Whenever a failure is recognised,
+`_on_recognised` counts it, or queues it as a sample, to be triaged in full.
+"""
 
 import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from corpus.findings import Outcome
 from corpus.store.corpus import Corpus
-from fuzzer.search import tasks
+from fuzzer.search import sampling, tasks
 from fuzzer.search.bookkeeping import Bookkeeper
 from fuzzer.search.events import Found, InternalErrorSeen, Listener, Progress, Started
 from fuzzer.search.options import Options
@@ -18,7 +27,8 @@ from fuzzer.search.other_exporter import FindingsOfOtherExporters
 from fuzzer.search.scheduler import Lane, QueueEntry, Scheduler
 from fuzzer.search.sources import Proposal, Tried
 from fuzzer.triage.failing_case import FailingCase
-from fuzzer.triage.triage import TriageResult, triage
+from fuzzer.triage.known_triggers import KnownTriggers
+from fuzzer.triage.triage import TriageResult, is_on_topic, triage
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.toolchain import assemble, opsets_by_exporter, require_exporters, take_inventory
 from generators.program.program import Program
@@ -31,7 +41,7 @@ T = TypeVar("T")
 
 _TICK_SECONDS = 0.25
 _SAVE_SECONDS = 5.0
-_BARREN_STREAK = 500  # draws in a row without a new program, after which there is taken to be none
+_MOST_FRUITLESS_DRAWS = 500  # in a row without a new program, after which there is taken to be none
 _CASES_PER_TRIAGE = 60  # a rough guess
 
 
@@ -53,7 +63,9 @@ class Campaign:
         self._options, self._corpus, self._pool, self._tell, self._started = options, corpus, pool, listener, started
         self._running: dict[Future[Any], _Job[Any]] = {}
         self._seen: set[int] = set()
-        self._barren_streak = 0
+        self._fruitless_draws = 0  # since the last one that became a case
+        self._known_sample = sampling.of_known_failures(options.seed)
+        self._audit_sample = sampling.of_batched_cases(options.seed)
 
     def run(self) -> Progress:
         """Whatever ends it, what was found is in the corpus, and what still waits is there as pending."""
@@ -64,7 +76,7 @@ class Campaign:
             under_way = [job.entry for job in self._running.values() if job.entry]
             self._read_clock()
             self._books.save([*under_way, *(entry for lane in self._scheduler.lanes for entry in lane.waiting)])
-        if self._barren_streak >= _BARREN_STREAK and not self.progress.cases + self.progress.internal_errors:
+        if self._has_run_dry() and not self.progress.cases + self.progress.internal_errors:
             raise BadInput(
                 "PyTorch accepts no program of these ops with these dtypes: widen --op, --dtype or --max-nodes"
             )
@@ -80,7 +92,7 @@ class Campaign:
         require_exporters(pool, inventory, opsets)
         self._scheduler = Scheduler(toolchain, opsets, space, options.seed)
         origin = corpus.begin(options.seed, asdict(options) | {"plugins": None}, toolchain.versions(), options.plugins)
-        self._books = Bookkeeper(corpus, origin, self.progress)
+        self._books = Bookkeeper(corpus, origin, self.progress, inventory)
         self._environments: dict[Lane, str] = {}
         for lane in self._scheduler.lanes:
             plugins = dict.fromkeys(origin.plugins, "plugin")
@@ -118,33 +130,37 @@ class Campaign:
 
     def _give_work(self, slot: int) -> None:
         room = self._cases_left()
-        while lane := self._scheduler.next_lane(slot, searching=room > 0):
-            if not lane.is_due_for_triage(searching=room > 0):
-                return self._start_search(slot, lane, min(lane.batch_size, room))
+        searching = not self._has_run_dry() and (room is None or room > 0)
+        while lane := self._scheduler.next_lane(slot, searching):
+            if not lane.is_due_for_triage(searching):
+                return self._start_search(slot, lane, lane.batch_size if room is None else min(lane.batch_size, room))
             entry = lane.pop()
-            if not self._books.recognise(entry):
+            finding = None if entry.sampled_from else self._books.known_as(entry)  # it may be known by now
+            if finding is None:
                 return self._start_triage(slot, lane, entry)
+            self._on_recognised(lane, entry, finding)
         return None
 
-    def _cases_left(self) -> int:
-        if self._barren_streak >= _BARREN_STREAK + sum(job.reserved for job in self._running.values()):
-            return 0
+    def _has_run_dry(self) -> bool:
+        return self._fruitless_draws >= _MOST_FRUITLESS_DRAWS
+
+    def _cases_left(self) -> int | None:
+        """None if there is no limit."""
         if self._options.cases is None:
-            return _BARREN_STREAK
+            return None
         return self._options.cases - self.progress.cases - sum(job.reserved for job in self._running.values())
 
     def _start_search(self, slot: int, lane: Lane, count: int) -> None:
         opset, proposals = lane.plan(count)
         then = partial(self._on_drawn, slot, lane, opset, proposals)
         job = _Job(slot, lane, time.monotonic(), 0.0, then, reserved=len(proposals))
-        self._barren_streak += len(proposals)
         self._submit(job, partial(tasks.programs_for, proposals=proposals, variants=lane.variants))
 
     def _start_triage(self, slot: int, lane: Lane, entry: QueueEntry) -> None:
         now = time.monotonic()
         then = partial(self._on_triaged, lane, entry, now)
         job = _Job(slot, lane, now, lane.seconds_per_case * _CASES_PER_TRIAGE, then, entry)
-        known = self._books.known.about(entry.failing)
+        known = KnownTriggers() if entry.sampled_from else self._books.known.about(entry.failing)
         self._submit(
             job, partial(triage, failing=entry.failing, known=known, toolchain=self._toolchain, focus=self._focus)
         )
@@ -161,6 +177,7 @@ class Campaign:
         if isinstance(error, BadInput):
             raise error
         if error:
+            self._fruitless_draws += job.reserved
             self._report_internal_error(error)
         else:
             result, deaths = future.result()
@@ -182,45 +199,63 @@ class Campaign:
             if (fingerprint := hash((lane.exporter, program.digest))) not in self._seen:
                 self._seen.add(fingerprint)
                 fresh.append((proposal, program_case(program, lane.exporter, opset)))
+        self._fruitless_draws += len(proposals) - len(fresh)
         if fresh:
             then, guess = partial(self._on_judged, lane, fresh), lane.seconds_per_case * len(fresh)
             job = _Job(slot, lane, time.monotonic(), guess, then, reserved=len(fresh))
-            cases = [case for _, case in fresh]
+            cases, together = [case for _, case in fresh], lane.exports_together
+            audit = [index for index in range(len(cases)) if together and self._audit_sample.takes_the_next()]
             self._submit(
-                job, partial(tasks.judge_all, cases=cases, backends=lane.backends, together=lane.exports_together)
+                job, partial(tasks.judge_all, cases=cases, backends=lane.backends, together=together, audit=audit)
             )
 
     def _on_judged(
-        self, lane: Lane, fresh: list[tuple[Proposal, Case]], results: list[Judgement | InternalError]
+        self, lane: Lane, fresh: list[tuple[Proposal, Case]], results: list[tasks.Judged | InternalError]
     ) -> None:
         for (proposal, case), result in zip(fresh, results, strict=True):
             if isinstance(result, InternalError):
+                self._fruitless_draws += 1
                 self._report_internal_error(result)
-            elif not result.rejected:
-                self._barren_streak = 0
-                self._absorb(lane, proposal, case, result)
+            elif result.judgement.rejected:
+                self._fruitless_draws += 1
+            else:
+                self._fruitless_draws = 0
+                if result.is_audited:
+                    self.progress.passes_audited += 1
+                    self.progress.passes_overturned += bool(result.judgement.failures)
+                self._absorb(lane, proposal, case, result.judgement)
 
     def _absorb(self, lane: Lane, proposal: Proposal, case: Case, judgement: Judgement) -> None:
-        ops, has_news = case.subject.ops, False
+        ops = case.subject.ops
         ends_in_its_lone_op = proposal.lone_op is not None and proposal.lone_op[0] == ops[-1]
         for failure in judgement.failures:
-            entry = QueueEntry(FailingCase(case, failure, judgement.traits_of(failure)))
-            if failure.verdict != Verdict.BUG:
-                if ends_in_its_lone_op:
-                    self._books.keep_unshrunk(entry.failing)
-            elif not self._books.recognise(entry):
-                has_news = True
-                (self._scheduler.lane_for(entry.failing) or lane).push(entry)
+            failing = FailingCase(case, failure, judgement.traits_of(failure))
+            if failure.verdict == Verdict.BUG:
+                self._take_up(lane, QueueEntry(failing, leads_its_case=failure is judgement.bugs[0]))
+            elif ends_in_its_lone_op:
+                self._books.keep_unshrunk(failing)
         outcome = _outcome(judgement)
         self.progress.cases += 1
         self.progress.nodes += len(ops)
         if outcome == Outcome.GAP:
             self.progress.gaps += 1
+            self.progress.known_failures += 1
         if outcome == Outcome.UNCHECKED:
             self.progress.unchecked_cases += 1
-        if outcome.is_failure and not has_news:
-            self.progress.known_failures += 1
         self._learn(lane, Tried(proposal, case.opset, outcome, tuple(zip(ops, judgement.operand_dtypes, strict=False))))
+
+    def _take_up(self, met_in: Lane, entry: QueueEntry) -> None:
+        lane = self._scheduler.lane_for(entry.failing) or met_in
+        if finding := self._books.known_as(entry):
+            self._on_recognised(lane, entry, finding)
+        else:
+            lane.push(entry)
+
+    def _on_recognised(self, lane: Lane, entry: QueueEntry, finding: str) -> None:
+        if self._known_sample.takes_the_next():
+            lane.push(replace(entry, sampled_from=finding))
+        else:
+            self._books.count_as_known(entry, finding)
 
     def _learn(self, lane: Lane, tried: Tried) -> None:
         lane.observe(tried)
@@ -228,18 +263,20 @@ class Campaign:
             self._books.tally(self._environments[lane], lane.cell(tried.opset, op, dtype), tried.outcome)
 
     def _on_triaged(self, lane: Lane, entry: QueueEntry, started: float, result: TriageResult) -> None:
-        if finding := self._books.conclude(entry, result):
+        if result.known_as:
+            self._on_recognised(lane, entry, result.known_as)
+        elif finding := self._books.conclude(entry, result):
             self.progress.new_ids.append(finding)
             lane.recent_bugs += 1
             self._tell(Found(self._corpus.finding(finding), time.monotonic() - started))
-        if finding and result.specimen:
-            for other_lane in self._scheduler.lanes:
-                other_lane.observe(result.specimen)
+            if result.specimen:
+                for other_lane in self._scheduler.lanes:
+                    other_lane.observe(result.specimen)
         if entry.met_while_shrinking:  # or one shrink would lead to another without end
             return
         for other in result.others:
-            if not self._books.known.recognise(other):
-                (self._scheduler.lane_for(other) or lane).push(QueueEntry(other, met_while_shrinking=True))
+            if is_on_topic(other, self._focus):
+                self._take_up(lane, QueueEntry(other, met_while_shrinking=True))
 
     def _report_internal_error(self, error: BaseException) -> None:
         self.progress.internal_errors += 1

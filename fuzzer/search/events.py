@@ -18,13 +18,21 @@ class Progress:
     gaps: int = 0  # cases that were refused
     unchecked_cases: int = 0  # cases in which something else could not be compared
     known_failures: int = 0  # cases that ended in a known bug or a gap
-    unconfirmed: int = 0  # failures that did not show again through the plain API
+    unconfirmed: int = 0  # failures that did not show again in a fresh process, through the plain API
+    known_sampled: int = 0  # recognised failures that were triaged in full all the same
+    known_different: int = 0  # those of them that did not end at the finding that they were recognised as
+    passes_audited: int = 0  # passes of a batched export that were judged again the plain way
+    passes_overturned: int = 0  # those of them that then failed
     pending: int = 0
     internal_errors: int = 0
     side_deaths: int = 0  # workers that died while drawing, in a batch or in an experiment
     new_ids: list[str] = field(default_factory=list)
     seen_ids: set[str] = field(default_factory=set)  # of every bug that showed, new or not
     depths: dict[str, str] = field(default_factory=dict)  # by backend
+
+    @property
+    def hidden(self) -> float | None:
+        return self.known_different / self.known_sampled if self.known_sampled else None
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,8 @@ class QueueEntry:
     failing: FailingCase
     pending: str = ""  # its id, if an earlier campaign left it in the corpus
     met_while_shrinking: bool = False  # whether it was met while shrinking another
+    leads_its_case: bool = False  # whether it is the first bug of a case that this campaign judged
+    sampled_from: str = ""  # the finding that it was recognised as, if it is to be triaged in full all the same
 
 
 @dataclass(eq=False)
@@ -146,13 +148,23 @@ class Lane:
     def is_due_for_triage(self, searching: bool) -> bool:
         if not self._queue:
             return False
-        failing = self._queue[0][1].failing
-        share = _TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY if self.is_costly and _is_minor(failing) else _TRIAGE_SHARE
-        share = _TRIAGE_SHARE_OF_OTHER_BACKENDS if self._belongs_elsewhere(failing.failure) else share
-        return not searching or self.triage_seconds <= share * self.seconds
+        return not searching or self.triage_seconds <= self._triage_share(self._queue[0][1]) * self.seconds
+
+    def _triage_share(self, entry: QueueEntry) -> float:
+        if entry.sampled_from:
+            return _TRIAGE_SHARE
+        if self._belongs_elsewhere(entry.failing.failure):
+            return _TRIAGE_SHARE_OF_OTHER_BACKENDS
+        return _TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY if self.is_costly and _is_minor(entry.failing) else _TRIAGE_SHARE
 
     def push(self, entry: QueueEntry) -> None:
-        """The gravest first; and of those the shortest, which are the cheapest and explain the long ones."""
+        """The gravest first; and of those the shortest, which are the cheapest and explain the long ones.
+
+        Samples go before all, as they come: if some kinds waited until the time ran out, `hidden` would be skewed.
+        """
+        if entry.sampled_from:
+            heapq.heappush(self._queue, ((-1, next(self._arrivals)), entry))
+            return
         failure, size = entry.failing.failure, len(entry.failing.case.subject.ops)
         rank = (
             self._belongs_elsewhere(failure),

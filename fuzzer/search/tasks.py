@@ -1,6 +1,7 @@
 """The tasks of the search: get the programs of a plan, and judge them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 from fuzzer.search.sources import Proposal
@@ -22,18 +23,31 @@ def counting_deaths(worker: WorkerClient, task: Callable[[WorkerClient], T]) -> 
     return task(worker), len(worker.deaths)
 
 
+@dataclass(frozen=True)
+class Judged:
+    judgement: Judgement
+    is_audited: bool = False  # whether it passed in its batch, and this is what the plain way says
+
+
 def judge_all(
-    worker: WorkerClient, cases: Sequence[Case], backends: tuple[str, ...], together: bool
-) -> list[Judgement | InternalError]:
-    """An error of ours costs its own case, and not the others."""
-    results: list[Judgement | InternalError] = []
+    worker: WorkerClient, cases: Sequence[Case], backends: tuple[str, ...], together: bool, audit: Collection[int] = ()
+) -> list[Judged | InternalError]:
+    """Those at the positions in `audit` are judged again the plain way if they pass.
+
+    An error of ours costs its own case, and not the others.
+    """
+    results: list[Judged | InternalError] = []
     is_warm = False
     for index, case in enumerate(cases):
         try:
             if together and not is_warm:
                 is_warm = True
                 worker.export_ahead(cases[index:])
-            results.append(judgement := worker.judge(case, backends, quick=True))
+            judgement = worker.judge(case, backends, quick=True)
+            is_audited = index in audit and not judgement.failures and not judgement.rejected
+            if is_audited:
+                judgement = worker.judge(case, backends)
+            results.append(Judged(judgement, is_audited))
             is_warm = not any(bug.symptom in DEATHS for bug in judgement.bugs)  # the exports die with their worker
         except InternalError as error:
             results.append(error)

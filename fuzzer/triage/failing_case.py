@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
-from corpus.findings import Specimen
+from corpus import identity
+from corpus.findings import Outline, Specimen
 from generators.program.traits import TraitsByOp
 from oracles.cases import Case
 from oracles.results.blame import EXPORTER, UNDETERMINED, Blame
 from oracles.results.failures import Failure, Verdict
+from oracles.results.installed import Inventory
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,19 @@ class FailingCase:
     case: Case
     failure: Failure
     traits: TraitsByOp
+
+    def is_converted(self, inventory: Inventory) -> bool:
+        """Whether the model is exported at another opset, and converted to this one."""
+        return self.case.opset not in inventory.exporter(self.case.exporter).opsets
+
+    def is_irreducible(self, inventory: Inventory) -> bool:
+        """Whether it is plain, with no experiment, that there is neither a call nor a conversion to take out."""
+        program = self.case.subject.program
+        return program is not None and len(program.calls) == 1 and not self.is_converted(inventory)
+
+    def outline(self, inventory: Inventory) -> Outline:
+        """Only for one whose graph is reduced."""
+        return identity.outline(self.case, self.failure, self.traits, self.is_converted(inventory))
 
 
 def unexamined(failing: FailingCase) -> Specimen:

@@ -61,7 +61,7 @@ def _torch_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain, l
         if length > 1 or bugs:
             settled.add(program.form)
         for failing in (FailingCase(piece, bug, judgement.traits_of(bug)) for bug in bugs):
-            if known.recognise(failing):
+            if known.recognise_at_once(failing, toolchain.inventory):
                 continue
             result = triage(worker, failing, known, toolchain)
             for trigger in result.triggers:

@@ -28,7 +28,7 @@ _ATTEMPTS_AT_A_HANG = 8  # each that succeeds takes the whole time limit
 class Shrinker:
     def __init__(self, worker: WorkerClient, failing: FailingCase, spellings: Spellings, lookahead: int = 0) -> None:
         """`lookahead` further candidates are exported along with each one that needs an export."""
-        self.best = failing
+        self._best = failing
         self.spellings = spellings
         self.others: dict[tuple[str, ...], FailingCase] = {}  # different bugs that were met on the way
         self._worker, self._lookahead = worker, lookahead
@@ -37,6 +37,10 @@ class Shrinker:
         self._tried = {self.program.digest}
         self._values: dict[tuple[str, int], dict[str, Tensor]] = {}
         self._attempts_left = _ATTEMPTS_AT_A_HANG if failing.failure.symptom == Symptom.TIMEOUT else _ATTEMPTS
+
+    @property
+    def best(self) -> FailingCase:
+        return self._best
 
     @property
     def program(self) -> Program:
@@ -62,6 +66,14 @@ class Shrinker:
         if self._lookahead and programs:
             self._worker.export_ahead([self.best.case.with_program(program) for program in programs])
             self._exported = {program.form for program in programs}
+
+    def adopt(self, candidate: Program, control: Program | None = None) -> bool:
+        """Go on from a program that need not be simpler, if it fails alike, and the `control` does too."""
+        found = self.fails_alike(candidate)
+        if found is None or (control is not None and not self.fails_alike(control)):
+            return False
+        self._best = found
+        return True
 
     def fails_alike(self, candidate: Program) -> FailingCase | None:
         if self._attempts_left <= 0 or not _is_whole(candidate):
@@ -108,8 +120,7 @@ class Shrinker:
                 ahead.extend(islice(candidates, max(self._lookahead - len(ahead), 0)))
                 self.export_ahead([candidate, *(program for _, program in ahead)])
             self._tried.add(candidate.digest)
-            if found := self.fails_alike(candidate):
-                self.best = found
+            if self.adopt(candidate):
                 return place
         return None
 

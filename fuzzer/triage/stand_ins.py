@@ -31,8 +31,7 @@ def substitute_plain_ops(shrinker: Shrinker) -> tuple[str, ...]:
         options = [pair for pair in options if len(pair[0].calls) == len(program.calls)]
         shrinker.export_ahead([one for pair in options for one in pair])
         for first, second in options:
-            if (found := shrinker.fails_alike(first)) and shrinker.fails_alike(second):
-                shrinker.best = found
+            if shrinker.adopt(first, control=second):
                 substitutes.append(first.ops[index])
                 break
     return tuple(substitutes)

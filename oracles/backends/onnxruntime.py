@@ -4,7 +4,9 @@ import ctypes
 import importlib.metadata
 import inspect
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import onnx
@@ -12,6 +14,7 @@ import onnxruntime as ort
 
 from oracles import messages
 from oracles.backends.base import Backend, Failed, Refused, Result
+from oracles.cache import Recent
 from oracles.results.failures import Depth
 from oracles.results.installed import Installation
 from oracles.results.outputs import Feeds, Output
@@ -32,6 +35,8 @@ _PASSES = """
 """.split()  # noqa: SIM905
 
 _SOURCE_LOCATION = re.compile(r"\S+\.(cc|cpp|h):\d+ ([^(]*\S\(.*?\) ?(const)? ?(\[with .*?\] )?(?=[\w!(])|[\w:<>]+ )")
+
+_sessions: dict[Backend, Recent[ort.InferenceSession]] = defaultdict(Recent)
 
 
 def run_session(session, feeds):  # type: ignore[no-untyped-def]
@@ -61,7 +66,6 @@ class OnnxRuntime(Backend):
     depth = Depth.CPU
     providers: tuple[object, ...] = ("CPUExecutionProvider",)
     settings: tuple[tuple[str, str], ...] = ()
-    _last: tuple[object, ort.InferenceSession] | None = None
 
     def probe(self) -> Installation:
         builds = sorted(set(importlib.metadata.packages_distributions().get("onnxruntime", ())))
@@ -109,21 +113,28 @@ class OnnxRuntime(Backend):
 
     def _session(self, model: bytes, optimize: bool, disabled: list[str]) -> ort.InferenceSession:
         """The last one is kept, for further sets of inputs."""
-        if self._last is None or self._last[0] != (model, optimize, disabled):
-            options = ort.SessionOptions()
-            options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _level(optimize))
-            options.intra_op_num_threads = options.inter_op_num_threads = 1
-            options.log_severity_level = 4
-            for key, value in self.settings:
-                options.add_session_config_entry(key, value)
-            providers = list(self.providers)
-            session = ort.InferenceSession(model, options, providers, disabled_optimizers=disabled, enable_fallback=0)
-            self._check_placement(session, model, optimize)
-            self._last = (model, optimize, disabled), session
-        return self._last[1]
+        key = model, optimize, tuple(disabled)
+        return _sessions[self].fetch(key, partial(self._new_session, model, optimize, disabled))
+
+    def _new_session(self, model: bytes, optimize: bool, disabled: list[str]) -> ort.InferenceSession:
+        options = ort.SessionOptions()
+        options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _level(optimize))
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 4
+        for key, value in self.settings:
+            options.add_session_config_entry(key, value)
+        providers = list(self.providers)
+        session = ort.InferenceSession(model, options, providers, disabled_optimizers=disabled, enable_fallback=0)
+        self._check_placement(session, model, optimize)
+        return session
 
     def _check_placement(self, session: ort.InferenceSession, model: bytes, optimize: bool) -> None:
         """The CPU provider is always there, and has all the nodes."""
+
+
+def forget_sessions() -> None:
+    """The next run builds its session anew: what is wrong in one session need not be in the next."""
+    _sessions.clear()
 
 
 def overwriting_warning(builds: Sequence[str]) -> str:
