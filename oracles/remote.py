@@ -14,6 +14,7 @@ the type checker, and in `in_worker` for the run. mypy then follows each call fr
 import pkgutil
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -42,6 +43,9 @@ class Runner(Protocol):
 
     def retire(self) -> None:
         """Run the next call in a fresh process."""
+
+    def spare(self) -> AbstractContextManager["Runner"]:
+        """A fresh process beside this one, which keeps all that it has loaded."""
 
 
 def in_worker(module: str) -> Any:

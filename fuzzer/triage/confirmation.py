@@ -1,5 +1,7 @@
 """Makes sure that a failure is the case's own, and no effect of a shortcut or of what its process ran before."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -27,17 +29,27 @@ class Confirmed:
 
 
 def confirm(worker: WorkerClient, case: Case, failure: Failure) -> Confirmed | None:
-    """None unless it shows again in a fresh process, through the plain API. For a program, a script or an ONNX file.
-
-    The worker is left with the case loaded, for the experiments of blame.
-    """
+    """None unless it shows again in a fresh process, through the plain API. For a program, a script or an ONNX file."""
     for tries in range(1, _TRIES + 1):
-        worker.runner.retire()
-        judgement = worker.judge(case, failure.backends)
-        if again := judgement.like(failure):
-            reruns = [_shows_in_a_new_session(worker, case, again) for _ in range(_reruns(case, again))]
-            return Confirmed(again, judgement.traits_of(again), (1 + sum(reruns)) / (tries + len(reruns)))
+        with _fresh_worker(worker, case) as fresh:
+            judgement = fresh.judge(case, failure.backends)
+            if again := judgement.like(failure):
+                reruns = [_shows_in_a_new_session(fresh, case, again) for _ in range(_reruns(case, again))]
+                return Confirmed(again, judgement.traits_of(again), (1 + sum(reruns)) / (tries + len(reruns)))
     return None
+
+
+@contextmanager
+def _fresh_worker(worker: WorkerClient, case: Case) -> Iterator[WorkerClient]:
+    if case.subject.program is None:  # a user's model may be too large to hold twice
+        worker.runner.retire()
+        yield worker
+        return
+    # To warm a worker up again costs several times as much as the fork.
+    with worker.runner.spare() as runner:
+        spare = WorkerClient(runner)
+        yield spare
+        worker.deaths += spare.deaths
 
 
 def _reruns(case: Case, failure: Failure) -> int:

@@ -22,10 +22,12 @@ class KnownTriggers:
     def __init__(self, triggers: Iterable[Known] = ()) -> None:
         self._by_key: dict[Hashable, list[Known]] = defaultdict(list)
         self._refuted: set[Trigger] = set()
+        self.findings: set[str] = set()
         for trigger, finding in triggers:
             self.add(trigger, finding)
 
     def add(self, trigger: Trigger, finding: str) -> None:
+        self.findings.add(finding)
         alike = self._by_key[trigger.seen.key]
         if (trigger, finding) in alike:
             return
@@ -55,7 +57,9 @@ class KnownTriggers:
         """The part that can match this case however it shrinks, as a copy that a task can take along."""
         ops = {family(op) for op in failing.case.subject.ops}
         stored = (known for alike in self._by_key.values() for known in alike)
-        return KnownTriggers(known for known in stored if ops.issuperset(map(family, known[0].seen.ops)))
+        part = KnownTriggers(known for known in stored if ops.issuperset(map(family, known[0].seen.ops)))
+        part.findings |= self.findings
+        return part
 
 
 def _claims(trigger: Trigger, other: Trigger) -> bool:

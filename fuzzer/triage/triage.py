@@ -1,12 +1,12 @@
 """From a failure to a finding: reduce its graph, see whether it is known, shrink it, confirm it, find the blame."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from corpus import identity
 from corpus.findings import Specimen, Trigger
-from fuzzer.triage.confirmation import confirm
+from fuzzer.triage.examination import examine
 from fuzzer.triage.failing_case import FailingCase
 from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.plainer_causes import plainer_cause
@@ -15,7 +15,6 @@ from fuzzer.triage.stand_ins import substitute_plain_ops
 from fuzzer.workers.toolchain import Toolchain
 from generators.program.program import family
 from generators.shrink import arguments, graph, tensors
-from oracles.blame.decide import blame
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
 from oracles.results.installed import Inventory
@@ -62,7 +61,7 @@ def triage(
 ) -> TriageResult:
     """Given a `focus`, a failure that needs none of its ops is dropped."""
     if failing.case.subject.program is None:
-        return TriageResult(examine(worker, failing, toolchain.witnesses))
+        return TriageResult(examine(worker, failing, toolchain.witnesses, known.findings))
     failing = _without_conversion(worker, failing, toolchain.inventory)
     shrinker = _with_reduced_graph(worker, failing, toolchain.inventory)
     reduced = shrinker.best
@@ -76,7 +75,7 @@ def triage(
     if cause := plainer_cause(worker, shrinker, reduced):
         # No trigger is kept for the consequence: the next failure that looks like it may have another cause.
         return triage(worker, cause, known, toolchain, focus)
-    specimen = _settle_on_a_specimen(worker, shrinker, failing, toolchain.witnesses)
+    specimen = _settle_on_a_specimen(worker, shrinker, failing, toolchain.witnesses, known.findings)
     if specimen is None:
         return TriageResult()
     # If the shrinker went astray, then what it did without says nothing.
@@ -88,15 +87,6 @@ def triage(
 
 def is_on_topic(failing: FailingCase, focus: Collection[str]) -> bool:
     return not focus or not set(map(family, focus)).isdisjoint(map(family, failing.case.subject.ops))
-
-
-def examine(worker: WorkerClient, failing: FailingCase, witnesses: tuple[str, ...]) -> Specimen | None:
-    """Confirm a failure as it is and find who is to blame, or None if it does not show again."""
-    confirmed = confirm(worker, failing.case, failing.failure)
-    if confirmed is None:
-        return None
-    blamed = blame(worker, failing.case, confirmed.failure, witnesses)
-    return Specimen(failing.case, confirmed.failure, blamed, confirmed.traits, rate=confirmed.rate)
 
 
 def _without_conversion(worker: WorkerClient, failing: FailingCase, inventory: Inventory) -> FailingCase:
@@ -140,24 +130,17 @@ def _shrink(shrinker: Shrinker) -> None:
 
 
 def _settle_on_a_specimen(
-    worker: WorkerClient, shrinker: Shrinker, original: FailingCase, witnesses: tuple[str, ...]
+    worker: WorkerClient, shrinker: Shrinker, original: FailingCase, witnesses: tuple[str, ...], known: Container[str]
 ) -> Specimen | None:
     """With stand-ins where they do. A shortcut may have led the shrinker astray, so fall back on earlier programs."""
     shrunk, substitutes = shrinker.best, substitute_plain_ops(shrinker)
     if substitutes:
         _shrink(shrinker)
     for candidate in _distinct([shrinker.best, shrunk, original]):
-        if specimen := examine(worker, candidate, witnesses):
-            return _with_roles(worker, specimen, substitutes if candidate is shrinker.best else ())
+        stand_ins = substitutes if candidate is shrinker.best else ()
+        if specimen := examine(worker, candidate, witnesses, known, stand_ins):
+            return specimen
     return None
-
-
-def _with_roles(worker: WorkerClient, specimen: Specimen, substitutes: Collection[str]) -> Specimen:
-    """Says which calls only stand in, and which ATen op does the work of the last one that matters."""
-    stand_ins = [index for index, op in enumerate(specimen.ops) if op in substitutes]
-    needed = [index for index, op in enumerate(specimen.ops) if op not in substitutes]
-    core = worker.attempt(in_eager.core_of, specimen.case.program, needed[-1]) if needed else ""
-    return replace(specimen, stand_ins=tuple(stand_ins), core=core or "")
 
 
 def _distinct(failing_cases: list[FailingCase]) -> list[FailingCase]:

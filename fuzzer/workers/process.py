@@ -73,6 +73,9 @@ class WorkerProcess:
             process.join()
             self._connection.close()
 
+    def spare(self) -> "WorkerProcess":
+        return WorkerProcess(self._settings, self._stop)
+
     def _start(self) -> None:
         with _starting:
             context = system.process_context(self._settings.warm)

@@ -1,0 +1,51 @@
+"""Makes a specimen of a failure as it is: finds who is to blame, and confirms it if it would be a new finding."""
+
+from collections.abc import Collection, Container
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from corpus import identity
+from corpus.findings import Specimen
+from fuzzer.triage.confirmation import confirm
+from fuzzer.triage.failing_case import FailingCase
+from oracles.blame.decide import blame
+from oracles.pipeline.client import WorkerClient
+from oracles.remote import in_worker
+
+if TYPE_CHECKING:
+    from fuzzer.triage import in_eager
+else:
+    in_eager = in_worker("fuzzer.triage.in_eager")
+
+
+def examine(
+    worker: WorkerClient,
+    failing: FailingCase,
+    witnesses: tuple[str, ...],
+    known: Container[str],
+    substitutes: Collection[str] = (),
+) -> Specimen | None:
+    """None if it does not show again. `known` holds the ids of findings; `substitutes` are the ops that stand in."""
+    case, specimen = failing.case, None
+    judgement = worker.judge(case, failing.failure.backends)
+    if failure := judgement.like(failing.failure):
+        specimen = _blamed(worker, FailingCase(case, failure, judgement.traits_of(failure)), witnesses, substitutes)
+        if identity.short_id(identity.signature(specimen)) in known:  # only one more hit, which is not worth a process
+            return specimen
+    confirmed = confirm(worker, case, failing.failure)
+    if confirmed is None:
+        return None
+    if specimen is None:
+        specimen = _blamed(worker, FailingCase(case, confirmed.failure, confirmed.traits), witnesses, substitutes)
+    return replace(specimen, rate=confirmed.rate)
+
+
+def _blamed(
+    worker: WorkerClient, failing: FailingCase, witnesses: tuple[str, ...], substitutes: Collection[str]
+) -> Specimen:
+    case, ops = failing.case, failing.case.subject.ops
+    blamed = blame(worker, case, failing.failure, witnesses)
+    stand_ins = tuple(index for index, op in enumerate(ops) if op in substitutes)
+    needed = [index for index in range(len(ops)) if index not in stand_ins]
+    core = worker.attempt(in_eager.core_of, case.program, needed[-1]) if case.subject.program and needed else ""
+    return Specimen(case, failing.failure, blamed, failing.traits, stand_ins, core or "")
