@@ -10,7 +10,16 @@ from collections.abc import Sequence
 
 from corpus.findings import Outline, Specimen, Trigger
 from generators.program.program import AUTOCAST, family
-from generators.program.traits import DTYPE_TRAITS, SHAPE_TRAITS, AnyTrait, Keyword, Trait, TraitsByOp, keys_of
+from generators.program.traits import (
+    DTYPE_TRAITS,
+    EDGE_TRAITS,
+    SHAPE_TRAITS,
+    AnyTrait,
+    Keyword,
+    Trait,
+    TraitsByOp,
+    keys_of,
+)
 from oracles.blame.library_habits import FindingFacts, is_shared, shared_cause
 from oracles.cases import Case
 from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, ONNX, UNDETERMINED, Function, Site, TorchOp
@@ -108,8 +117,12 @@ def trigger(seen: Outline, failure: Failure, minimal: TraitsByOp) -> Trigger:
 def matches(trigger: Trigger, failure: Outline) -> bool:
     if trigger.seen.key != failure.key or not trigger.needs <= failure.traits:
         return False
-    # Most ops are translated in one way for integers and in another for floats.
-    return all(trait != Trait.INTEGERS for _, trait in trigger.seen.traits ^ failure.traits)
+    gained = {trait for _, trait in failure.traits - trigger.seen.traits}
+    lost = {trait for _, trait in trigger.seen.traits - failure.traits}
+    if Trait.INTEGERS in gained | lost:  # most ops are translated in one way for integers and in another for floats
+        return False
+    # These open a branch of the translation that the trigger has not seen, with bugs of its own.
+    return not any(isinstance(trait, Keyword) or trait in EDGE_TRAITS for trait in gained)
 
 
 def _cause(specimen: Specimen) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import math
 import random
 
-_KNOWN_FIRST_SHARE, _KNOWN_SCALE = 0.05, 400
+_KNOWN_FIRST_SHARE, _KNOWN_SCALE = 0.1, 400
 _AUDIT_FIRST_SHARE, _AUDIT_SCALE = 0.02, 200  # one plain export costs as much as a batch
 
 

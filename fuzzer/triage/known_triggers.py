@@ -16,12 +16,14 @@ class KnownTriggers:
     """Recognises a failure with a reduced graph as a finding's, before any more time goes into it.
 
     A trigger is refuted once it is seen to claim a failure that proved to be another finding's. From then on it
-    stands only for failures with the very outline that it was made from.
+    stands only for failures with the very outline that it was made from. Once one outline has led to two
+    findings, outlines are no guide for that key, and all its failures are triaged in full.
     """
 
     def __init__(self, triggers: Iterable[Known] = ()) -> None:
         self._by_key: dict[Hashable, list[Known]] = defaultdict(list)
         self._refuted: set[Trigger] = set()
+        self._ambiguous: set[Hashable] = set()  # keys
         self.findings: set[str] = set()
         for trigger, finding in triggers:
             self.add(trigger, finding)
@@ -32,14 +34,20 @@ class KnownTriggers:
         if (trigger, finding) in alike:
             return
         for other, its_finding in alike:
-            if its_finding != finding and _claims(other, trigger):
+            if its_finding == finding:
+                continue
+            if _claims(other, trigger):
                 self._refuted.add(other)
-            if its_finding != finding and _claims(trigger, other):
+            if _claims(trigger, other):
                 self._refuted.add(trigger)
+            if other.seen == trigger.seen:
+                self._ambiguous.add(trigger.seen.key)
         alike.append((trigger, finding))
 
     def recognise(self, outline: Outline) -> str | None:
         """The finding whose triggers fit best. None if there is none, or more than one."""
+        if outline.key in self._ambiguous:
+            return None
         alike = self._by_key.get(outline.key, ())
         findings = {finding for trigger, finding in alike if trigger.seen == outline}
         if not findings:

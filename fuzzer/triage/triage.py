@@ -78,11 +78,10 @@ def triage(
     specimen = _settle_on_a_specimen(worker, shrinker, failing, toolchain.witnesses, known.findings)
     if specimen is None:
         return TriageResult()
-    # If the shrinker went astray, then what it did without says nothing.
+    # If only the original fails again, the shrinker went astray, and what it did without says nothing.
     is_astray = specimen.case == failing.case and specimen.case != shrinker.best.case
-    shrunk = [] if is_astray else [(reduced, with_its_own_ops), (shrinker.best, shrinker.best)]
-    triggers = (identity.trigger(one.outline(toolchain.inventory), one.failure, end.traits) for one, end in shrunk)
-    return TriageResult(specimen, triggers=tuple(triggers), others=tuple(shrinker.others.values()))
+    triggers = () if is_astray else _triggers(reduced, with_its_own_ops, specimen, toolchain.inventory)
+    return TriageResult(specimen, triggers=triggers, others=tuple(shrinker.others.values()))
 
 
 def is_on_topic(failing: FailingCase, focus: Collection[str]) -> bool:
@@ -141,6 +140,17 @@ def _settle_on_a_specimen(
         if specimen := examine(worker, candidate, witnesses, known, stand_ins):
             return specimen
     return None
+
+
+def _triggers(
+    reduced: FailingCase, shrunk: FailingCase, specimen: Specimen, inventory: Inventory
+) -> tuple[Trigger, ...]:
+    """One for the failure as it came, and one for the specimen, whose ops may be others."""
+    final = FailingCase(specimen.case, specimen.failure, specimen.traits)
+    return (
+        identity.trigger(reduced.outline(inventory), reduced.failure, shrunk.traits),
+        identity.trigger(final.outline(inventory), final.failure, final.traits),
+    )
 
 
 def _distinct(failing_cases: list[FailingCase]) -> list[FailingCase]:

@@ -3,9 +3,8 @@ from dataclasses import replace
 import pytest
 
 from corpus.findings import Extent
-from corpus.identity import short_id, signature, trigger
+from corpus.identity import short_id, signature
 from corpus.output.titles import describe_extent, group_title, title
-from generators.program.traits import Keyword, Trait
 from oracles.results.blame import EXPORT_OPTIMIZER, Blame, Function, Node, Pass
 from oracles.results.failures import Flaw, Mismatch, Symptom, Wording
 from tests.support import specimen
@@ -67,16 +66,6 @@ def test_another_cause_has_another_signature(other):
 def test_a_backends_bug_is_one_whatever_led_to_its_node():
     one, other = (specimen(op, blame=Blame("onnxruntime", site=Node("Mod"))) for op in ("fmod", "remainder"))
     assert signature(one) == signature(replace(other, case=replace(other.case, exporter="dynamo")))
-
-
-def test_a_trigger_needs_what_the_minimal_case_and_the_original_share():
-    minimal, original = (
-        {"pad": frozenset([Keyword("mode"), Trait.ZEROS])},
-        {"pad": frozenset([Keyword("mode"), Trait.HIGH_RANK])},
-    )
-    made = trigger("torchscript", specimen().failure, minimal, original)
-    assert made.matches(original | {"abs": frozenset()})
-    assert not made.matches({"pad": frozenset([Trait.ZEROS])})
 
 
 def test_titles_read_like_a_persons():

@@ -2,7 +2,7 @@ import sqlite3
 
 import pytest
 
-from corpus.findings import Cell, Extent, Hit, Outcome, Status, Trigger
+from corpus.findings import Cell, Extent, Hit, Outcome, Outline, Status, Trigger
 from corpus.store import schema
 from corpus.store.corpus import Corpus
 from generators.program.traits import Trait
@@ -42,7 +42,8 @@ def test_hits_and_extent_widen_a_finding(corpus, origin):
 
 def test_a_fixed_finding_loses_its_triggers_and_comes_back_as_regressed(corpus, origin):
     finding, _ = corpus.add(specimen(), origin)
-    trigger = Trigger("torchscript", ("bug",), (("sin", frozenset([Trait.ZEROS])),))
+    zeros = frozenset([("sin", Trait.ZEROS)])
+    trigger = Trigger(Outline(("torchscript", "bug"), ("sin",), 17, zeros), zeros)
     corpus.add_triggers(finding, [trigger])
     assert corpus.triggers() == [(trigger, finding)]
     corpus.update(finding, status=Status.FIXED)

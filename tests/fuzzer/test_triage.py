@@ -6,6 +6,8 @@ import pytest
 from corpus.identity import signature
 from fuzzer.triage.failing_case import FailingCase
 from fuzzer.triage.known_triggers import KnownTriggers
+from fuzzer.triage.plainer_causes import plainer_cause
+from fuzzer.triage.shrinker import Shrinker
 from fuzzer.triage.triage import triage
 from generators.grow.builder import grow
 from generators.grow.recipe import Recipe
@@ -44,7 +46,7 @@ def test_shrinking_keeps_the_failure_and_ends_at_one_signature(worker_with, tool
         assert [render_call(one) for one in shrunk.program.calls] == ["v0 = torch.sin(x0)"]
         for trigger in result.triggers:
             known.add(trigger, "sin")
-        assert known.recognise(failing) == "sin"
+        assert triage(worker, failing, known, toolchain).known_as == "sin"
         signatures.append(signature(result.specimen))
     assert len(set(signatures)) == 1
 
@@ -71,6 +73,24 @@ def test_a_consequence_gives_way_to_its_cause(worker_with, toolchain, tmp_path):
     worker = worker_with(plant(tmp_path, "sin", "return g.op('Cast', g.op('Sin', x), to_i=7)"))
     found = minimal(worker, toolchain, program([[1, 2]], call("torch.sin", X), call("torch.cos", V0)))
     assert (found.ops, found.failure.symptom) == (("sin",), "dtype")
+
+
+def test_a_bug_in_the_first_call_is_not_the_cause_if_the_failure_shows_without_it(worker_with, toolchain, tmp_path):
+    worker = worker_with(
+        plant(tmp_path, "exp", "return g.op('Exp', g.op('Neg', x) if x.type().scalarType() == 'Float' else x)", "e.py"),
+        plant(tmp_path, "neg", "return g.op('Abs' if x.node().kind() == 'onnx::Exp' else 'Neg', x)"),
+    )
+    chain = call("torch.exp", X), call("torch.neg", V0)
+    failing = failing_case(worker, program([np.array([0.5, 2])], *chain))
+    shrinker = Shrinker(worker, failing_case(worker, program([[0.5, 2]], *chain)), toolchain.inventory.spellings)
+    assert plainer_cause(worker, shrinker, failing) is None
+    assert [other.case.subject.ops for other in shrinker.others.values()] == [("exp",)]
+
+
+def test_a_consequence_leaves_no_trigger_with_its_cause(worker_with, toolchain, tmp_path):
+    worker = worker_with(plant(tmp_path, "sin", "return g.op('Cast', g.op('Sin', x), to_i=7)"))
+    failing = failing_case(worker, program([[1, 2]], call("torch.sin", X), call("torch.cos", V0)))
+    assert {one.seen.ops for one in triage(worker, failing, KnownTriggers(), toolchain).triggers} == {("sin",)}
 
 
 def test_another_failure_on_the_way_is_kept(worker_with, toolchain, tmp_path):
