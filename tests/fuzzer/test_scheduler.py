@@ -1,15 +1,21 @@
 import random
 
+from corpus.findings import Outcome
 from fuzzer.search.fresh_programs import FreshPrograms, Space
-from fuzzer.search.scheduler import Lane
+from fuzzer.search.scheduler import Lane, QueueEntry
+from fuzzer.search.sources import Tried
+from fuzzer.triage.failing_case import FailingCase
+from oracles.results.failures import Symptom
+from tests.support import specimen
 
 
-def explorer(ops=("sin",)):
-    return FreshPrograms(Space(ops, ops, ("float32", "int64"), 1), [17], random.Random(0), True, True)
+def fresh_programs(ops=("sin",)):
+    return FreshPrograms(Space(ops, ops, ("float32", "int64"), 1), random.Random(0), True, True)
 
 
 def lane():
-    return Lane("torchscript", ("onnxruntime",), [17], [17], explorer(), 0.01, 1, 1.0, True, False)
+    source, rng = fresh_programs(), random.Random(0)
+    return Lane("torchscript", ("onnxruntime",), [17], [17], [source], source.rates, rng, 0.01, 1, 1.0, True, False)
 
 
 def test_a_rich_lane_goes_first_until_it_dries_up():
@@ -24,10 +30,21 @@ def test_a_rich_lane_goes_first_until_it_dries_up():
 
 
 def test_an_op_that_lacks_one_dtype_gets_its_turn_at_another():
-    many = explorer(tuple(f"op{i}" for i in range(50)))
-    (first,) = many.plan(1)[1]
-    many.rates.learn_barren(first.op, first.recipe.first_dtype)
-    many.put_back(first.op)
-    (second,) = many.plan(1)[1]
-    assert second.op == first.op
-    assert second.recipe.first_dtype != first.recipe.first_dtype
+    many = fresh_programs(tuple(f"op{i}" for i in range(50)))
+    (first,) = many.propose(1, 17)
+    many.observe(Tried(first, 17, Outcome.BARREN))
+    (second,) = many.propose(1, 17)
+    assert second.lone_op[0] == first.lone_op[0]
+    assert second.lone_op[1] != first.lone_op[1]
+
+
+def test_samples_are_triaged_first_and_as_they_come_whatever_their_kind():
+    def entry(symptom, sampled_from=""):
+        one = specimen(symptom=symptom)
+        return QueueEntry(FailingCase(one.case, one.failure, one.traits), sampled_from=sampled_from)
+
+    new, slight, grave = entry(Symptom.CRASH), entry(Symptom.EXPORT_ERROR, "a"), entry(Symptom.VALUE, "b")
+    queue = lane()
+    for one in (new, slight, grave):
+        queue.push(one)
+    assert [queue.pop() for _ in range(3)] == [slight, grave, new]
