@@ -84,7 +84,7 @@ def verdict_of(worker, case):
     if judgement.failures:
         failure = min(judgement.failures, key=lambda one: one.verdict != "gap")
         return str(failure.verdict), failure.message
-    return "pass", ""
+    return ("unspecified", judgement.unchecked[0]) if judgement.unchecked else ("pass", "")
 
 
 def try_plant(worker, name, case, kind, seed, attempts):

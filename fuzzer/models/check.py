@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from corpus.findings import Specimen
 from corpus.identity import signature
+from fuzzer.triage.confirmation import confirm
 from fuzzer.triage.failing_case import FailingCase, unexamined
 from fuzzer.triage.reduce_model import reduce
 from fuzzer.workers.pool import Pool
@@ -15,7 +16,7 @@ from oracles.blame.decide import blame
 from oracles.cases import BadInput, Case, Script, Step
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died, in_worker
-from oracles.results.failures import Depth, Verdict
+from oracles.results.failures import Depth, Judgement, Verdict
 from oracles.results.installed import Inventory
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class Checker:
     def _check(self, worker: WorkerClient, file: str) -> Checked:
         try:
             case = replace(self._case(worker, Path(file)), steps=self.steps)
-            judgement = worker.judge(case, self.toolchain.names)
+            judgement = _confirmed(worker, case, worker.judge(case, self.toolchain.names))
             specimens = [
                 Specimen(case, failure, blame(worker, case, failure, self.toolchain.witnesses))
                 if failure.verdict == Verdict.BUG
@@ -100,6 +101,16 @@ class Checker:
             return worker.call(onnx_file.read_case, str(path.absolute()), self.inputs)
         except Died as death:
             raise BadInput(f"while the file is read, {death.cause}") from death
+
+
+def _confirmed(worker: WorkerClient, case: Case, judgement: Judgement) -> Judgement:
+    """A bug that does not show again in a fresh process is none, and no pass either."""
+    lost = [bug for bug in judgement.bugs if confirm(worker, case, bug) is None]
+    return replace(
+        judgement,
+        failures=tuple(failure for failure in judgement.failures if failure not in lost),
+        caveats=(*judgement.caveats, *(f"this showed once, and not again: {bug.message}" for bug in lost)),
+    )
 
 
 def exporter_and_opset(inventory: Inventory, name: str | None, opset: int | None) -> tuple[str, int]:

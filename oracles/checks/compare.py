@@ -77,6 +77,13 @@ class _Compared:
     def is_small(self) -> np.ndarray:
         return tolerance.within_float32(self.expected, self.actual)
 
+    def allow_for(self, reruns: Sequence[np.ndarray]) -> None:
+        self.allowed = tolerance.tolerance(self.expected, reruns)
+        if reruns and is_float(self.expected):
+            # The sign of a zero may turn an infinity around, but does not make it an ordinary number.
+            never_finite = ~np.any([np.isfinite(one.astype(np.float64)) for one in (self.expected, *reruns)], axis=0)
+            self.allowed = np.where(never_finite & np.isfinite(self.actual.astype(np.float64)), 0, self.allowed)
+
     def excuse(self, open_: OpenElements) -> int:
         """How many of the elements that differ it takes out of the comparison."""
         excused = self.differs & open_.of(self.index, self.expected.shape)
@@ -100,7 +107,7 @@ def _value_differences(
     excused = _excuse(outputs, [*reruns.open, *_shapes_left_to_rounding(reruns, expected)])
     for output in outputs:
         if output.differs.any():
-            output.allowed = tolerance.tolerance(output.expected, reruns.of(output.index))
+            output.allow_for(reruns.of(output.index))
     if any(output.wrong.any() for output in outputs):
         excused += _excuse(outputs, more_open(any((output.wrong & output.is_small).any() for output in outputs)))
     return [output.failure() for output in outputs if output.wrong.any()][:1] + excused

@@ -21,6 +21,8 @@ class Scope(Enum):
     """When a rule excuses a difference."""
 
     ALWAYS = auto()
+    # Unless the export has made the NaN itself, where PyTorch meets none: that is a wrong result like any other.
+    GIVEN_NAN = auto()
     # ONNX Runtime and onnx.reference agree on it on purpose, so they and an export that leans on them are held to it.
     OTHER_BACKENDS = auto()
     # PyTorch leaves it open too. An export of a defined torch model must not run into it.
@@ -100,6 +102,7 @@ RULES: dict[str, list[Rule]] = {}
 _CROSSED_BOUNDS = "before opset 13, ONNX does not say which bound wins when they cross"
 _NAN_IN_AN_ORDER = "ONNX does not say where NaN falls in an order"
 _WRAPS = "ONNX does not say whether an integer reduction wraps or saturates"
+_ON_A_BORDER = "a source coordinate lies on the border between two pixels, so rounding picks one"
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 
 F = TypeVar("F", bound=Callable[[SeenNode], Mask])
@@ -165,22 +168,22 @@ def _largest(array: np.ndarray) -> float:
 
 
 @_leaves_open(_NAN_IN_AN_ORDER, "Max Min", Scope.OTHER_BACKENDS)
-@_leaves_open(_NAN_IN_AN_ORDER, "Clip HardSigmoid HardSwish Relu Sign")
+@_leaves_open(_NAN_IN_AN_ORDER, "Clip HardSigmoid HardSwish Relu Sign", Scope.GIVEN_NAN)
 def _compares_nan(node: SeenNode) -> Mask:
     return _any_of(np.isnan(_wide(array)) for array in node.given)
 
 
-@_leaves_open(_NAN_IN_AN_ORDER, "ArgMax ArgMin GlobalMaxPool ReduceMax ReduceMin")
+@_leaves_open(_NAN_IN_AN_ORDER, "ArgMax ArgMin GlobalMaxPool ReduceMax ReduceMin", Scope.GIVEN_NAN)
 def _reduces_nan(node: SeenNode) -> Mask:
     return np.isnan(node.x).any() and node.reduced(np.isnan(node.x))
 
 
-@_leaves_open(_NAN_IN_AN_ORDER, "Hardmax TopK")
+@_leaves_open(_NAN_IN_AN_ORDER, "Hardmax TopK", Scope.GIVEN_NAN)
 def _ranks_nan(node: SeenNode) -> Mask:
     return node.rows(np.isnan(node.x))
 
 
-@_leaves_open(_NAN_IN_AN_ORDER, "MaxPool")
+@_leaves_open(_NAN_IN_AN_ORDER, "MaxPool", Scope.GIVEN_NAN)
 def _pools_nan(node: SeenNode) -> Mask:
     if not np.isnan(node.x).any():
         return False
@@ -188,7 +191,7 @@ def _pools_nan(node: SeenNode) -> Mask:
     return True if pooled is None else pooled > 0
 
 
-@_leaves_open(_NAN_IN_AN_ORDER, "ScatterElements ScatterND")
+@_leaves_open(_NAN_IN_AN_ORDER, "ScatterElements ScatterND", Scope.GIVEN_NAN)
 def _scatters_nan_in_order(node: SeenNode) -> Mask:
     if node.attributes.get("reduction") not in (b"max", b"min"):
         return False
@@ -245,7 +248,9 @@ def _takes_a_root_of_negative_zero(node: SeenNode) -> Mask:
     return (node.x == 0) & np.signbit(node.x) & (_wide(node.inputs[1]) % 1 != 0)
 
 
-@_leaves_open("ONNX defines the op by a formula that divides infinity by itself here", "Softmax LogSoftmax")
+@_leaves_open(
+    "ONNX defines the op by a formula that divides infinity by itself here", "Softmax LogSoftmax", Scope.GIVEN_NAN
+)
 def _normalizes_infinity(node: SeenNode) -> Mask:
     return node.rows(np.isposinf(node.x))
 
@@ -287,20 +292,36 @@ def _nearest_without_a_rule(node: SeenNode) -> Mask:
     return node.opset < 11 and _takes_the_nearest(node) and (_scales(node) % 1).any()
 
 
-@_leaves_open("a source coordinate lies on the border between two pixels, so rounding picks one", "Resize Upsample")
+@_leaves_open(_ON_A_BORDER, "Resize Upsample", Scope.OTHER_BACKENDS)
 def _nearest_on_a_border(node: SeenNode) -> Mask:
+    """A GPU may divide approximately."""
+    return _border_pixels(node, lambda sources: np.abs(sources[0] - sources[0].round()) < 1e-5)
+
+
+@_leaves_open(_ON_A_BORDER, "Resize Upsample")
+def _nearest_by_another_formula(node: SeenNode) -> Mask:
+    def differ(sources: np.ndarray) -> np.ndarray:
+        # PyTorch multiplies and rounds down. ONNX divides, and its `nearest_mode` may round either way.
+        return np.asarray(np.ptp(np.floor(sources), axis=0) + np.ptp(np.ceil(sources[:2]), axis=0) > 0)
+
+    return _border_pixels(node, differ)
+
+
+def _border_pixels(node: SeenNode, is_open: Callable[[np.ndarray], np.ndarray]) -> Mask:
+    """`is_open` gets the source coordinates along an axis, in a row for each way to compute them."""
     if not _takes_the_nearest(node):
         return False
     is_centred = node.attributes.get("coordinate_transformation_mode", b"asymmetric") != b"asymmetric"
     masks = []
-    for axis, (length, scale) in enumerate(zip(node.shape, _scales(node), strict=True)):
-        if scale > 0 and np.log2(scale) % 1:  # a power of two divides exactly
-            target = np.arange(length) + (0.5 if is_centred else 0)
-            source = target / scale
-            on_a_border = (np.abs(source - source.round()) < 1e-5) & (target > 0)
-            if scale % 1 == 0:  # dividing by it is exact there, and only multiplying by its inverse may fall short
-                on_a_border &= target.astype(np.float32) * np.float32(1 / scale) < source.round()
-            masks.append(on_a_border.reshape(-1, *[1] * (len(node.shape) - axis - 1)))
+    for axis, (before, after, scale) in enumerate(zip(node.x.shape, node.shape, _scales(node), strict=True)):
+        if after and scale > 0 and np.log2(scale) % 1:  # a power of two divides exactly
+            target = np.arange(after) + (0.5 if is_centred else 0)
+            # A scale that is given in float32 may have been rounded from the ratio of the sizes.
+            inverses = [1 / scale, before / after] if np.isclose(scale * before, after) else [1 / scale]
+            sources = [target / scale, np.float32(target) / np.float32(scale)]
+            sources += [np.float32(target) * np.float32(inverse) for inverse in inverses]
+            mask = is_open(np.array(sources)) & (target > 0)
+            masks.append(mask.reshape(-1, *[1] * (len(node.shape) - axis - 1)))
     return _any_of(masks)
 
 

@@ -179,7 +179,7 @@ def _reached_from(op: _Op, suspects: Mapping[int, torch.Tensor]) -> OtherResult 
     spoiled = op.in_float64(lambda one: torch.where(suspects.get(id(one), torch.tensor(False)), math.nan, _finite(one)))
     # A kernel may turn a row of NaN into zeros.
     pairs = zip(spoiled or (), op.in_float64(_finite) or (), strict=False)
-    masks = [~one.isfinite() | (one != unspoiled) for one, unspoiled in pairs]
+    masks = [~one.isfinite() | (one != plain if one.shape == plain.shape else True) for one, plain in pairs]
     if not masks or not masks[0].any():  # the op does not take NaN, or swallows it
         return _anything_at([torch.tensor(True)] * max(len(masks), 1))
     if RESAMPLING.fullmatch(op.name):  # a weight of zero on an infinite neighbour spoils a pixel, or does not

@@ -56,6 +56,7 @@ class Spread:
 
     runs: Sequence[Sequence[np.ndarray]] = ()
     open: Sequence[OpenElements] = ()
+    meets_nan: bool = True  # False only if it is known that no op of the expected run reads or makes one
 
     def of(self, output: int) -> list[np.ndarray]:
         return [run[output] for run in self.runs]
@@ -74,6 +75,8 @@ def tolerance(expected: np.ndarray, reruns: Sequence[np.ndarray] = ()) -> np.nda
     if not is_float(expected):
         return np.where(moved > 0, np.inf, 0.0)
     size = np.nan_to_num(np.abs(expected.astype(np.float64)), posinf=0)
+    # The largest float stands for infinity, as a mask or from `nan_to_num`. In float64 it would be another number.
+    moved = np.where((size == float(ml_dtypes.finfo(expected.dtype).max)) & np.isinf(moved), 0, moved)
     subnormal = float(ml_dtypes.finfo(expected.dtype).smallest_normal)
     with np.errstate(over="ignore"):
         return np.asarray(_MARGIN * moved + _FLOOR[expected.dtype.name] * size + subnormal)

@@ -24,7 +24,7 @@ from oracles.checks.aten_kinds import (
     widened,
 )
 from oracles.checks.tolerance import NUDGED_RUNS, OpenElements, Spread, ulps
-from oracles.checks.torch_unspecified import Rerun, open_elements, rerun
+from oracles.checks.torch_unspecified import Rerun, rerun, with_open_points
 
 # One rounding of an exact result, or nearly: their error is relative.
 _RELATIVE = frozenset(["add", "sub", "rsub", "mul", "div", "sqrt", "rsqrt", "reciprocal", "pow", "exp", "exp2"])
@@ -41,7 +41,7 @@ def spread(run: Rerun) -> Spread:
     if len(nudged) < NUDGED_RUNS / 2 or len(set(map(len, nudged))) > 1:
         return Spread(open=[OpenElements("rounding can make PyTorch itself fail, or take another way")])
     wide = rerun(run, _Widened())
-    return Spread([wide, *nudged] if wide and len(wide) == len(nudged[0]) else nudged, open_elements(run))
+    return with_open_points(Spread([wide, *nudged] if wide and len(wide) == len(nudged[0]) else nudged), run)
 
 
 class _Widened(AtenMode):

@@ -5,17 +5,14 @@ that they might have had. What then changes is open, and nothing else is.
 """
 
 import itertools
-import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from generators.eager import undefined
-from generators.eager.aten_mode import AtenMode, aten_name, call_torch, named_arguments
+from generators.eager.aten_mode import AtenMode, aten_name, call_torch, named_arguments, plain_tensors
 from generators.eager.undefined import (
     Guarded,
     OtherResult,
@@ -24,25 +21,26 @@ from generators.eager.undefined import (
     refuse_unchecked,
     why_undefined,
 )
+from generators.origins import raise_if_ours
+from oracles.checks.aten_kinds import is_float_tensor
 from oracles.checks.overflow import arithmetic_hazard
-from oracles.checks.tolerance import OpenElements, changed_elements
+from oracles.checks.tolerance import OpenElements, Spread, changed_elements
 
 Rerun = Callable[[AtenMode], list[np.ndarray]]  # computes a model's outputs with the given mode active
 
 _OTHER_RUNS = 7
-_OUR_FOLDERS = (Path(__file__).parent, Path(undefined.__file__).parents[1])
-_AS_TORCH = (call_torch.__name__, refuse_unchecked.__name__)
 
 
-def open_elements(run: Rerun) -> list[OpenElements]:
+def with_open_points(spread: Spread, run: Rerun) -> Spread:
     survey = _Survey()
     base = run(survey)
+    spread = replace(spread, meets_nan=survey.meets_nan)
     if not survey.found:
-        return []
+        return spread
     reason = "; ".join(dict.fromkeys(one.reason for one in survey.found.values()))
     others = (rerun(run, _Otherwise(survey.found, seed)) for seed in range(_OTHER_RUNS))
     usable = [outputs for outputs in others if outputs and len(outputs) == len(base)]
-    return [OpenElements(reason, changed_elements(base, usable) if usable else ())]
+    return replace(spread, open=[OpenElements(reason, changed_elements(base, usable) if usable else ())])
 
 
 def rerun(run: Rerun, mode: AtenMode) -> list[np.ndarray] | None:
@@ -50,9 +48,7 @@ def rerun(run: Rerun, mode: AtenMode) -> list[np.ndarray] | None:
     try:
         return run(mode)
     except Exception as error:
-        innermost = traceback.extract_tb(error.__traceback__)[-1]
-        if any(map(Path(innermost.filename).is_relative_to, _OUR_FOLDERS)) and innermost.name not in _AS_TORCH:
-            raise
+        raise_if_ours(error, but_for_objections=True)
         return None
 
 
@@ -69,11 +65,16 @@ class _Survey(Guarded):
     def __init__(self) -> None:
         super().__init__()
         self.found: dict[Place, _OpenOp] = {}
+        self.meets_nan = False
         self._positions = itertools.count()
 
     def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name, before = aten_name(func), operands_before(func, args)
         place, result = (next(self._positions), name), call_torch(func, args, kwargs)
+        if not name.startswith(("empty", "new_empty")):  # whose memory may hold anything
+            self.meets_nan |= any(
+                is_float_tensor(one) and bool(one.isnan().any()) for one in plain_tensors((before, result))
+            )
         if reason := why_undefined(func, args, named_arguments(func, before, kwargs), result):
             self.found[place] = _OpenOp(reason, partial(other_result, name))
         elif hazard := arithmetic_hazard(func, before, kwargs, result):

@@ -44,12 +44,12 @@ class TorchScript(Exporter):
         with warnings.catch_warnings(record=True) as caught, under_test():
             warnings.simplefilter("always")
             torch.onnx.export(request.module, request.inputs, file, **options)
-        # The tracer warns when it freezes a value. The model then holds for the traced inputs alone.
-        frozen = any(
+        # The tracer warns when it freezes a value.
+        has_warned = any(
             issubclass(warning.category, torch.jit.TracerWarning) and "torch.tensor results" not in str(warning.message)
             for warning in caught
         )
-        admits = (lambda *_: False) if frozen else partial(_trace_holds, request)
+        admits = partial(_trace_holds, request, has_warned)
         freeze = partial(torchscript_freezes.freeze, request)
         return Export(onnx.load_from_string(file.getvalue()), options["input_names"], admits, freeze)
 
@@ -115,12 +115,12 @@ class TorchScript(Exporter):
         return options
 
 
-def _trace_holds(request: Request, inputs: Inputs, expected: Sequence[np.ndarray]) -> bool:
-    """The tracer also freezes some sizes without a warning. The exporter is not to blame for what it never sees."""
+def _trace_holds(request: Request, has_warned: bool, inputs: Inputs, expected: Sequence[np.ndarray]) -> bool:
+    """The exporter is not to blame for what the tracer has frozen, with a warning or without."""
     try:
         traced = torch.jit.trace(request.module, request.inputs, check_trace=False, strict=False)
     except (RuntimeError, TypeError):  # torch.jit.trace takes fewer kinds of input and output than the exporter
-        return True
+        return not has_warned
     try:
         with torch.no_grad(), torch.jit.optimized_execution(False):
             outputs = [torch_to_array(leaf) for leaf in pytree.tree_leaves(traced(*inputs))]

@@ -8,7 +8,7 @@ import onnx
 
 from oracles import messages, remote
 from oracles.backends.base import Backend, Failed, Refused, Result
-from oracles.backends.registry import WITNESSES
+from oracles.backends.registry import FAST_WITNESS, WITNESSES
 from oracles.backends.running import run_on
 from oracles.cases import Step
 from oracles.checks.compare import differences
@@ -64,6 +64,9 @@ def differences_in(result: Result, inputs: InputSet, backend: Backend, optimized
 
     def open_points(has_small_errors: bool) -> Sequence[OpenElements]:
         scopes = set() if backend in WITNESSES else {Scope.OTHER_BACKENDS}
+        # Where a plain run of a witness gets past a NaN of the export's own, others need not.
+        if inputs.spread().meets_nan or optimized or backend is not FAST_WITNESS:
+            scopes.add(Scope.GIVEN_NAN)
         if has_small_errors:
             scopes.add(Scope.FLOAT32_ROUNDING)
         return inputs.open_points(frozenset(scopes), optimized and BackendOptimizer.contract == Contract.REORDERS)

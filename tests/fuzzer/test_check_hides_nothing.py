@@ -114,3 +114,16 @@ def test_nested_and_quantized_tensors_are_judged(fuzz, tmp_path, source):
     assert [row["verdict"] for row in fuzz(f"check m.py {TORCHSCRIPT} --json").json] == ["pass"]
     ran = fuzz(f"check m.py {TORCHSCRIPT} --json --plugin", plant(tmp_path, "sin", "return g.op('Cos', x)"))
     assert (ran.status, ran.json[-1]["symptom"], ran.json[-1]["ops"]) == (1, "value", ["sin"])
+
+
+def test_what_does_not_show_again_in_a_fresh_process_is_no_bug_and_no_pass(fuzz, tmp_path):
+    write("return x.sin()", "inputs = (torch.rand(4),)")
+    once = """
+        import os
+        if not os.path.exists(__file__ + ".seen"):
+            open(__file__ + ".seen", "w").close()
+            ctypes.string_at(0)
+        return g.op("Sin", x)
+    """
+    (row,) = fuzz(f"check m.py {TORCHSCRIPT} --json --plugin", plant(tmp_path, "sin", once)).json
+    assert (row["verdict"], "showed once" in row["message"]) == ("unspecified", True)

@@ -3,8 +3,8 @@ from collections import defaultdict
 
 import pytest
 
-from generators import grow as growing
 from generators.catalogue import catalogue, find_op, pattern_names
+from generators.grow import builder as growing
 from generators.grow.recipe import Recipe
 from generators.program.program import Program
 

@@ -7,15 +7,16 @@ import pytest
 from generators.program.values import from_array
 from oracles.backends.base import Result
 from oracles.backends.registry import BACKENDS, FAST_WITNESS
-from oracles.cases import Case, OnnxFile, Script
+from oracles.cases import Case, OnnxFile, Script, program_case
 from oracles.checks.onnx_unspecified import Scope, open_attributes, window_in_the_padding
 from oracles.pipeline import reach
 from oracles.pipeline.judging import judge
 from oracles.results.failures import Depth
 from oracles.results.outputs import Output
+from tests.support import V0, X, call, plant, program
 
 NAN, INF = np.nan, np.inf
-ALWAYS, FILE = [Scope.ALWAYS], [Scope.ALWAYS, Scope.WITHOUT_TORCH]
+ALWAYS, FILE = [Scope.ALWAYS, Scope.GIVEN_NAN], [Scope.ALWAYS, Scope.WITHOUT_TORCH]
 
 
 def graph(body, opset=17, **feeds):
@@ -67,7 +68,11 @@ LOOP = """y = Loop(n, , x) <body = b (int64 i, bool c, float[2] a) => (bool d, f
         (graph('y = Resize<coordinate_transformation_mode = "asymmetric">(x, , s)', x=[1, 2], s=[3]), [0] * 6),
         (
             graph('y = Resize<coordinate_transformation_mode = "asymmetric">(x, , s)', x=[1, 2, 3], s=[1.5]),
-            [0, 0, 0, 1],
+            [0, 0, 0, 0],
+        ),
+        (
+            graph('y = Resize<coordinate_transformation_mode = "asymmetric">(x, , s)', x=[1, 2, 3, 4], s=[4 / 3]),
+            [0, 0, 0, 0, 1],
         ),
         (graph(BRANCH, x=[NAN, 1], c=np.array(True)), [1, 0]),
         (graph(BRANCH, x=[NAN, 1], c=np.array(False)), [0, 0]),
@@ -193,3 +198,14 @@ def test_a_wrong_node_is_found_behind_an_open_point_and_a_right_one_is_not(worke
         return [bug.symptom for bug in worker.judge(Case(Script(str(path)), "torchscript", 17), ("onnxruntime",)).bugs]
 
     assert (bugs(1.5), bugs(1.0)) == (["value"], [])
+
+
+def test_a_nan_of_the_exports_own_making_is_not_open(worker_with, tmp_path):
+    worker = worker_with(plant(tmp_path, "abs", "return g.op('Sqrt', x)"))
+
+    def verdicts(*calls, values):
+        case = program_case(program([values], *calls), "torchscript", 17)
+        return [failure.verdict for failure in worker.judge(case, ("onnxruntime",)).failures]
+
+    assert verdicts(call("torch.abs", X), call("torch.sign", V0), values=[-1]) == ["bug"]
+    assert "bug" not in verdicts(call("torch.sign", X), values=[NAN])

@@ -58,6 +58,9 @@ def test_rounding_is_not_a_bug(right, other, x):
         (lambda x: x.exp(), lambda x: x.exp().clamp(max=3e38), torch.tensor([200.0])),
         (lambda x: x.atan2(-torch.ones(1)), lambda x: -x.atan2(-torch.ones(1)), SMALL[:1]),
         (lambda x: x.var(1), lambda x: x.var(1, correction=0), ROWS),
+        (lambda x: x.var(correction=5), lambda x: -x.var(correction=0), SMALL),
+        (lambda x: 1 / (x * 2), lambda x: x + 1, SMALL[:1]),
+        (lambda x: (1 / x).nan_to_num(), lambda x: 1 / x, SMALL),
     ],
 )
 def test_a_small_error_is_a_bug(right, wrong, x):
