@@ -97,7 +97,9 @@ class Checker:
         if path.suffix.lower() != ".onnx":
             raise BadInput("only .py and .onnx files can be checked")
         try:
-            return worker.call(onnx_file.read_case, str(path.absolute()), self.inputs)
+            # If the model kills a runtime while inputs are tried on it, the judge is the one to say so.
+            case = worker.attempt(onnx_file.read_case, str(path.absolute()), self.inputs)
+            return case or worker.call(onnx_file.read_case, str(path.absolute()), self.inputs, tries_inputs=False)
         except Died as death:
             raise BadInput(f"while the file is read, {death.cause}") from death
 

@@ -1,12 +1,14 @@
 """`onnx.reference`: a second opinion, not the truth."""
 
+import inspect
+
 import numpy as np
 import onnx
-from onnx.reference import ReferenceEvaluator
-from onnx.reference.ops.op_scatter_elements import ScatterElements
 
 from oracles import messages
+from oracles.backends import reference_driver
 from oracles.backends.base import Backend, Failed, Refused, Result
+from oracles.onnx_graphs import graphs
 from oracles.results.failures import Depth
 from oracles.results.installed import Installation
 from oracles.results.outputs import Feeds, Output
@@ -23,12 +25,6 @@ def run(model, feeds):
 """
 
 
-class Scatter(ScatterElements):
-    """The same op under its name before opset 11, which `onnx.reference` lacks."""
-
-    op_domain = ""
-
-
 class Reference(Backend):
     name = "reference"
     install = "pip install onnx"
@@ -40,7 +36,7 @@ class Reference(Backend):
     def run(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> Result:
         try:
             with np.errstate(all="ignore"):
-                evaluator = ReferenceEvaluator(model, new_ops=[Scatter])
+                evaluator = reference_driver.Evaluator(model)
                 arrays = evaluator.run(None, {name: array.copy() for name, array in feeds.items()})
         except Exception as error:
             summary = messages.summarize(messages.root_cause(error))
@@ -49,4 +45,15 @@ class Reference(Backend):
         return Result([Output.of(np.asarray(array)) for array in arrays], Depth.CPU)
 
     def script(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> str:
-        return _SCRIPT
+        if _runs_as_written(model):
+            return _SCRIPT
+        return inspect.getsource(reference_driver).partition("\n\n")[2]  # without the docstring
+
+
+def _runs_as_written(model: onnx.ModelProto) -> bool:
+    """Whether `onnx.reference` by itself does what we do, so that a short script shows the same."""
+    opset = graphs.opset_of(model)
+    ops = {node.op_type for graph in graphs.all_graphs(model.graph) for node in graph.node if node.input}
+    known = (op for op in ops if onnx.defs.has(op, opset))
+    is_adapted = "Loop" in ops or any(reference_driver.how_to_run(op, opset)[0] != opset for op in known)
+    return not is_adapted and not model.functions

@@ -96,12 +96,7 @@ class _Inquiry:
         heard, errs = list(opinions.values()), failure.symptom == Symptom.RUNTIME_ERROR
         against_model = Opinion.SAME in heard or (errs and opinions[_REFERENCE] in (Opinion.FAILS, Opinion.OTHER))
         if not case.exporter:
-            # onnx.reference gave the expected result, so for a wrong one it is no second voice.
-            needed = 1 if errs else 2
-            if heard.count(Opinion.RIGHT) >= needed and Opinion.SAME not in heard:
-                return self._backend()
-            guilty = self._guilty_step(self._spelled_out()) if against_model else None
-            return guilty or self._blame(UNDETERMINED)
+            return self._weigh_for_a_file(heard, against_model)
         if against_model:
             return self._located(self._blame(UNDETERMINED)) if Opinion.RIGHT in heard else self._maker_of_the_model()
         decided = self._backend() if Opinion.RIGHT in heard else self._located(self._blame(UNDETERMINED))
@@ -113,6 +108,13 @@ class _Inquiry:
         if errs and heard.count(Opinion.RIGHT) < 2 and (not decided.site or EDGE_TRAITS.intersection(decided.traits)):
             return replace(decided, project=UNDETERMINED)
         return decided
+
+    def _weigh_for_a_file(self, heard: Sequence[Opinion], against_model: bool) -> Blame:
+        """The expected outputs are a majority's already. What is left to ask is whether a step has spoiled them."""
+        self.evidence += self._ask("Counting the opinions", experiments.votes_against, self.case, self.failure) or ()
+        if not self.case.steps or (Opinion.RIGHT in heard and not against_model):
+            return self._backend()
+        return self._guilty_step(self._spelled_out()) or self._blame(UNDETERMINED)
 
     def _backend(self, reason: str = "") -> Blame:
         backend = self.failure.backend

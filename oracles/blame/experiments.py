@@ -17,7 +17,6 @@ from oracles.backends.running import node_values, run_on
 from oracles.blame.library_habits import ExportFacts, Located, site_in_the_exporter
 from oracles.cache import Recent
 from oracles.cases import Case, Step
-from oracles.checks import onnx_rounding
 from oracles.checks.compare import as_number, fits
 from oracles.checks.preconditions import broken_precondition
 from oracles.onnx_graphs import graphs
@@ -31,7 +30,9 @@ from oracles.results.failures import Failure, Flaw, Mismatch, Symptom, Verdict
 from oracles.results.installed import TransformInfo
 from oracles.results.outputs import Feeds, Output
 from oracles.stages import Stage, StepFailed, during
+from oracles.subjects import onnx_rounding
 from oracles.subjects.base import InputSet
+from oracles.subjects.onnx_file import LoadedOnnxFile
 from oracles.subjects.torch_model import LoadedTorchModel
 from oracles.transforms.registry import transform_for
 
@@ -61,6 +62,14 @@ def opinion(case: Case, failure: Failure, name: str) -> Opinion:
     suspect = run_on(BACKENDS[failure.backend], loaded.model, inputs.feeds, failure.optimized).outputs
     places = [one for one in (failure, own) if one.mismatch and one.symptom == failure.symptom] or [failure]
     return Opinion.SAME if any(_agree(suspect, result.outputs, place) for place in places) else Opinion.OTHER
+
+
+def votes_against(case: Case, failure: Failure) -> list[str]:
+    """The nodes of an ONNX file at which the failing backend was outvoted, and by whom."""
+    subject = load(case).subject
+    assert isinstance(subject, LoadedOnnxFile)
+    lost = (vote for vote in subject.consensus.votes if vote.is_settled and failure.backend in vote.against)
+    return list(dict.fromkeys(f"{vote.summary}." for vote in lost))
 
 
 def _narrows(backend: Backend, inputs: InputSet) -> bool:
@@ -247,5 +256,5 @@ def _lone_node(loaded: LoadedCase, model: onnx.ModelProto, feeds: Feeds, values:
     traits = set(array_traits(values[next(filter(None, model.graph.node[0].input))]))
     if any(array.size == 0 for array in expected):
         traits.add(Trait.EMPTY)
-    inputs = InputSet(0, feeds, expected, cache(partial(onnx_rounding.spread, model, feeds)))
+    inputs = InputSet(0, feeds, expected, cache(partial(onnx_rounding.spread, model, feeds, expected)))
     return _LoneNode(model, loaded.with_open_points(model, inputs), tuple(sorted(traits)))

@@ -15,7 +15,7 @@ from generators.program.values import is_float
 # No relative difference below this is worth a report, whatever the reruns say.
 _FLOOR = {"float64": 1e-11, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 # The reruns are a sample; the true worst case lies further out.
-_MARGIN = 4
+MARGIN = 4
 
 NUDGED_RUNS = 14
 
@@ -76,7 +76,7 @@ def tolerance(expected: np.ndarray, reruns: Sequence[np.ndarray] = ()) -> np.nda
     size = np.nan_to_num(np.abs(expected.astype(np.float64)), posinf=0)
     subnormal = float(ml_dtypes.finfo(expected.dtype).smallest_normal)
     with np.errstate(over="ignore"):
-        return np.asarray(_MARGIN * moved + _FLOOR[expected.dtype.name] * size + subnormal)
+        return np.asarray(MARGIN * moved + _FLOOR[expected.dtype.name] * size + subnormal)
 
 
 def distance(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:

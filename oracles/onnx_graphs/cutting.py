@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from generators.program.dtypes import DTYPES
 from oracles.onnx_graphs import graphs
 from oracles.results.outputs import Feeds
 
@@ -99,6 +100,29 @@ def single_nodes(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> It
     for position, node in enumerate(model.graph.node):
         if any(node.input) and not any(graphs.subgraphs(node)) and (piece := cutter.piece([position], values)):
             yield piece
+
+
+def nodes_as_model(
+    nodes: Sequence[onnx.NodeProto],
+    opsets: Sequence[onnx.OperatorSetIdProto],
+    given: Mapping[str, np.ndarray],
+    outputs: Sequence[str],
+) -> tuple[onnx.ModelProto, Feeds]:
+    """For nodes whose results are not known yet, so the outputs have no types.
+
+    Only the first operand is fed. The others are constants, which is what compilers need of axes, shapes and weights.
+    """
+    first = [name for name in given if given[name].dtype.name in DTYPES][:1]
+    feeds = {name: np.array(given[name], order="C") for name in first}
+    graph = helper.make_graph(
+        nodes,
+        "piece",
+        [_describe(name, array) for name, array in feeds.items()],
+        [onnx.ValueInfoProto(name=name) for name in outputs],
+        [numpy_helper.from_array(array, name) for name, array in given.items() if name not in feeds],
+    )
+    version = max(helper.find_min_ir_version_for(opsets, ignore_unknown=True), 4)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=version), feeds
 
 
 def with_inputs(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> onnx.ModelProto:

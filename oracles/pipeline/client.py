@@ -18,6 +18,8 @@ else:
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_WITNESSES = ("onnxruntime", "reference")
+
 
 class WorkerClient:
     def __init__(self, runner: Runner) -> None:
@@ -42,13 +44,13 @@ class WorkerClient:
         try:
             return self.call(judging.judge, case, backends, quick)
         except Died as death:
-            return self._post_mortem(case, death)
+            return self._post_mortem(case, backends, death)
 
     def export_ahead(self, cases: Sequence[Case]) -> None:
         """Speeds up the quick judgements of these programs, which share an exporter and an opset."""
         self.attempt(loaded_case.export_ahead, cases)  # the one that kills the batch will die again, alone
 
-    def _post_mortem(self, case: Case, death: Died) -> Judgement:
+    def _post_mortem(self, case: Case, backends: tuple[str, ...], death: Died) -> Judgement:
         activity = death.activity
         if activity.stage == Stage.OURS:
             raise InternalError(f"a worker ended in our own code: {death.cause}") from death
@@ -56,6 +58,8 @@ class WorkerClient:
             if case.subject.script:
                 raise BadInput(f"the model does not run in eager PyTorch: {death.cause}") from death
             return Judgement(rejected=f"eager PyTorch: {death.cause}")
+        if activity.stage == Stage.RUN and activity.project not in (*backends, *_WITNESSES):
+            return Judgement(caveats=(f"{activity.project} was asked for an opinion, and {death.cause}",))
         hangs = isinstance(death.kind, OverLimit) and death.kind.limit == Limit.TIME
         failure = Failure(
             Verdict.BUG,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from oracles.backends.base import Backend
-from oracles.backends.registry import FAST_WITNESS, REFERENCE, WITNESSES
+from oracles.backends.registry import FAST_WITNESS, REFERENCE
 from oracles.backends.running import node_values
 from oracles.cases import BadInput
 from oracles.checks.onnx_unspecified import open_attributes, rounds_a_pool_up, window_in_the_padding
@@ -13,6 +13,7 @@ from oracles.pipeline.backend_runs import is_right, try_backend, unspecified
 from oracles.pipeline.loaded_case import LoadedCase
 from oracles.results.failures import Failure, Miscomputed, Symptom, Verdict
 from oracles.subjects.base import InputSet
+from oracles.subjects.onnx_file import LoadedOnnxFile
 
 
 def corroborate(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure: Failure) -> Failure:
@@ -22,7 +23,7 @@ def corroborate(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure:
     if failure.optimized:
         return failure
     if loaded.subject.torch_outputs is None:
-        return _without_torch(loaded, inputs, backend, failure)
+        return _without_torch(loaded, inputs, failure)
     if backend is FAST_WITNESS:
         return failure
     own = try_backend(loaded.model, inputs, FAST_WITNESS)
@@ -35,14 +36,12 @@ def corroborate(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure:
     return failure
 
 
-def _without_torch(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure: Failure) -> Failure:
+def _without_torch(loaded: LoadedCase, inputs: InputSet, failure: Failure) -> Failure:
     if inputs.expected is None:
         raise BadInput(f"neither ONNX Runtime nor onnx.reference runs the model on these inputs: {failure.message}")
-    if backend not in WITNESSES and failure.symptom != Symptom.RUNTIME_ERROR:
-        dissent = try_backend(loaded.model, inputs, FAST_WITNESS)
-        if dissent is not None and dissent.symptom != Symptom.RUNTIME_ERROR:
-            return unspecified(failure, "ONNX Runtime and onnx.reference disagree, so there is no expected result")
-    return failure
+    assert isinstance(loaded.subject, LoadedOnnxFile)
+    doubt = loaded.subject.consensus.doubt_about(failure)
+    return unspecified(failure, doubt) if doubt else failure
 
 
 def _why_it_may_raise(loaded: LoadedCase, inputs: InputSet, failure: Failure) -> str:

@@ -1,7 +1,6 @@
 """A user's ONNX file as a subject, with one line about what is wrong with a file that cannot be used."""
 
 import zipfile
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -10,24 +9,17 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from generators.program import values
-from generators.program.dtypes import DTYPES
 from oracles import messages
-from oracles.backends.base import Failed, Refused
-from oracles.backends.registry import WITNESSES
-from oracles.backends.running import run_on
 from oracles.cases import BadInput, Case, OnnxFile
-from oracles.checks import onnx_rounding
-from oracles.checks.tolerance import Spread
 from oracles.onnx_graphs import graphs
 from oracles.subjects.base import InputSet, LoadedSubject
+from oracles.subjects.consensus import Consensus, find_consensus
+from oracles.subjects.made_up_inputs import make_up_inputs
 
 MAX_MODEL_BYTES = 1 << 30  # a model crosses between processes as one protobuf, which ends at 2 GB
-_MAX_GENERATED_ELEMENTS = 1 << 26
 
 
 class LoadedOnnxFile(LoadedSubject):
-    """`onnx.reference` gives the expected outputs, or else ONNX Runtime."""
-
     def __init__(self, file: OnnxFile) -> None:
         self._file = file
         self._feeds = {name: values.to_array(tensor) for name, tensor in file.feeds}
@@ -36,25 +28,19 @@ class LoadedOnnxFile(LoadedSubject):
     def model(self) -> onnx.ModelProto:
         return onnx.load_from_string(self._file.model)
 
+    @cached_property
+    def consensus(self) -> Consensus:
+        return find_consensus(self.model, self._feeds)
+
     def input_sets(self, model: onnx.ModelProto) -> list[InputSet]:
         wanted = {value.name for value in model.graph.input}
         feeds = {name: array for name, array in self._feeds.items() if name in wanted}
-        return [InputSet(0, feeds, self._expected, lambda: self._spread)]
-
-    @cached_property
-    def _expected(self) -> list[np.ndarray] | None:
-        for witness in reversed(WITNESSES):
-            with suppress(Refused, Failed):
-                outputs = run_on(witness, self.model, self._feeds).outputs
-                return [output.values for output in outputs if output.values is not None]
-        return None
-
-    @cached_property
-    def _spread(self) -> Spread:
-        return onnx_rounding.spread(self.model, self._feeds)
+        consensus = self.consensus
+        return [InputSet(0, feeds, consensus.expected, consensus.spread, caveat=consensus.caveat)]
 
 
-def read_case(path: str, inputs_path: str | None) -> Case:
+def read_case(path: str, inputs_path: str | None, tries_inputs: bool = True) -> Case:
+    """`tries_inputs` lets it run the model, to find made-up inputs that it takes."""
     model = _read_model(Path(path))
     beside = Path(path).with_suffix(".npz")
     source = Path(inputs_path) if inputs_path else beside if beside.exists() else None
@@ -62,7 +48,7 @@ def read_case(path: str, inputs_path: str | None) -> Case:
     for value in (*wanted, *model.graph.output):
         if value.type.WhichOneof("value") not in ("tensor_type", None) or graphs.dtype_of(value) == "object":
             raise BadInput(f"{value.name!r} is not a tensor of numbers; other inputs and outputs cannot be checked")
-    arrays = _read_inputs(source, wanted) if source else [_generate(value, seed) for seed, value in enumerate(wanted)]
+    arrays = _read_inputs(source, wanted) if source else make_up_inputs(model, tries_inputs)
     feeds = tuple((value.name, values.from_array(array)) for value, array in zip(wanted, arrays, strict=True))
     return Case(OnnxFile(Path(path).name, model.SerializeToString(), feeds), "", graphs.opset_of(model))
 
@@ -128,14 +114,3 @@ def _fit(array: np.ndarray, value: onnx.ValueInfoProto, sizes: dict[str, int], f
                 f"input {value.name!r} has shape {list(array.shape)} in {file}, but the model takes {declared}"
             )
     return array.astype(array.dtype.newbyteorder("="))
-
-
-def _generate(value: onnx.ValueInfoProto, seed: int) -> np.ndarray:
-    dtype, declared = graphs.dtype_of(value), graphs.shape_of(value)
-    if dtype not in DTYPES or declared is None:
-        raise BadInput(f"cannot make up input {value.name!r} ({dtype}, shape {declared}): give it with --inputs")
-    shape = tuple(2 if size is None else size for size in declared)
-    if np.prod(shape, dtype=np.float64) > _MAX_GENERATED_ELEMENTS:
-        raise BadInput(f"input {value.name!r} has more than {_MAX_GENERATED_ELEMENTS} elements: give it with --inputs")
-    # Integers are often indices, for which 0 and 1 are the likeliest to be valid.
-    return values.to_array(values.make(dtype, shape, "ordinary" if "float" in dtype else "fractions", seed))
