@@ -80,7 +80,7 @@ class OnnxFile:
     model: bytes
     feeds: tuple[tuple[str, Tensor], ...]
     ops: tuple[str, ...] = ()
-    reference: ClassVar[str] = "onnx.reference"
+    reference: ClassVar[str] = "the majority"
     program = None
     script = ""
 

@@ -37,7 +37,7 @@ class Evaluator(ReferenceEvaluator):
 
 
 class Loop(op_loop.Loop):
-    def _run(self, trips: Any, condition: Any = None, *args: Any, **options: Any) -> Any:
+    def _run(self, trips: Any, condition: Any, *args: Any, **options: Any) -> Any:  # type: ignore[override]
         return super()._run(trips, np.array(True) if condition is None else condition, *args, **options)
 
 
@@ -98,7 +98,7 @@ def how_to_run(op_type: str, opset: int) -> tuple[int, bool]:
         (inputs, attributes), (new_inputs, new_attributes) = form(own), form(newest)
         only_gained_attributes = inputs == new_inputs and attributes.items() < new_attributes.items()
         return (last if only_gained_attributes and len(own.outputs) >= len(newest.outputs) else opset), False
-    is_expanded = own.has_function or own.has_context_dependent_function
+    is_expanded = own.has_function or own.has_context_dependent_function  # type: ignore[attr-defined]
     if is_expanded and not implemented_version(op_type, last):
         return opset, False
     return newest.since_version, True

@@ -203,6 +203,17 @@ def _averages_nothing(node: SeenNode) -> Mask:
     return node.x.size == 0
 
 
+@_leaves_open("ONNX does not say if an average counts what lies beyond the pads", "AveragePool", Scope.WITHOUT_TORCH)
+def _averages_beyond_the_padding(node: SeenNode) -> Mask:
+    attributes, lengths = node.attributes, np.array(node.x.shape[2:])
+    if not attributes.get("ceil_mode") or not attributes.get("count_include_pad"):
+        return False
+    padded = lengths + np.reshape(attributes.get("pads", [0] * 2 * len(lengths)), (2, -1)).sum(0)
+    span = np.array(attributes.get("dilations", 1)) * (np.array(attributes["kernel_shape"]) - 1) + 1
+    ends = np.moveaxis(np.indices(node.shape[2:]), 0, -1) * np.array(attributes.get("strides", 1)) + span
+    return np.asarray((ends > padded).any(-1))
+
+
 @_leaves_open(_WRAPS, "ReduceSum ReduceL1 ReduceMean")
 def _sum_overflows(node: SeenNode) -> Mask:
     return _beyond_its_integers(node, np.abs(node.x), np.sum)

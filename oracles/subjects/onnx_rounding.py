@@ -40,6 +40,7 @@ _SUMS = frozenset(
 # `onnx.reference` takes these one element at a time, which is too slow to do over and over.
 _SLOW = frozenset(["AveragePool", "Conv", "ConvTranspose", "Erf", "GridSample", "LpPool", "MaxPool", "Resize"])
 _MASK = 1e4  # the least that models subtract to hide an element
+_TABLE_ERROR = 1.25 / 256  # between quantizers, Softmax is an integer kernel that works from a table of 8 bits
 _ROUGH_ULPS = 64
 
 Outputs = Sequence[np.ndarray]
@@ -89,12 +90,15 @@ class _Nudger:
 
     def __init__(self, seed: int, plain_operands: dict[str, Sequence[Any]]) -> None:
         self._seed, self._rng, self._plain_operands = seed, np.random.default_rng(seed), plain_operands
+        self._from_tables: set[str] = set()
 
     def __call__(self, node: onnx.NodeProto, run: Callable[..., Any], inputs: Sequence[Any]) -> Sequence[Any]:
         if _quantizes(node):
             return self._quantized(node, run, inputs)
         outputs: Sequence[Any] = run(*inputs)
         op, first = node.op_type, outputs[0]
+        if op == "Softmax":
+            self._from_tables.update(node.output)
         if op in _EXACT or not inputs or not _has_floats(first) or _is_exact(node, inputs, first):
             return outputs
         if op in ("Cast", "CastLike"):  # a runtime that computes float16 wider may never round to it
@@ -109,8 +113,9 @@ class _Nudger:
             terms = inputs[0].shape[-1]
         growth = max(1.0, math.sqrt(terms) / 8) if first.itemsize > 2 else 1.0
         least = 0.0 if op in _SUMS else 1.0
+        share = 1.0 if first.itemsize > 2 else 0.25  # half precision is summed wider, and rounded once
         return [
-            self._nudge(out, max(_usual_size(out), least), growth) if _has_floats(out) else out
+            self._nudge(out, share * max(_usual_size(out), least), growth) if _has_floats(out) else out
             for out in run(*operands)
         ]
 
@@ -126,6 +131,8 @@ class _Nudger:
         floats = [i for i, one in enumerate(operands) if _has_floats(one)]
         chosen = 0 if floats[0] == 0 else floats[-1]
         operands[chosen] = self._nudge(operands[chosen])
+        if node.op_type == "QuantizeLinear" and node.input[0] in self._from_tables:
+            operands[0] = (operands[0] * (1 + self._signs(()) * _TABLE_ERROR)).astype(inputs[0].dtype)
         other = run(*operands)
         if len(other) > 2 and np.any(other[2] != outputs[2]):  # it counts from another zero point
             return outputs
@@ -136,11 +143,13 @@ class _Nudger:
         if not _has_floats(array):
             return array
         wide = array.astype(np.float64)
-        signs = 1 - 2 * (self._rng.integers(0, 2, wide.shape, np.int8) if self._seed > 1 else self._seed)
         step = (np.abs(wide) + scale) * ulps(array.dtype.name) * growth
         # The lowest float is a mask, as -inf is, and no result of rounding.
         is_rounded = np.abs(wide) < float(ml_dtypes.finfo(array.dtype).max)
-        return np.where(is_rounded, wide + signs * step, wide).astype(array.dtype)
+        return np.where(is_rounded, wide + self._signs(wide.shape) * step, wide).astype(array.dtype)
+
+    def _signs(self, shape: tuple[int, ...]) -> Any:
+        return 1 - 2 * (self._rng.integers(0, 2, shape, np.int8) if self._seed > 1 else self._seed)
 
 
 def _quantizes(node: onnx.NodeProto) -> bool:

@@ -35,7 +35,7 @@ class Vote:
     def summary(self) -> str:
         backers, against = " and ".join(self.backers), " and ".join(self.against)
         if self.is_settled:
-            return f"On the {self.node} node alone, {backers} agree, against {against}"
+            return f"On the {self.node} node alone, {backers} agree" + (against and f", against {against}")
         if self.against:
             return f"the opinions on {self.node} are split, {backers} against {against}"
         return f"only {backers} gives the values of {self.node}, so there is no second opinion"
