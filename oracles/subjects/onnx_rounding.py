@@ -60,14 +60,14 @@ class Reruns:
         plain, *nudged = self._runs or [[]]
         if len(nudged) < NUDGED_RUNS / 2 or list(map(_form, plain)) != list(map(_form, expected)):
             return _rough_spread(self._model, expected)
-        # Steps are counted and not sampled, so they need no margin: one step passes, and two do not.
-        weights = [1.25 / MARGIN if is_stepped else 1.0 for is_stepped in _are_dequantized(self._model)]
+        # The last quantizer has had the margin before it rounded, so after it one step passes and two do not.
+        weights = [1.25 / MARGIN if quantizers else 1.0 for quantizers in _last_quantizers(self._model)]
         return Spread([list(map(_moved, expected, plain, run, weights)) for run in nudged])
 
     @cached_property
     def _runs(self) -> list[Outputs]:
         """The plain one first."""
-        operands: dict[str, Sequence[Any]] = {}
+        operands: dict[str, Sequence[Any]] = {name: () for names in _last_quantizers(self._model) for name in names}
         hooks: list[Hook] = [partial(_recording, operands), *(_Nudger(seed, operands) for seed in range(NUDGED_RUNS))]
         runs: list[Outputs] = []
         for hook in hooks:
@@ -80,7 +80,7 @@ class Reruns:
 
 
 def _recording(operands: dict[str, Sequence[Any]], node: onnx.NodeProto, run: Callable[..., Any], inputs: Any) -> Any:
-    if _quantizes(node):
+    if node.output and node.output[0] in operands:
         operands[node.output[0]] = inputs
     return run(*inputs)
 
@@ -120,12 +120,15 @@ class _Nudger:
         ]
 
     def _quantized(self, node: onnx.NodeProto, run: Callable[..., Any], inputs: Sequence[Any]) -> Sequence[Any]:
-        """One step off, where the result lies as near to a tie as its operands have moved, with the usual margin."""
+        """One step off, where the result lies as near to a tie as its operands have moved.
+
+        Only before an output is that exaggerated by the margin. In every layer, it would compound.
+        """
         outputs: Sequence[Any] = run(*inputs)
         if outputs[0].dtype.kind not in "iu":
             return run(self._nudge(inputs[0]), *inputs[1:])
         factor = MARGIN if self._seed < 2 or self._seed % 2 else -MARGIN
-        plain = self._plain_operands.get(node.output[0], inputs)
+        plain = self._plain_operands.get(node.output[0]) or inputs
         operands = [_exaggerated(one, other, factor) for one, other in zip(plain, inputs, strict=True)]
         # Only one of the floats, or the nudges would cancel: the input, or else the scale of the result.
         floats = [i for i, one in enumerate(operands) if _has_floats(one)]
@@ -189,18 +192,16 @@ def _exaggerated(plain: Any, nudged: Any, factor: float) -> Any:
     return np.asarray(wide).astype(plain.dtype)
 
 
-def _are_dequantized(model: onnx.ModelProto) -> list[bool]:
-    """For each output, whether it can only take the values of a quantized tensor."""
-    steps: set[str] = set()
-    stepped: set[str] = set()
+def _last_quantizers(model: onnx.ModelProto) -> list[set[str]]:
+    """For each output that only holds quantized values, dequantized or not: the results of the nodes that made them."""
+    sources: dict[str, set[str]] = {}
     for node in model.graph.node:
-        if _quantizes(node) or (node.op_type in _MOVES and node.input[0] in steps):
-            steps.add(node.output[0])
-        elif node.op_type == "DequantizeLinear" and node.input[0] in steps and node.input[1] not in stepped:
-            stepped.add(node.output[0])
-        elif node.op_type in _MOVES and stepped.issuperset(node.input if node.op_type == "Concat" else node.input[:1]):
-            stepped.update(node.output)
-    return [output.name in stepped for output in model.graph.output]
+        data = node.input if node.op_type == "Concat" else node.input[:1]
+        if _quantizes(node):
+            sources[node.output[0]] = {node.output[0]}
+        elif (node.op_type in _MOVES or node.op_type == "DequantizeLinear") and all(name in sources for name in data):
+            sources |= dict.fromkeys(node.output, set[str]().union(*(sources[name] for name in data)))
+    return [sources.get(output.name, set()) for output in model.graph.output]
 
 
 def _form(array: np.ndarray) -> tuple[object, ...]:
