@@ -41,7 +41,8 @@ _SUMS = frozenset(
 _SLOW = frozenset(["AveragePool", "Conv", "ConvTranspose", "Erf", "GridSample", "LpPool", "MaxPool", "Resize"])
 _MASK = 1e4  # the least that models subtract to hide an element
 _TABLE_ERROR = 1.25 / 256  # between quantizers, Softmax is an integer kernel that works from a table of 8 bits
-_ROUGH_ULPS = 64
+_LAST_LAYERS = 3
+_ROUGH_ULPS = 64  # more than ordinary rounding adds up to
 
 Outputs = Sequence[np.ndarray]
 
@@ -67,8 +68,9 @@ class Reruns:
     @cached_property
     def _runs(self) -> list[Outputs]:
         """The plain one first."""
-        operands: dict[str, Sequence[Any]] = {name: () for names in _last_quantizers(self._model) for name in names}
-        hooks: list[Hook] = [partial(_recording, operands), *(_Nudger(seed, operands) for seed in range(NUDGED_RUNS))]
+        operands: dict[str, Sequence[Any]] = {}
+        depths = _depths_of_quantizers(self._model)
+        hooks: list[Hook] = [partial(_recording, operands), *(_Nudger(seed, operands, depths) for seed in range(NUDGED_RUNS))]
         runs: list[Outputs] = []
         for hook in hooks:
             try:
@@ -80,7 +82,7 @@ class Reruns:
 
 
 def _recording(operands: dict[str, Sequence[Any]], node: onnx.NodeProto, run: Callable[..., Any], inputs: Any) -> Any:
-    if node.output and node.output[0] in operands:
+    if _quantizes(node):
         operands[node.output[0]] = inputs
     return run(*inputs)
 
@@ -88,8 +90,9 @@ def _recording(operands: dict[str, Sequence[Any]], node: onnx.NodeProto, run: Ca
 class _Nudger:
     """Seed 0 nudges everything up and seed 1 down; later ones toss a coin for each element."""
 
-    def __init__(self, seed: int, plain_operands: dict[str, Sequence[Any]]) -> None:
+    def __init__(self, seed: int, plain_operands: dict[str, Sequence[Any]], depths: dict[str, int]) -> None:
         self._seed, self._rng, self._plain_operands = seed, np.random.default_rng(seed), plain_operands
+        self._depths = depths
         self._from_tables: set[str] = set()
 
     def __call__(self, node: onnx.NodeProto, run: Callable[..., Any], inputs: Sequence[Any]) -> Sequence[Any]:
@@ -122,20 +125,22 @@ class _Nudger:
     def _quantized(self, node: onnx.NodeProto, run: Callable[..., Any], inputs: Sequence[Any]) -> Sequence[Any]:
         """One step off, where the result lies as near to a tie as its operands have moved.
 
-        Only before an output is that exaggerated by the margin. In every layer, it would compound.
+        A quantized output cannot be given a margin, so the last few quantizers exaggerate how far that is. If all
+        did, it would compound.
         """
         outputs: Sequence[Any] = run(*inputs)
         if outputs[0].dtype.kind not in "iu":
             return run(self._nudge(inputs[0]), *inputs[1:])
-        factor = MARGIN if self._seed < 2 or self._seed % 2 else -MARGIN
-        plain = self._plain_operands.get(node.output[0]) or inputs
-        operands = [_exaggerated(one, other, factor) for one, other in zip(plain, inputs, strict=True)]
+        depth = self._depths.get(node.output[0], _LAST_LAYERS)
+        factor = (MARGIN if self._seed < 2 or self._seed % 2 else -MARGIN) if depth < _LAST_LAYERS else 1
+        plain = self._plain_operands.get(node.output[0], inputs)
+        operands = [_exaggerated(one, other, factor, depth == 0) for one, other in zip(plain, inputs, strict=True)]
         # Only one of the floats, or the nudges would cancel: the input, or else the scale of the result.
         floats = [i for i, one in enumerate(operands) if _has_floats(one)]
         chosen = 0 if floats[0] == 0 else floats[-1]
         operands[chosen] = self._nudge(operands[chosen])
         if node.op_type == "QuantizeLinear" and node.input[0] in self._from_tables:
-            operands[0] = (operands[0] * (1 + self._signs(()) * _TABLE_ERROR)).astype(inputs[0].dtype)
+            operands[0] = (operands[0] * (1 + self._signs(inputs[0].shape) * _TABLE_ERROR)).astype(inputs[0].dtype)
         other = run(*operands)
         if len(other) > 2 and np.any(other[2] != outputs[2]):  # it counts from another zero point
             return outputs
@@ -182,11 +187,13 @@ def _usual_size(array: np.ndarray) -> float:
     return float(min(sizes.max(), 8 * np.median(sizes))) if sizes.size else 0.0
 
 
-def _exaggerated(plain: Any, nudged: Any, factor: float) -> Any:
+def _exaggerated(plain: Any, nudged: Any, factor: float, rounding_too: bool) -> Any:
     if plain is None or plain.shape != nudged.shape or np.array_equal(plain, nudged):
         return nudged
     wide = plain.astype(np.float64)
-    wide = np.where(np.isfinite(wide), wide + factor * (nudged.astype(np.float64) - wide), wide)
+    moved = nudged.astype(np.float64) - wide
+    least = 0 if rounding_too or not is_float(plain) else _ROUGH_ULPS * ulps(plain.dtype.name) * _usual_size(plain)
+    wide = np.where(np.isfinite(moved) & (np.abs(moved) > least), wide + factor * moved, nudged)
     if plain.dtype.kind in "iu":
         wide = np.clip(wide, np.iinfo(plain.dtype).min, np.iinfo(plain.dtype).max)
     return np.asarray(wide).astype(plain.dtype)
@@ -202,6 +209,16 @@ def _last_quantizers(model: onnx.ModelProto) -> list[set[str]]:
         elif (node.op_type in _MOVES or node.op_type == "DequantizeLinear") and all(name in sources for name in data):
             sources |= dict.fromkeys(node.output, set[str]().union(*(sources[name] for name in data)))
     return [sources.get(output.name, set()) for output in model.graph.output]
+
+
+def _depths_of_quantizers(model: onnx.ModelProto) -> dict[str, int]:
+    """By the name of a value: the fewest quantizers between it and a quantized output."""
+    depths = dict.fromkeys(set[str]().union(*_last_quantizers(model)), 0)
+    for node in reversed(model.graph.node):
+        if known := [depths[name] for name in node.output if name in depths]:
+            depth = min(known) + _quantizes(node)
+            depths.update((name, min(depth, depths.get(name, depth))) for name in node.input)
+    return depths
 
 
 def _form(array: np.ndarray) -> tuple[object, ...]:
