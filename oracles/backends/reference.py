@@ -5,6 +5,7 @@ import inspect
 import numpy as np
 import onnx
 
+from generators.origins import raise_if_ours
 from oracles import messages
 from oracles.backends import reference_driver
 from oracles.backends.base import Backend, Failed, Refused, Result
@@ -39,6 +40,7 @@ class Reference(Backend):
                 evaluator = reference_driver.Evaluator(model)
                 arrays = evaluator.run(None, {name: array.copy() for name, array in feeds.items()})
         except Exception as error:
+            raise_if_ours(error)
             summary = messages.summarize(messages.root_cause(error))
             refused = isinstance(error, NotImplementedError) or "No implementation" in summary
             raise (Refused if refused or messages.is_refusal(summary) else Failed)(summary, Depth.CPU) from error

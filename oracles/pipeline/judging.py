@@ -9,10 +9,12 @@ from generators.eager.execution import Rejected
 from oracles import messages
 from oracles.backends.base import Backend
 from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE
+from oracles.backends.running import node_values
 from oracles.cases import Case, Step
 from oracles.checks import spec
 from oracles.checks.compare import compare
 from oracles.checks.tolerance import Spread
+from oracles.checks.unrunnable import makers_fault
 from oracles.exporters.freezing import Freeze
 from oracles.exporters.registry import EXPORTERS
 from oracles.onnx_graphs import graphs
@@ -20,6 +22,7 @@ from oracles.pipeline.backend_runs import BackendRun, run_backend, try_backend
 from oracles.pipeline.corroboration import accepts_invalid, corroborate
 from oracles.pipeline.implied_steps import ways_to_run
 from oracles.pipeline.loaded_case import LoadedCase, load
+from oracles.refusals import diagnose_transform
 from oracles.results.blame import EXPORTER, MODEL
 from oracles.results.failures import (
     TYPE_FLAWS,
@@ -31,7 +34,6 @@ from oracles.results.failures import (
     Miscomputed,
     Symptom,
     Verdict,
-    Wording,
 )
 from oracles.results.outputs import Output
 from oracles.stages import Stage, StepFailed, during
@@ -68,7 +70,7 @@ class _Hearing:
         try:
             _ = self._loaded.model
         except StepFailed as error:
-            failure = _diagnose_transform(error) if error.project else EXPORTERS[self._case.exporter].diagnose(error)
+            failure = diagnose_transform(error) if error.project else EXPORTERS[self._case.exporter].diagnose(error)
             self._add(failure, error)
         else:
             self._hear_the_model(backends)
@@ -127,6 +129,8 @@ class _Hearing:
             return  # the second opinions are costly, and would add nothing
         if failure.verdict == Verdict.BUG:
             failure = corroborate(self._loaded, inputs, backend, failure)
+        elif failure.verdict == Verdict.GAP and (fault := fault_behind_a_refusal(self._case, self._loaded, failure)):
+            failure = replace(failure, verdict=Verdict.BUG, node=fault[0])
         freeze = inputs.freeze() if failure.verdict != Verdict.UNSPECIFIED else None
         if freeze is None:
             self._add(failure)
@@ -168,19 +172,12 @@ def _specialized(failure: Failure, freeze: Freeze) -> Failure:
     )
 
 
-def _diagnose_transform(error: StepFailed) -> Failure:
-    cause = messages.root_cause(error)
-    summary = messages.summarize(cause)
-    is_refusal = isinstance(cause, NotImplementedError) or messages.is_refusal(summary)
-    return Failure(
-        Verdict.GAP if is_refusal else Verdict.BUG,
-        Symptom.TRANSFORM_ERROR,
-        Wording(messages.normalize(summary)),
-        summary,
-        Stage.TRANSFORM,
-        details=messages.format_traceback(cause),
-        project=error.project,
-    )
+def fault_behind_a_refusal(case: Case, loaded: LoadedCase, failure: Failure) -> tuple[str, str] | None:
+    """The node for which the model's maker answers, if ONNX Runtime will not run the model, and a sentence on why."""
+    if failure.symptom != Symptom.RUNTIME_ERROR or failure.backend != FAST_WITNESS.name or failure.optimized:
+        return None
+    model, feeds = loaded.model, loaded.inputs_of(failure).feeds
+    return makers_fault(case, model, failure.message, lambda: node_values(model, feeds, REFERENCE))
 
 
 def _check_model(loaded: LoadedCase) -> Failure | None:

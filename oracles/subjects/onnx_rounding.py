@@ -70,7 +70,10 @@ class Reruns:
         """The plain one first."""
         operands: dict[str, Sequence[Any]] = {}
         depths = _depths_of_quantizers(self._model)
-        hooks: list[Hook] = [partial(_recording, operands), *(_Nudger(seed, operands, depths) for seed in range(NUDGED_RUNS))]
+        hooks: list[Hook] = [
+            partial(_recording, operands),
+            *(_Nudger(seed, operands, depths) for seed in range(NUDGED_RUNS)),
+        ]
         runs: list[Outputs] = []
         for hook in hooks:
             try:
