@@ -1,7 +1,6 @@
 """Runs a model node by node in `onnx.reference`, with ONNX Runtime for the nodes that it cannot or should not run."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,8 +8,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from oracles import messages
+from generators.origins import raise_if_ours
 from oracles.backends.base import Failed, Refused
+from oracles.backends.reference import refusal_or_failure
 from oracles.backends.reference_driver import Evaluator, StandIn
 from oracles.backends.registry import FAST_WITNESS, REFERENCE
 from oracles.backends.running import run_on
@@ -40,7 +40,7 @@ def run_mixed(model: onnx.ModelProto, feeds: Feeds, delegated: Collection[str], 
     except _HookError as error:
         raise error.args[0] from None
     except Exception as error:
-        raise Failed(messages.summarize(messages.root_cause(error))) from error
+        raise refusal_or_failure(error) from error
     return [np.asarray(output) for output in outputs]
 
 
@@ -52,9 +52,11 @@ class _Node(StandIn):
         self._is_delegated, self._hook = is_delegated, hook
         self._opsets = [helper.make_opsetid(*entry) for entry in params["opsets"].items()]
         self._own: Any = None
-        with suppress(Exception):  # it has many ways to say that it lacks an op
+        try:
             self._own = load()(node, params)
             self.has_linked_attribute = self._own.has_linked_attribute
+        except Exception as error:  # it has many ways to say that it lacks an op
+            raise_if_ours(error)
 
     def need_context(self) -> bool:
         return any(graphs.subgraphs(self.onnx_node))
@@ -82,7 +84,7 @@ class _Node(StandIn):
         try:
             return tuple(self._own.run(*inputs, **options))
         except Exception as error:
-            raise Failed(messages.summarize(messages.root_cause(error))) from error
+            raise refusal_or_failure(error) from error
 
     def _in_the_runtime(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> Sequence[Any]:
         known = {**(options.get("context") or {}), **dict(zip(self.input, inputs, strict=True))}

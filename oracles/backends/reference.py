@@ -40,16 +40,24 @@ class Reference(Backend):
                 evaluator = reference_driver.Evaluator(model)
                 arrays = evaluator.run(None, {name: array.copy() for name, array in feeds.items()})
         except Exception as error:
-            raise_if_ours(error)
-            summary = messages.summarize(messages.root_cause(error))
-            refused = isinstance(error, NotImplementedError) or "No implementation" in summary
-            raise (Refused if refused or messages.is_refusal(summary) else Failed)(summary, Depth.CPU) from error
+            raise refusal_or_failure(error) from error
         return Result([Output.of(np.asarray(array)) for array in arrays], Depth.CPU)
 
     def script(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> str:
         if _runs_as_written(model):
             return _SCRIPT
         return inspect.getsource(reference_driver).partition("\n\n")[2]  # without the docstring
+
+
+def refusal_or_failure(error: Exception) -> Refused | Failed:
+    """For what came out of the evaluator. Raises an error that is ours."""
+    if isinstance(error, Refused | Failed):
+        return type(error)(str(error), Depth.CPU)
+    if not isinstance(error, reference_driver.NotConvertible):
+        raise_if_ours(error)
+    summary = messages.summarize(messages.root_cause(error))
+    refused = isinstance(error, NotImplementedError) or "No implementation" in summary
+    return (Refused if refused or messages.is_refusal(summary) else Failed)(summary, Depth.CPU)
 
 
 def _runs_as_written(model: onnx.ModelProto) -> bool:

@@ -16,6 +16,10 @@ from onnx.reference.ops import load_op, op_loop
 BEFORE_OPSET_11 = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
+class NotConvertible(NotImplementedError):
+    """Neither the evaluator nor the converter has this version of an op."""
+
+
 class Evaluator(ReferenceEvaluator):
     """ONNX tests the newest version of each op, and for many that is all it has. So older nodes are run as that."""
 
@@ -77,7 +81,7 @@ def convert(node_bytes: bytes, opset: int, target: int, inputs: Sequence[tuple[s
     try:
         model = onnx.version_converter.convert_version(model, target)
     except (RuntimeError, onnx.version_converter.ConvertError) as error:
-        raise NotImplementedError(f"No implementation for {node.op_type} at opset {opset}: {error}") from None
+        raise NotConvertible(f"No implementation for {node.op_type} at opset {opset}: {error}") from None
     for new in model.graph.node:
         if new.op_type == "Resize" and opset < 11:
             kept = [item for item in new.attribute if item.name not in BEFORE_OPSET_11]

@@ -9,7 +9,7 @@ import pytest
 
 from generators.program.values import from_array
 from oracles.backends import reference_driver
-from oracles.backends.base import Backend, Failed, Result
+from oracles.backends.base import Backend, Failed, Refused, Result
 from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE
 from oracles.cases import BadInput, Case, OnnxFile
 from oracles.pipeline.judging import judge
@@ -105,6 +105,12 @@ def test_the_reference_is_right_at_old_opsets_and_so_is_its_script(name):
     exec(REFERENCE.script(model, {"x": X}), script)
     shown = script["run"](model.SerializeToString(), {"x": X})[0]
     np.testing.assert_allclose(shown, RUN_ORT(model, {"x": X}).outputs[0].values, atol=1e-5)
+
+
+def test_an_old_op_that_cannot_be_converted_is_refused():
+    model = parse(SAME + "{ y = Multinomial(x) }")
+    with pytest.raises(Refused):
+        REFERENCE.run(model, {"x": X})
 
 
 def test_the_reference_gets_a_short_script_where_that_shows_the_same():
