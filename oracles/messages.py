@@ -21,7 +21,8 @@ _PYTHONS_WORDS = re.compile(
 _OWN_BUG = re.compile(r"internal[ _]assert|please (report|file) (a|this) bug|to report this bug|\bbug:", re.IGNORECASE)
 _SYMBOLIC_SIZES = re.compile(
     r"\bsym(int|float|bool)|symbolic (size|shape|int|stride)|concrete (int|size|shape)|dynamic[ _](shape|size|dim)"
-    r"|constraints? violat|\bspecializ|\bguards?\b|value ranges?\b",
+    r"|constraints? violat|\bspecializ|\bguards?\b|value ranges?\b"
+    r"|\b[su]\d+\b",  # the symbols by which torch names them
     re.IGNORECASE,
 )
 _DTYPE = r"\b(torch\.|tensor\()?(u?int(8|16|32|64)|b?float(16|32|64)?|double|half|bool|long|short|char|byte|int)\b\)?"

@@ -60,7 +60,7 @@ class WorkerProcess:
             raise Stopped
         self._calls += 1
         is_due = self._settings.recycles and self._calls % _LEAK_CHECK_CALLS == 0
-        if self._process and is_due and self._growth() > _LEAK_BYTES:
+        if self._process and is_due and self._has_leaked():
             self.retire()
         if self._process is None:
             self._start()
@@ -89,7 +89,8 @@ class WorkerProcess:
                     raise Stopped from error
                 raise InternalError("the process that starts workers has died") from error
         theirs.close()
-        self._process, self._baseline = process, None
+        self._process, self._baseline, self._calls = process, None, 1
+        self._warm_size: int | None = None
         try:
             self._exchange((first_call.get_ready, (self._settings.plugins,), {}), _START_SECONDS)
         except Died as death:
@@ -130,6 +131,12 @@ class WorkerProcess:
     def _death(self, kind: Crash | OverLimit) -> Died:
         self.retire()
         return Died(call_loop.read_activity(self._board), kind)
+
+    def _has_leaked(self) -> bool:
+        """Since the first look. What it took before that, such as a CUDA context, a new worker would take too."""
+        if self._warm_size is None:
+            self._warm_size = self._memory()
+        return self._memory() - self._warm_size > _LEAK_BYTES
 
     def _growth(self) -> int:
         return 0 if self._baseline is None else self._memory() - self._baseline

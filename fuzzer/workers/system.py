@@ -66,8 +66,11 @@ def die_with_the_main_process() -> None:
 
 def end_descendants() -> None:
     """For the end of a command. The warm parent would take seconds to unload its libraries."""
-    children = psutil.Process().children(recursive=True)
-    for child in children:
+    killed = []
+    for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
-            child.kill()
-    psutil.wait_procs(children, timeout=2)
+            # multiprocessing's own helper ends with us, and newer Pythons complain if it has gone before.
+            if "multiprocessing.resource_tracker" not in " ".join(child.cmdline()):
+                child.kill()
+                killed.append(child)
+    psutil.wait_procs(killed, timeout=2)

@@ -29,6 +29,7 @@ from oracles.checks.torch_unspecified import Rerun, rerun, with_open_points
 # One rounding of an exact result, or nearly: their error is relative.
 _RELATIVE = frozenset(["add", "sub", "rsub", "mul", "div", "sqrt", "rsqrt", "reciprocal", "pow", "exp", "exp2"])
 _GATED = frozenset(["glu", "silu", "gelu", "mish"])
+_OUTLIER = 1e6  # times the median
 _MODULO = frozenset(["remainder", "fmod"])
 # Their results are differences of terms near 1.
 _UNIT_SCALE = re.compile(
@@ -96,9 +97,8 @@ class _Nudged(AtenMode):
     def _disturbed(self, func: Any, args: Any, kwargs: Any, result: Any) -> Any:
         name = aten_name(func)
         if name.startswith("_fft") and result.is_complex():  # complex on the way to a real result, as in stft
-            return torch.view_as_complex(
-                self._round(name, False, [args[0]], args, torch.view_as_real(result)).contiguous()
-            )
+            parts = torch.view_as_real(result)
+            return torch.view_as_complex(self._round(name, False, [args[0]], args, parts, largest(parts)).contiguous())
         outputs = [leaf for leaf in pytree.tree_leaves(result) if is_float_tensor(leaf)]
         if not outputs or EXACT.fullmatch(name) or (name == "round" and not kwargs):
             return result
@@ -116,6 +116,8 @@ class _Nudged(AtenMode):
         result = call_torch(func, _cloned(operands) if func._schema.is_mutable else operands, kwargs)
         # What is added to a product does not blur it.
         size = largest(call_torch(func, _cloned(args), kwargs | {"beta": 0})) if name in ADDS_TO_A_PRODUCT else None
+        if name.startswith("_fft"):  # every element has the error of the largest
+            size = largest(result)
         return pytree.tree_map_only(
             is_float_tensor, lambda out: self._round(name, pointwise, tensors, args, out, size), result
         )
@@ -133,7 +135,7 @@ class _Nudged(AtenMode):
             # Approximations hold an absolute error near their zeros, which a gate multiplies by its operand.
             scale = max(1.0, largest(tensors[0])) if name in _GATED else 1.0
         elif not pointwise:
-            scale = largest(out) if size is None else size
+            scale = _usual_size(out) if size is None else size
             if RESAMPLING.fullmatch(name):
                 scale = max(scale, *map(largest, tensors))
             if name.endswith("log_softmax"):  # its largest results are of masked elements, and say nothing of the rest
@@ -165,6 +167,12 @@ class _Nudged(AtenMode):
             return operand
         coarser = dtype if dtype.itemsize < operand.element_size() else operand.dtype
         return self._nudge(operand, dtype=coarser)
+
+
+def _usual_size(tensor: torch.Tensor) -> float:
+    """Of its largest element, but for outliers: one huge row must not blur the others."""
+    sizes = tensor.double().abs().nan_to_num(0, 0, 0)
+    return largest(sizes[sizes <= _OUTLIER * max(float(sizes.median()), 1)]) if sizes.numel() else 0
 
 
 def _is_logic_on_masks(name: str, args: Any, kwargs: dict[str, Any]) -> bool:

@@ -23,7 +23,7 @@ from fuzzer.cli.app import invoke
 from fuzzer.workers import system
 quiet = os.dup(1), os.dup(2)
 os.environ[system.WARM] = '[[], [17]]'
-import fuzzer.workers.warm
+import fuzzer.workers.preload
 system.process_context = lambda warm: multiprocessing.get_context("fork")
 for line in sys.stdin:
     if child := os.fork():

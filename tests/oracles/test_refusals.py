@@ -89,6 +89,7 @@ def test_only_a_translator_refuses_in_any_words():
         ("Constraints violated (L['x0'].size()[1])! For more information, run with TORCH_LOGS", True),
         ("Cannot call numel() on tensor with symbolic sizes/strides", True),
         ("SymIntArrayRef expected to contain only concrete integers", True),
+        ("The size of tensor a (s4) must match the size of tensor b (s4 - 1) at non-singleton dimension 0", True),
         ("unhashable type: non-nested SymInt", True),
         ("Cannot find a compatible OpOverload for aten.clamp with the provided arguments.\nSymInt dim", False),
         ("The tensor has a non-zero number of elements, but its data is not allocated yet.", False),
