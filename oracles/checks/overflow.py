@@ -155,7 +155,8 @@ def _sums_inside(op: _Op) -> torch.Tensor | None:
     if op.name == "native_batch_norm":
         return size * max(1, *map(largest, op.operands[1:]))
     if "key" in call and call["key"].numel():  # attention: no score is above the lengths of its query and its key
-        return size.norm(dim=-1, keepdim=True) * _finite(call["key"]).double().norm(dim=-1).max()
+        keys = _finite(call["key"]).double().norm(dim=-1, keepdim=True)
+        return size.norm(dim=-1, keepdim=True) * keys.amax(list(range(1, keys.ndim)), keepdim=True)
     return None
 
 
