@@ -37,7 +37,6 @@ def step_failure(error: StepFailed, symptom: Symptom, stage: Stage, is_refusal: 
         Wording(messages.normalize(summary)),
         summary,
         stage,
-        details=messages.format_traceback(cause),
         project=error.project,
     )
 

@@ -103,6 +103,8 @@ class Shrinker:
         for turn in range(first, first + len(passes) + 1):
             candidates = enumerate(passes[turn % len(passes)](problem))
             for position, untidy in islice(candidates, skipped if turn == first else 0, None):
+                if untidy.calls is best.calls and (untidy.leaves, untidy.outputs) == (best.leaves, best.outputs):
+                    continue  # most changes of a value change nothing, and this is the cheapest way to tell
                 candidate = untidy.tidy()
                 is_new = candidate.digest not in self._tried and candidate.digest not in offered
                 if is_new and _is_whole(candidate) and is_simpler(candidate, best, self.spellings):

@@ -70,6 +70,9 @@ def triage(
     if finding := known.recognise(reduced.outline(toolchain.inventory)):
         return TriageResult(known_as=finding, others=tuple(shrinker.others.values()))
     _shrink_with_separate_leaves(shrinker)
+    # Polishing changes no signature, so it is wasted on what will only be one more hit.
+    if not known.recognise(shrinker.best.outline(toolchain.inventory)):
+        _polish(shrinker)
     with_its_own_ops = shrinker.best
     _decompose(worker, shrinker)
     if cause := plainer_cause(worker, shrinker, reduced):
@@ -111,7 +114,7 @@ def _shrink_with_separate_leaves(shrinker: Shrinker) -> None:
     separate = graph.with_separate_leaves(shrinker.program)
     if separate != shrinker.program:
         shrinker.adopt(separate)
-    _shrink(shrinker)
+    shrinker.run(_TELLING_PASSES)
 
 
 def _decompose(worker: WorkerClient, shrinker: Shrinker) -> None:
@@ -125,6 +128,10 @@ def _decompose(worker: WorkerClient, shrinker: Shrinker) -> None:
 
 def _shrink(shrinker: Shrinker) -> None:
     shrinker.run(_TELLING_PASSES)
+    _polish(shrinker)
+
+
+def _polish(shrinker: Shrinker) -> None:
     shrinker.run((*_POLISHING_PASSES, *_TELLING_PASSES), _POLISHING_BATCHES)
 
 

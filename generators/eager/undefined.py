@@ -102,7 +102,7 @@ def refuse_unchecked(func: Any, args: Any, kwargs: dict[str, Any]) -> None:
 
 def operands_before(func: Any, args: Any) -> Any:
     """Rules see only calls that PyTorch has accepted, with the operands as they were before it wrote to them."""
-    return (args[0].clone(), *args[1:]) if func._schema.is_mutable and torch.is_tensor(args[0]) else args
+    return (args[0].clone(), *args[1:]) if func._schema.is_mutable and _writes_to_its_first(func, args) else args
 
 
 def why_undefined(func: Any, args: Any, call: Arguments, result: Any) -> str:
@@ -154,7 +154,18 @@ def _out_of_range(floats: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 @otherwise("_to_copy")
 def _cast_otherwise(call: Arguments, result: torch.Tensor, seed: int) -> torch.Tensor:
-    return anything(result, _out_of_range(call["self"], result.dtype), seed)
+    """It may wrap or saturate, and so give any integer at all."""
+    where, limits = _out_of_range(call["self"], result.dtype), torch.iinfo(result.dtype)
+    return (
+        result.masked_fill(where, (limits.min, limits.max)[seed - 2])
+        if seed in (2, 3)
+        else anything(result, where, seed)
+    )
+
+
+def of_another_length(call: Arguments, result: Any, seed: int) -> Any:
+    """For an op that leaves even the shape of its result open."""
+    return pytree.tree_map_only(torch.Tensor, lambda one: one[:-1] if one.ndim and len(one) else one[None], result)
 
 
 def is_finite(*tensors: torch.Tensor) -> bool:
@@ -170,7 +181,7 @@ def has_repeats(values: torch.Tensor, dim: int) -> bool:
 
 def _overlap(func: Any, args: Any) -> str:
     """PyTorch refuses only the plainest cases of a write whose result depends on the order of its elements."""
-    if not func._schema.is_mutable or torch.Tag.inplace_view in func.tags or not torch.is_tensor(args[0]):
+    if not func._schema.is_mutable or torch.Tag.inplace_view in func.tags or not _writes_to_its_first(func, args):
         return ""
     target = args[0]
     if target.numel() == 0:
@@ -180,10 +191,16 @@ def _overlap(func: Any, args: Any) -> str:
     for other in pytree.tree_leaves(args[1:]):
         if torch.is_tensor(other) and other.untyped_storage() is target.untyped_storage():
             written, read = _addresses(target), _addresses(other)
-            in_step = torch.Tag.pointwise in func.tags and other.shape == target.shape and torch.equal(written, read)
+            is_elementwise = torch.Tag.pointwise in func.tags or aten_name(func) == "copy"  # as in `x[0] += 1`
+            in_step = is_elementwise and other.shape == target.shape and torch.equal(written, read)
             if not in_step and torch.isin(read, written).any():
                 return "an op writes to memory that it also reads"
     return ""
+
+
+def _writes_to_its_first(func: Any, args: Any) -> bool:
+    alias = func._schema.arguments[0].alias_info
+    return bool(args) and torch.is_tensor(args[0]) and alias is not None and alias.is_write
 
 
 def _addresses(view: torch.Tensor) -> torch.Tensor:
@@ -201,7 +218,8 @@ def _reason(func: Any, arguments: Arguments, result: Any) -> str:
     if torch.Tag.nondeterministic_seeded in func.tags and not switched_off:
         return "the values are random"
     source, dtype = arguments.get("self"), arguments.get("dtype")
-    if isinstance(dtype, torch.dtype) and torch.is_tensor(source) and not fits(source, dtype):
+    reads_values = not (name.endswith("_like") or name.startswith("new_") or func.is_view)
+    if reads_values and isinstance(dtype, torch.dtype) and torch.is_tensor(source) and not fits(source, dtype):
         return "a float is cast to an integer type that cannot hold it"
     if torch.Tag.pointwise in func.tags and _scalar_overflows(arguments, result):
         return "a scalar does not fit the integer type that it is converted to"

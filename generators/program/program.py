@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal
 
 
@@ -153,6 +153,9 @@ class Program:
         for kind, letter in zip(LEAF_KINDS, "xcbp", strict=True):
             names |= {leaf.name: f"{letter}{i}" for i, leaf in enumerate(one for one in leaves if one.kind == kind)}
 
+        if all(names.get(name) == name for name in (*names, *used)):
+            return Program(tuple(leaves), tuple(calls), tuple(dict.fromkeys(self.outputs)))
+
         def renamed(call: Call) -> Call:
             call = call.map_atoms(lambda atom: Ref(names[atom.name]) if isinstance(atom, Ref) else atom)
             return replace(call, results=tuple(names[name] for name in call.results))
@@ -204,18 +207,25 @@ def digest_of(value: object) -> str:
 
 def _canonical(value: Any) -> Any:
     """As JSON. A field at its default is left out, so that adding a field changes no stored digest."""
-    match value:
-        case None | int() | float() | str():
-            return value
-        case list():
-            return [_canonical(item) for item in value]
-        case tuple():
-            return {"tuple": [_canonical(item) for item in value]}
-        case slice():
-            return {"slice": [_canonical(part) for part in (value.start, value.stop, value.step)]}
-        case Tensor():
-            return {"Tensor": [value.dtype, value.shape, value.digest]}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, tuple):
+        return {"tuple": list(map(_canonical, value))}
+    if isinstance(value, list):
+        return list(map(_canonical, value))
+    if isinstance(value, Tensor):
+        return {"Tensor": [value.dtype, value.shape, value.digest]}
+    if isinstance(value, slice):
+        return {"slice": [_canonical(part) for part in (value.start, value.stop, value.step)]}
     if value is Ellipsis:
         return {"ellipsis": True}
-    given = ((field, getattr(value, field.name)) for field in fields(value))
-    return {type(value).__name__: {field.name: _canonical(item) for field, item in given if item != field.default}}
+    given, parts = vars(value), {}
+    for name, default in _defaults(value.__class__):
+        if given[name] != default:
+            parts[name] = _canonical(given[name])
+    return {type(value).__name__: parts}
+
+
+@cache
+def _defaults(kind: Any) -> list[tuple[str, object]]:
+    return [(field.name, field.default) for field in fields(kind)]

@@ -53,17 +53,21 @@ def differences(
             if excuse is None:
                 return [failure]
             found.append(_excused(excuse, Symptom.SHAPE, failure.message))
-    compared = [_Compared(i, wanted, output.completed_by(wanted)) for i, (wanted, output) in pairs]
+    values = ((i, wanted, output.completed_by(wanted)) for i, (wanted, output) in pairs)
+    compared = [_Compared(i, wanted, got) for i, wanted, got in values if got is not None and _may_differ(wanted, got)]
     differing = [one for one in compared if one.differs.any()]
     return _value_differences(expected, differing, spread(), more_open) + found if differing else found
+
+
+def _may_differ(expected: np.ndarray, actual: np.ndarray) -> bool:
+    """False too for values of another form, which cannot be held against the expected ones."""
+    return (actual.shape, actual.dtype) == (expected.shape, expected.dtype) and actual.tobytes() != expected.tobytes()
 
 
 class _Compared:
     """One output. `differs` marks the elements that lie beyond the floor of the tolerance."""
 
-    def __init__(self, index: int, expected: np.ndarray, actual: np.ndarray | None) -> None:
-        if actual is None or (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-            actual = expected  # nothing to hold against it
+    def __init__(self, index: int, expected: np.ndarray, actual: np.ndarray) -> None:
         self.index, self.expected, self.actual = index, expected, actual
         self.gap = tolerance.distance(expected, actual)
         self.allowed = tolerance.tolerance(expected)

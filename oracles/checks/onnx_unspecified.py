@@ -7,7 +7,6 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, TypeVar
 
-import ml_dtypes
 import numpy as np
 import onnx
 
@@ -65,7 +64,9 @@ class SeenNode:
             axes = list(np.ravel(self.attributes.get("axes", [] if self.input(1) is None else self.input(1))))
         if not axes and not self.attributes.get("noop_with_empty_axes"):
             axes = list(range(array.ndim))
-        return np.reshape(how(array, axis=tuple(axes) if array.ndim else None), self.shape)
+        return np.reshape(
+            how(array, axis=tuple({axis % array.ndim for axis in axes}) if array.ndim else None), self.shape
+        )
 
     def rows(self, mask: np.ndarray) -> np.ndarray:
         """The rows along its `axis` that hold any of these elements."""
@@ -137,7 +138,8 @@ def open_attributes(model: onnx.ModelProto, node_type: str) -> str:
 
 def rounds_a_pool_up(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     pools = [node for node in model.graph.node if node.op_type in _POOLS and attributes_of(node).get("ceil_mode")]
-    return pools if opset_of(model) < 22 else []
+    explicit = [node for node in pools if attributes_of(node).get("auto_pad", b"NOTSET") in (b"NOTSET", b"VALID")]
+    return explicit if opset_of(model) < 22 else []
 
 
 def window_in_the_padding(pool: onnx.NodeProto, shape: Sequence[int]) -> str:
@@ -158,10 +160,6 @@ def _wide(array: np.ndarray) -> np.ndarray:
 
 def _any_of(masks: Iterable[np.ndarray]) -> Mask:
     return functools.reduce(np.logical_or, masks, np.asarray(False))
-
-
-def _largest(array: np.ndarray) -> float:
-    return float(ml_dtypes.finfo(array.dtype).max)
 
 
 # NaN in an order
@@ -219,7 +217,9 @@ def _averages_beyond_the_padding(node: SeenNode) -> Mask:
 
 @_leaves_open(_WRAPS, "ReduceSum ReduceL1 ReduceMean")
 def _sum_overflows(node: SeenNode) -> Mask:
-    return _beyond_its_integers(node, np.abs(node.x), np.sum)
+    if node.proto.op_type == "ReduceL1":
+        return _beyond_its_integers(node, np.abs(node.x), np.sum)
+    return _any_of(np.asarray(_beyond_its_integers(node, part.clip(min=0), np.sum)) for part in (node.x, -node.x))
 
 
 @_leaves_open(_WRAPS, "ReduceProd")
@@ -234,10 +234,11 @@ def _beyond_its_integers(node: SeenNode, sizes: np.ndarray, how: Callable[..., A
 
 @_leaves_open("ONNX defines the op by a formula that overflows here", "ReduceLogSumExp")
 def _exponential_overflows(node: SeenNode) -> Mask:
-    if not is_float(node.inputs[0]) or not node.x.size:
+    """The formula computes in float64, and from opset 29 on it subtracts the largest element first."""
+    if node.opset >= 29 or not node.x.size:
         return False
-    total = node.reduced(np.exp(node.x), np.sum)
-    return (total >= _largest(node.inputs[0])) | (total < float(ml_dtypes.finfo(node.inputs[0].dtype).smallest_normal))
+    total, largest = node.reduced(np.exp(node.x), np.sum), node.reduced(node.x, np.max)
+    return np.isfinite(largest) & (np.isinf(total) | (total < np.finfo(np.float64).smallest_normal))
 
 
 # Infinity
@@ -245,18 +246,21 @@ def _exponential_overflows(node: SeenNode) -> Mask:
 
 @_leaves_open("a missing bound is the largest finite number in ONNX's text, and infinity in its reference", "Clip")
 def _clips_infinity(node: SeenNode) -> Mask:
-    bounds = len({"min", "max"} & set(node.attributes)) + len(node.given) - 1
-    return bounds < 2 and _any_of(np.isinf(_wide(array)) for array in node.given)
+    low, high = node.attributes.get("min", node.input(1)), node.attributes.get("max", node.input(2))
+    meets = [_wide(one) for one in (node.x, low, high) if one is not None]
+    below = [np.isneginf(one) for one in meets] if low is None else []
+    above = [np.isposinf(one) for one in meets] if high is None else []
+    return _any_of([*below, *above])
 
 
 @_leaves_open("ONNX does not define powers of infinity, on which pow and sqrt differ", "Pow")
 def _takes_a_root_of_infinity(node: SeenNode) -> Mask:
-    return np.isneginf(node.x) & (_wide(node.inputs[1]) % 1 != 0)
+    return np.isneginf(node.x) & (np.abs(_wide(node.inputs[1])) == 0.5)
 
 
 @_leaves_open("ONNX does not define roots of negative zero, on which pow and sqrt differ", "Pow")
 def _takes_a_root_of_negative_zero(node: SeenNode) -> Mask:
-    return (node.x == 0) & np.signbit(node.x) & (_wide(node.inputs[1]) % 1 != 0)
+    return (node.x == 0) & np.signbit(node.x) & (np.abs(_wide(node.inputs[1])) == 0.5)
 
 
 @_leaves_open(
@@ -275,7 +279,12 @@ def _gates_non_finite(node: SeenNode) -> Mask:
 
 @_leaves_open("ONNX's formula multiplies inf or NaN by a beta of zero", "Gemm", Scope.OTHER_BACKENDS)
 def _ignores_non_finite(node: SeenNode) -> Mask:
-    return node.attributes.get("beta") == 0 and node.input(2) is not None and ~np.isfinite(_wide(node.input(2)))
+    return (
+        node.opset < 29
+        and node.attributes.get("beta") == 0
+        and node.input(2) is not None
+        and ~np.isfinite(_wide(node.input(2)))
+    )
 
 
 @_leaves_open("ONNX's text and its reference differ on whether zero is multiplied by the slope", "PRelu")
@@ -322,7 +331,8 @@ def _border_pixels(node: SeenNode, is_open: Callable[[np.ndarray], np.ndarray]) 
     """`is_open` gets the source coordinates along an axis, in a row for each way to compute them."""
     if not _takes_the_nearest(node):
         return False
-    is_centred = node.attributes.get("coordinate_transformation_mode", b"asymmetric") != b"asymmetric"
+    default = b"half_pixel" if node.opset >= 11 else b"asymmetric"
+    is_centred = node.attributes.get("coordinate_transformation_mode", default) != b"asymmetric"
     masks = []
     for axis, (before, after, scale) in enumerate(zip(node.x.shape, node.shape, _scales(node), strict=True)):
         if after and scale > 0 and np.log2(scale) % 1:  # a power of two divides exactly
@@ -344,9 +354,11 @@ def _scales(node: SeenNode) -> np.ndarray:
     """For every axis."""
     given = [array for array in node.given[1:] if array.size]
     factors = np.array(given[-1] if given else node.attributes.get("scales", ()))
-    if factors.dtype.kind == "f" and factors.shape == (len(node.shape),):
-        return _wide(factors)
-    return np.array(node.shape) / np.maximum(node.inputs[0].shape, 1)
+    scales = np.array(node.shape) / np.maximum(node.inputs[0].shape, 1)
+    axes = list(node.attributes.get("axes", range(len(node.shape))))
+    if factors.dtype.kind == "f" and factors.shape == (len(axes),):
+        scales[axes] = factors
+    return np.asarray(scales)
 
 
 # Float64 that is held to float32
@@ -355,7 +367,11 @@ def _scales(node: SeenNode) -> np.ndarray:
 @_leaves_open("its stash_type lets the node compute in float32", "*", Scope.FLOAT32_ROUNDING)
 def _stashes_in_float32(node: SeenNode) -> Mask:
     attributes = _attributes_on_float64(node)
-    return "stash_type" in attributes and attributes["stash_type"].i == onnx.TensorProto.FLOAT
+    return (
+        node.proto.op_type != "Range"
+        and "stash_type" in attributes
+        and attributes["stash_type"].i == onnx.TensorProto.FLOAT
+    )
 
 
 @_leaves_open("ONNX holds an attribute in float32, also for a float64 tensor", "*", Scope.FLOAT32_ROUNDING)
@@ -367,7 +383,7 @@ def _has_a_rounded_attribute(node: SeenNode) -> Mask:
 
 def _attributes_on_float64(node: SeenNode) -> dict[str, onnx.AttributeProto]:
     """With the defaults; none unless the node computes in float64."""
-    if not any(array.dtype == np.float64 for array in node.given):
+    if not any(array.dtype == np.float64 for array in node.given) or not onnx.defs.has(node.proto.op_type, node.opset):
         return {}
     declared = onnx.defs.get_schema(node.proto.op_type, node.opset).attributes
     return {name: one.default_value for name, one in declared.items()} | {one.name: one for one in node.proto.attribute}
@@ -381,7 +397,7 @@ def _divides_integers_by_zero(node: SeenNode) -> Mask:
     return node.inputs[1].dtype.kind in "iu" and node.inputs[1] == 0
 
 
-@_leaves_open("the lowest integer is divided by -1, which overflows", "Div Mod", Scope.WITHOUT_TORCH, may_raise=True)
+@_leaves_open("the lowest integer is divided by -1, which overflows", "Div", Scope.WITHOUT_TORCH, may_raise=True)
 def _quotient_overflows(node: SeenNode) -> Mask:
     dividend, divisor = node.inputs
     return dividend.dtype.kind == "i" and (dividend == np.iinfo(dividend.dtype).min) & (divisor == -1)
@@ -395,7 +411,7 @@ def _integer_power_out_of_range(node: SeenNode) -> Mask:
 
 @_leaves_open("a shift by the whole width or more", "BitShift", Scope.WITHOUT_TORCH)
 def _shift_out_of_range(node: SeenNode) -> Mask:
-    return _wide(node.inputs[1]) >= 8 * node.inputs[0].itemsize
+    return node.opset < 28 and _wide(node.inputs[1]) >= 8 * node.inputs[0].itemsize
 
 
 @_leaves_open("a float is cast to an integer type that cannot hold it", "Cast CastLike", Scope.WITHOUT_TORCH)

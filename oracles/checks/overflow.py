@@ -35,6 +35,8 @@ _WEIGHTED = re.compile(
     r".*(mm|mv|dot|conv|norm|var|std|upsample|grid_sampler|avg_pool|prod|attention|cdist|linear|fft).*"
     rf"|{'|'.join(_FUSED)}"
 )
+# These subtract the largest element first, or only pick elements.
+_ADDS_NOTHING_LARGE = re.compile(r".*softmax|logsumexp|_?cum(max|min).*|(nan)?median|kthvalue|_?unique.*")
 _VARIANCES = ("var", "std", "var_mean", "std_mean")
 
 
@@ -43,9 +45,11 @@ def arithmetic_hazard(func: Any, args: Any, kwargs: dict[str, Any], result: Any)
     outputs = [one for one in plain_tensors(result) if is_float_tensor(one) or one.is_complex()]
     if not outputs or func.is_view or name == "_to_copy" or EXACT.fullmatch(name) or SOURCES.fullmatch(name):
         return None
-    if (is_pointwise(func) and name not in _FUSED) or name.endswith("softmax"):  # which subtracts the largest first
+    if (is_pointwise(func) and name not in _FUSED) or _ADDS_NOTHING_LARGE.fullmatch(name):
         return None
     op = _Op(func, args, kwargs, outputs[0])
+    if not op.operands or op.call.get("accumulate") is False:
+        return None
     found = [hazard for hazard in (_overflow(op), _non_finite(op)) if hazard]
     if not found:
         return None
@@ -115,7 +119,7 @@ def _overflow_of_a_sum(op: _Op) -> OtherResult | None:
 
 
 def _terms_averaged(op: _Op) -> float:
-    if "kernel_size" in op.call:
+    if op.name.startswith("avg_pool"):
         return float(max(op.call["kernel_size"]) ** int(op.name[-2]))
     if op.name == "mean" or "avg_pool" in op.name:
         return math.ceil(op.operands[0].numel() / max(op.output.numel(), 1))
@@ -126,8 +130,15 @@ def _large_operands(op: _Op) -> dict[int, torch.Tensor]:
     """The elements with which the op may overflow, by the id of their tensor."""
     x, sums = op.operands[0], _sums_inside(op)
     # Where it is not known what the op adds up, it is taken to multiply two operands, or to add a few.
-    threshold = math.sqrt(op.limit) / 4 if sums is None and _WEIGHTED.fullmatch(op.name) else op.limit / 16
-    large = {id(one): _finite(one).abs() > threshold for one in op.operands if one.dtype != torch.bool}
+    multiplies = sums is None and _WEIGHTED.fullmatch(op.name) and not RESAMPLING.fullmatch(op.name)
+    threshold = math.sqrt(op.limit) / 4 if multiplies else op.limit / 16
+    # An integer after the first operand is an index.
+    numbers = [
+        one
+        for one in op.operands
+        if one.is_floating_point() or one.is_complex() or (one is x and one.dtype != torch.bool)
+    ]
+    large = {id(one): _finite(one).abs() > threshold for one in numbers}
     if sums is not None:
         large[id(x)] = large[id(x)] | (sums > op.limit / 2)
     return large

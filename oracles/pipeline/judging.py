@@ -46,7 +46,7 @@ def judge(case: Case, backends: Sequence[str], quick: bool = False) -> Judgement
         loaded = load(case, quick)
     except Rejected as reason:
         return Judgement(rejected=str(reason) or "PyTorch rejects the program")
-    return _Hearing(case, loaded).judgement([BACKENDS[name] for name in backends])
+    return _Hearing(case, loaded, quick).judgement([BACKENDS[name] for name in backends])
 
 
 def describe(case: Case, has_model: bool) -> Judgement:
@@ -59,8 +59,8 @@ def describe(case: Case, has_model: bool) -> Judgement:
 class _Hearing:
     """Observes everything: a gap or an open point on one input set or in one configuration ends nothing."""
 
-    def __init__(self, case: Case, loaded: LoadedCase) -> None:
-        self._case, self._loaded = case, loaded
+    def __init__(self, case: Case, loaded: LoadedCase, quick: bool) -> None:
+        self._case, self._loaded, self._quick = case, loaded, quick
         self._failures: dict[tuple[str, ...], Failure] = {}
         self._depths: dict[str, Depth] = {}
         self._caveats: list[str] = []
@@ -71,6 +71,8 @@ class _Hearing:
             _ = self._loaded.model
         except StepFailed as error:
             failure = diagnose_transform(error) if error.project else EXPORTERS[self._case.exporter].diagnose(error)
+            if not self._quick:  # a traceback takes as long to format as a small model to export
+                failure = replace(failure, details=messages.format_traceback(messages.root_cause(error)))
             self._add(failure, error)
         else:
             self._hear_the_model(backends)

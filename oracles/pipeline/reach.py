@@ -83,7 +83,8 @@ class _Run:
     def open_elements(self, scopes: Collection[Scope]) -> list[OpenElements]:
         groups: dict[tuple[Rule, str], dict[str, np.ndarray]] = {}
         for one in self.open_values(scopes):
-            groups.setdefault((one.rule, one.node), {})[one.name] = one.mask
+            masks = groups.setdefault((one.rule, one.node), {})
+            masks[one.name] = one.mask | masks.get(one.name, False)
         return [
             OpenElements(rule.reason, self.reach(masks), node, rule.scope == Scope.FLOAT32_ROUNDING)
             for (rule, node), masks in groups.items()
@@ -207,6 +208,10 @@ def _anything(array: np.ndarray, mask: np.ndarray, seed: int) -> np.ndarray:
         other = rng.random(array.shape) < 0.5 if seed % 2 else ~array
     elif is_float(array):
         other = _ODD_FLOATS[seed] if seed < len(_ODD_FLOATS) else 3 * rng.standard_normal(array.shape)
+    elif array.dtype.kind not in "iu":  # text, or complex numbers
+        other = np.roll(array, seed + 1)
+    elif seed in (2, 3):
+        other = (np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)[seed - 2]
     else:  # perhaps indices, so they stay within the range that they had
         other = seed if seed < 2 else rng.integers(0, min(int(array.max(initial=1)), 2**31) + 1, array.shape)
     return np.where(mask, np.asarray(other).astype(array.dtype), array)

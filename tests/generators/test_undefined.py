@@ -94,3 +94,12 @@ def test_a_further_run_must_fit_the_export(axes: tuple[int, ...], length: int, r
     leaf = replace(program.leaves[0], dynamic_axes=axes, more_values=(from_array(np.ones(length, "float32")),))
     with pytest.raises(execution.Rejected, match=reason):
         execution.trace(replace(program, leaves=(leaf,)), 1)
+
+
+def test_a_write_of_a_view_onto_itself_is_defined():
+    def add_to_a_column():
+        torch.ones(2, 2)[:, 0] += 1
+
+    assert _verdict(add_to_a_column) == ""
+    assert _verdict(lambda: torch.mm(x := torch.ones(2, 2), x, out=torch.empty(2, 2))) == ""
+    assert _verdict(lambda: torch.arange(3, out=torch.empty(3))) == ""

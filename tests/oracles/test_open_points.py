@@ -38,6 +38,7 @@ def opened(case, scopes=ALWAYS, reorders=False):
 
 ROWS = [[NAN, 1], [2, 3]]
 BRANCH = "y = If(c) <then_branch = a () => (t) { t = Relu(x) }, else_branch = b () => (e) { e = Neg(x) }>"
+TWO_IN_A_BRANCH = BRANCH.replace("t = Relu(x)", "p = Relu(x) q = Relu(z) t = Add(p, q)")
 LOOP = """y = Loop(n, , x) <body = b (int64 i, bool c, float[2] a) => (bool d, float[2] o) {
     d = Identity(c) one = Constant<value_float = 1.0>() s = Sub(a, one) r = Sqrt(s) o = Relu(r) }>"""
 
@@ -57,9 +58,14 @@ LOOP = """y = Loop(n, , x) <body = b (int64 i, bool c, float[2] a) => (bool d, f
         (graph("y = ArgMax<axis = 0>(x)", x=ROWS), [[1, 0]]),
         (graph("y = MaxPool<kernel_shape = [2], strides = [2]>(x)", x=[[[NAN, 1, 2, 3]]]), [[[1, 0]]]),
         (graph("y = Softmax(x)", x=[[INF, 1], [-INF, 1]]), [[1, 1], [0, 0]]),
-        (graph("y = ReduceLogSumExp<axes = [1], keepdims = 0>(x)", x=[[100, 1], [-3e38, 1], [-200, -200]]), [1, 0, 1]),
+        (
+            graph("y = ReduceLogSumExp<axes = [1], keepdims = 0>(x)", x=[[800, 1], [-3e38, 100], [-800, -800]]),
+            [1, 0, 1],
+        ),
         (graph("y = ReduceProd<axes = [1], keepdims = 0>(x)", x=np.array([[2**20] * 2, [2**20, 2]], "int32")), [1, 0]),
         (graph("y = Clip(x, low)", x=[INF, 1], low=0), [1, 0]),
+        (graph("y = Clip(x, low)", x=[-INF, 1], low=0), [0, 0]),
+        (graph(TWO_IN_A_BRANCH, x=[NAN, 1, 1], z=[1, NAN, 1], c=np.array(True)), [1, 1, 0]),
         (graph("y = PRelu(x, s)", x=[0, 1, 0], s=[NAN, NAN, 1]), [1, 0, 0]),
         (graph("y = ThresholdedRelu(x)", x=[NAN]), [0]),
         (graph("y = Max(x, x)", x=[NAN]), [0]),
@@ -184,6 +190,9 @@ model, inputs = (lambda x: Off.apply({expression})), (x,)
         ("x.relu() @ W", "x[0, 0] = nan"),
         ("x.sum(1)", "x[0] = tensor([3e38, 3e38, -3e38, -3e38])"),
         ("F.scaled_dot_product_attention(*[x.reshape(3, 1, 2, 2)] * 3)", "x[0] = tensor([1e38, -1e38, 1e38, 1e38])"),
+        ("F.scaled_dot_product_attention(*[x.reshape(3, 1, 2, 2)] * 3)", "x[0, 0] = nan"),
+        ("F.interpolate(x[None, None], scale_factor=2.0, mode='bilinear') / 100", "x = (x + 100).half()"),
+        ("x * torch.ones_like(x * inf, dtype=torch.int64)", ""),
         ("x.sort().values", "x = x.round()"),
         ("x.gather(1, x.topk(2).indices)", "x = torch.ones(3, 4)"),
         ("x.to(torch.int8).float()", "x[0, 0] = 1e9"),

@@ -58,6 +58,8 @@ def test_rounding_is_not_a_bug(right, other, x):
         (lambda x: x.exp(), lambda x: x.exp().clamp(max=3e38), torch.tensor([200.0])),
         (lambda x: x.atan2(-torch.ones(1)), lambda x: -x.atan2(-torch.ones(1)), SMALL[:1]),
         (lambda x: x.var(1), lambda x: x.var(1, correction=0), ROWS),
+        (lambda x: F.fold(x, (3, 3), 2), lambda x: F.fold(x, (3, 3), 2) * 2, torch.full((1, 4, 4), 100.0).half()),
+        (lambda x: (1 / -x).cummax(0)[0], lambda x: x, SMALL),
         (lambda x: x.var(correction=5), lambda x: -x.var(correction=0), SMALL),
         (lambda x: 1 / (x * 2), lambda x: x + 1, SMALL[:1]),
         (lambda x: (1 / x).nan_to_num(), lambda x: 1 / x, SMALL),

@@ -1,10 +1,11 @@
 """Casts and factories."""
 
+import math
 from typing import Any
 
 from generators.catalogue import Args, op
 from generators.eager.aten_mode import Arguments
-from generators.eager.undefined import fits, undefined
+from generators.eager.undefined import fits, of_another_length, otherwise, undefined
 from generators.grow.draw import Draw, Value, require
 
 
@@ -70,7 +71,7 @@ def new_full(draw: Draw) -> Args:
 
 @undefined("a fill value does not fit the integer type", "full_like", "new_full")
 def fill_value_out_of_range(call: Arguments) -> bool:
-    return not fits(call["fill_value"], call["dtype"] or call["self"].dtype)
+    return not fits(call["fill_value"], call.get("dtype") or call["self"].dtype)
 
 
 @op("torch.fill")
@@ -96,7 +97,9 @@ def scalar_tensor(draw: Draw) -> Args:
 
 @undefined("a fill value does not fit the integer type", "full", "scalar_tensor")
 def number_out_of_range(call: Arguments) -> bool:
-    return call["dtype"] is not None and not fits(call.get("fill_value", call.get("s")), call["dtype"])
+    return (
+        "dtype" in call and call["dtype"] is not None and not fits(call.get("fill_value", call.get("s")), call["dtype"])
+    )
 
 
 @op("torch.eye")
@@ -119,9 +122,13 @@ def arange(draw: Draw) -> Args:
 def range_on_an_edge(call: Arguments) -> bool:
     start, end, step = call.get("start", 0), call["end"], call.get("step", 1)
     steps = (end - start) / step
-    if call["dtype"] is not None and not (fits(start, call["dtype"]) and fits(end, call["dtype"])):
+    dtype, last = call.get("dtype"), start + step * max(math.ceil(steps) - 1, 0)
+    if dtype is not None and not (fits(start, dtype) and fits(last, dtype)):
         return True
     return bool((step * 1024) % 1 and abs(steps - round(steps)) < 1e-4)
+
+
+otherwise("arange")(of_another_length)
 
 
 @op("torch.linspace", "torch.logspace")
@@ -132,7 +139,7 @@ def linspace(draw: Draw) -> Args:
 
 @undefined("rounding decides which integer a point is cut to", "linspace", "logspace")
 def points_on_an_edge(call: Arguments) -> bool:
-    dtype = call["dtype"]
+    dtype = call.get("dtype")
     if dtype is None or dtype.is_floating_point:
         return False
     step = (call["end"] - call["start"]) / max(call["steps"] - 1, 1)

@@ -6,7 +6,7 @@ import torch
 
 from generators.catalogue import Args, op
 from generators.eager.aten_mode import Arguments
-from generators.eager.undefined import is_integer, undefined
+from generators.eager.undefined import anything, is_integer, otherwise, undefined
 from generators.grow.draw import Draw, Value
 
 
@@ -144,12 +144,22 @@ def pow_(draw: Draw) -> Args:
 
 @undefined("an integer power overflows or has a negative exponent", "pow")
 def integer_power_out_of_range(call: Arguments) -> bool:
+    return bool(_bad_powers(call).any())
+
+
+@otherwise("pow")
+def power_otherwise(call: Arguments, result: torch.Tensor, seed: int) -> torch.Tensor:
+    is_about_a_scalar = not _bad_powers(call).any()
+    return anything(result, is_about_a_scalar or _bad_powers(call), seed)
+
+
+def _bad_powers(call: Arguments) -> torch.Tensor:
     base, exponent = call["self"], call["exponent"]
     dtype = torch.result_type(base, exponent)
     if dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
-        return False
+        return torch.tensor(False)
     base, exponent = torch.as_tensor(base).double(), torch.as_tensor(exponent).double()
-    return bool((exponent < 0).any() or (base.abs() ** exponent >= torch.iinfo(dtype).max).any())
+    return (exponent < 0) | (base.abs() ** exponent >= torch.iinfo(dtype).max)
 
 
 @op("torch.bitwise_left_shift <<", "torch.bitwise_right_shift >>")
@@ -160,12 +170,22 @@ def shift(draw: Draw) -> Args:
     return Args(x, draw.like(x, contents="positive") if draw.chance(0.5) else draw.integer(0, 6))
 
 
-@undefined("a shift by a negative count or by the whole width", "bitwise_left_shift", "bitwise_right_shift")
-@undefined("a shift by a negative count or by the whole width", "__lshift__", "__rshift__")
+_SHIFTS = ("bitwise_left_shift", "bitwise_right_shift", "__lshift__", "__rshift__", "__ilshift__", "__irshift__")
+
+
+@undefined("a shift by a negative count or by the whole width", *_SHIFTS)
 def shift_out_of_range(call: Arguments) -> bool:
-    count = torch.as_tensor(call["other"]).double()
-    bits = 8 * call["self"].element_size() if is_integer(call["self"]) else 8
-    return bool(((count < 0) | (count >= bits)).any())
+    return bool(_bad_counts(call).any())
+
+
+@otherwise(*_SHIFTS)
+def shift_otherwise(call: Arguments, result: torch.Tensor, seed: int) -> torch.Tensor:
+    return anything(result, _bad_counts(call), seed)
+
+
+def _bad_counts(call: Arguments) -> torch.Tensor:
+    count, dtype = torch.as_tensor(call["other"]).double(), torch.result_type(call["self"], call["other"])
+    return (count < 0) | (count >= 8 * dtype.itemsize)
 
 
 @op("torch.isclose")

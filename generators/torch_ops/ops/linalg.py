@@ -1,12 +1,13 @@
 """Matrix products, determinants and distances."""
 
 import math
+from typing import Any
 
 import torch
 
 from generators.catalogue import Args, op
 from generators.eager.aten_mode import Arguments
-from generators.eager.undefined import is_finite, undefined
+from generators.eager.undefined import anything, is_finite, otherwise, undefined
 from generators.grow.draw import Draw, Value, require, resized
 
 
@@ -233,3 +234,12 @@ def scales_non_finite_by_zero(call: Arguments) -> bool:
 @undefined("attention's kernels differ on inf and NaN", "_scaled_dot_product_flash_attention_for_cpu")
 def attends_to_non_finite(call: Arguments) -> bool:
     return not is_finite(call["query"], call["key"], call["value"])
+
+
+@otherwise("_scaled_dot_product_flash_attention_for_cpu")
+def attention_otherwise(call: Arguments, result: Any, seed: int) -> Any:
+    """A query spoils its own row, and a key or a value its sample."""
+    rows = ~call["query"].isfinite().all(-1, keepdim=True)
+    for tensor in (call["key"], call["value"]):
+        rows = rows | ~tensor.isfinite().all(list(range(1, tensor.ndim)), keepdim=True)
+    return anything(result[0], rows, seed), *result[1:]

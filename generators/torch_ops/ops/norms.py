@@ -1,10 +1,11 @@
 """Normalization."""
 
 import math
+from typing import Any
 
 from generators.catalogue import OMIT, Args, op
 from generators.eager.aten_mode import Arguments
-from generators.eager.undefined import unchecked, undefined
+from generators.eager.undefined import anything, otherwise, unchecked, undefined
 from generators.grow.draw import Draw, Shape, Value, require, resized
 
 _WITH_CHANNELS = (3, 4, 2, 5)
@@ -57,6 +58,12 @@ def instance_norm(draw: Draw) -> Args:
 @undefined("running statistics are updated", "native_batch_norm")
 def updates_statistics(call: Arguments) -> bool:
     return bool(call["training"]) and call["running_mean"] is not None
+
+
+@otherwise("native_batch_norm")
+def batch_norm_otherwise(call: Arguments, result: Any, seed: int) -> Any:
+    """In training, the result follows from the batch alone. Only the running statistics are no part of an export."""
+    return result if call["training"] else (anything(result[0], True, seed), *result[1:])
 
 
 @op("F.group_norm")

@@ -8,7 +8,7 @@ import torch
 
 from generators.catalogue import OMIT, Args, op
 from generators.eager.aten_mode import Arguments
-from generators.eager.undefined import anything, has_repeats, is_finite, otherwise, undefined
+from generators.eager.undefined import anything, has_repeats, is_finite, of_another_length, otherwise, undefined
 from generators.grow.draw import Draw, Value, require
 from generators.program import values
 
@@ -121,6 +121,8 @@ def unsorted(call: Arguments) -> bool:
 def another_order(call: Arguments, result: Any, seed: int) -> Any:
     """Seed 0 breaks ties as ONNX does, by position; seed 1 the other way round; the rest at random."""
     x, dim, values = call["self"], call["dim"], result[0]
+    if x.ndim == 0:
+        return result
     order = torch.randperm(x.size(dim), generator=torch.Generator().manual_seed(seed))
     if seed < 2:
         order = order.sort(descending=seed == 1).values
@@ -212,6 +214,9 @@ def unique_nan(call: Arguments) -> bool:
     return bool(call["self"].isnan().any())
 
 
+otherwise("_unique2", "unique_dim", "unique_consecutive")(of_another_length)
+
+
 @op("torch.bincount")
 def bincount(draw: Draw) -> Args:
     x = draw.at_hand() or draw.indices(5, draw.shape([1]))
@@ -262,3 +267,9 @@ def unsorted_boundaries(call: Arguments) -> bool:
     if call.get("sorter") is not None:
         edges = edges.gather(-1, call["sorter"])
     return bool(torch.as_tensor(call["self"]).isnan().any() or edges.isnan().any() or (edges.diff() < 0).any())
+
+
+@otherwise("bucketize", "searchsorted")
+def search_otherwise(call: Arguments, result: torch.Tensor, seed: int) -> torch.Tensor:
+    only_nan = not unsorted_boundaries(call | {"self": 0})
+    return anything(result, torch.as_tensor(call["self"]).isnan() if only_nan else True, seed)

@@ -8,7 +8,7 @@ import numpy as np
 
 from generators.catalogue import OMIT, Args, op
 from generators.eager.aten_mode import Arguments
-from generators.eager.undefined import fits, undefined
+from generators.eager.undefined import fits, of_another_length, otherwise, undefined
 from generators.grow.draw import Draw, require
 from generators.program.dtypes import INTEGERS
 
@@ -347,3 +347,6 @@ def pixel_unshuffle(draw: Draw) -> Args:
 @undefined("an empty tensor is passed through, whatever the documented shape", "pixel_unshuffle")
 def unshuffles_nothing(call: Arguments) -> bool:
     return bool(call["self"].numel() == 0)
+
+
+otherwise("pixel_unshuffle")(of_another_length)
