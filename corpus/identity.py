@@ -117,6 +117,8 @@ def trigger(seen: Outline, failure: Failure, minimal: TraitsByOp) -> Trigger:
 def matches(trigger: Trigger, failure: Outline) -> bool:
     if trigger.seen.key != failure.key or not trigger.needs <= failure.traits:
         return False
+    if Flaw.TYPE_NOT_ALLOWED in failure.facts:  # its signature is the function that makes the node, whatever the call
+        return True
     gained = {trait for _, trait in failure.traits - trigger.seen.traits}
     lost = {trait for _, trait in trigger.seen.traits - failure.traits}
     if Trait.INTEGERS in gained | lost:  # most ops are translated in one way for integers and in another for floats

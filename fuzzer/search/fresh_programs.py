@@ -14,7 +14,8 @@ _KINDS = {"int64": "wide", "int32": "wide", "int16": "narrow", "int8": "narrow",
     dtype: dtype for dtype in ("bool", "bfloat16", "float64")
 }
 _BONUS_OF_A_NEW_KIND = 4.0
-_SURVEY_ROUNDS = 2
+# How often an op is tried alone before it joins longer programs, whose failures must be reduced to be recognised.
+_SURVEY_ROUNDS, _SURVEY_ROUNDS_IF_CHEAP = 2, 5
 _SINGLE_OP_SHARE = 0.8  # after the survey; a lone pattern counts as a single op
 _COMPANIONS = 12
 _SAFE_RISK = 0.2
@@ -60,7 +61,8 @@ class FreshPrograms:
     def _pick(self, opset: int) -> ToDraw:
         space, rng = self._space, self._rng
         op, dtype = self._op_and_dtype(opset)
-        surveyed = self.rates.has_run(op) and sum(self.rates.tries(op, one) for one in space.dtypes) >= _SURVEY_ROUNDS
+        rounds = _SURVEY_ROUNDS_IF_CHEAP if self._cases_are_cheap else _SURVEY_ROUNDS
+        surveyed = self.rates.has_run(op) and sum(self.rates.tries(op, one) for one in space.dtypes) >= rounds
         alone = not surveyed or self.rates.risk(op, dtype, opset) > _SAFE_RISK or rng.random() < _SINGLE_OP_SHARE
         dtypes = (dtype, dtype, *space.dtypes)
         if alone or space.max_nodes == 1:

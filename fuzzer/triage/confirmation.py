@@ -32,7 +32,7 @@ def confirm(worker: WorkerClient, case: Case, failure: Failure) -> Confirmed | N
     """None unless it shows again in a fresh process, through the plain API. For a program, a script or an ONNX file."""
     for tries in range(1, _TRIES + 1):
         with _fresh_worker(worker, case) as fresh:
-            judgement = fresh.judge(case, failure.backends)
+            judgement = fresh.judge(case, failure.backends, until=failure)
             if again := judgement.like(failure):
                 reruns = [_shows_in_a_new_session(fresh, case, again) for _ in range(_reruns(case, again))]
                 return Confirmed(again, judgement.traits_of(again), (1 + sum(reruns)) / (tries + len(reruns)))
@@ -59,5 +59,6 @@ def _reruns(case: Case, failure: Failure) -> int:
 
 
 def _shows_in_a_new_session(worker: WorkerClient, case: Case, failure: Failure) -> bool:
+    """The plain export is used again."""
     worker.attempt(onnxruntime.forget_sessions)
-    return worker.judge(case, failure.backends, quick=True).like(failure) is not None  # reuses the plain export
+    return worker.judge(case, failure.backends, quick=True, until=failure).like(failure) is not None

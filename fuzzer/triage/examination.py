@@ -27,7 +27,7 @@ def examine(
 ) -> Specimen | None:
     """None if it does not show again. `known` holds the ids of findings; `substitutes` are the ops that stand in."""
     case, specimen = failing.case, None
-    judgement = worker.judge(case, failing.failure.backends)
+    judgement = worker.judge(case, failing.failure.backends, until=failing.failure)
     if failure := judgement.like(failing.failure):
         specimen = _blamed(worker, FailingCase(case, failure, judgement.traits_of(failure)), witnesses, substitutes)
         if identity.short_id(identity.signature(specimen)) in known:  # only one more hit, which is not worth a process

@@ -79,7 +79,7 @@ class Shrinker:
         if self._attempts_left <= 0 or not _is_whole(candidate):
             return None
         case, failure = self.best.case.with_program(candidate), self.best.failure
-        judgement = self._worker.judge(case, self.best.failure.backends, quick=True)
+        judgement = self._worker.judge(case, self.best.failure.backends, quick=True, until=failure)
         if not judgement.rejected:
             self._attempts_left -= 1
         if same := judgement.like(failure):

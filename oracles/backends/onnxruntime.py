@@ -6,7 +6,6 @@ import inspect
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import onnx
@@ -37,7 +36,7 @@ _PASSES = """
 
 _SOURCE_LOCATION = re.compile(r"\S+\.(cc|cpp|h):\d+ ([^(]*\S\(.*?\) ?(const)? ?(\[with .*?\] )?(?=[\w!(])|[\w:<>]+ )")
 
-_sessions: dict[Backend, Recent[ort.InferenceSession]] = defaultdict(Recent)
+_sessions: dict[Backend, Recent[ort.InferenceSession | Exception]] = defaultdict(Recent)
 
 
 def run_session(session, feeds):  # type: ignore[no-untyped-def]
@@ -114,9 +113,18 @@ class OnnxRuntime(Backend):
         return Result([Output.of(array) for array in arrays], self.depth)
 
     def _session(self, model: bytes, optimize: bool, disabled: list[str]) -> ort.InferenceSession:
-        """The last one is kept, for further sets of inputs."""
-        key = model, optimize, tuple(disabled)
-        return _sessions[self].fetch(key, partial(self._new_session, model, optimize, disabled))
+        """The last one is kept for further sets of inputs, and so is the error in its place."""
+
+        def attempt() -> ort.InferenceSession | Exception:
+            try:
+                return self._new_session(model, optimize, disabled)
+            except Exception as error:
+                return error
+
+        session = _sessions[self].fetch((model, optimize, tuple(disabled)), attempt)
+        if isinstance(session, Exception):
+            raise session
+        return session
 
     def _new_session(self, model: bytes, optimize: bool, disabled: list[str]) -> ort.InferenceSession:
         options = ort.SessionOptions()

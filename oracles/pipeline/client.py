@@ -39,10 +39,15 @@ class WorkerClient:
             self.deaths.append(death)
             return None
 
-    def judge(self, case: Case, backends: tuple[str, ...], quick: bool = False) -> Judgement:
-        """`quick` allows shortcuts: good for searching and shrinking, never for a finding."""
+    def judge(
+        self, case: Case, backends: tuple[str, ...], quick: bool = False, until: Failure | None = None
+    ) -> Judgement:
+        """`quick` allows shortcuts: good for searching and shrinking, never for a finding.
+
+        Given `until`, the judgement may end once that failure has shown.
+        """
         try:
-            return self.call(judging.judge, case, backends, quick)
+            return self.call(judging.judge, case, backends, quick, until)
         except Died as death:
             return self._post_mortem(case, backends, death)
 

@@ -41,12 +41,13 @@ from oracles.subjects.base import InputSet
 from oracles.subjects.source_lines import line_in_frames
 
 
-def judge(case: Case, backends: Sequence[str], quick: bool = False) -> Judgement:
+def judge(case: Case, backends: Sequence[str], quick: bool = False, until: Failure | None = None) -> Judgement:
+    """Given `until`, it ends once that failure has shown."""
     try:
         loaded = load(case, quick)
     except Rejected as reason:
         return Judgement(rejected=str(reason) or "PyTorch rejects the program")
-    return _Hearing(case, loaded, quick).judgement([BACKENDS[name] for name in backends])
+    return _Hearing(case, loaded, quick, until).judgement([BACKENDS[name] for name in backends])
 
 
 def describe(case: Case, has_model: bool) -> Judgement:
@@ -59,8 +60,8 @@ def describe(case: Case, has_model: bool) -> Judgement:
 class _Hearing:
     """Observes everything: a gap or an open point on one input set or in one configuration ends nothing."""
 
-    def __init__(self, case: Case, loaded: LoadedCase, quick: bool) -> None:
-        self._case, self._loaded, self._quick = case, loaded, quick
+    def __init__(self, case: Case, loaded: LoadedCase, quick: bool, until: Failure | None) -> None:
+        self._case, self._loaded, self._quick, self._until = case, loaded, quick, until
         self._failures: dict[tuple[str, ...], Failure] = {}
         self._depths: dict[str, Depth] = {}
         self._caveats: list[str] = []
@@ -115,6 +116,8 @@ class _Hearing:
                     failures = list(map(_gap_as_bug, failures))
                 for failure in failures:
                     self._weigh(inputs, backend, failure)
+                if self._until and self._until.identity in self._failures:
+                    return
                 if run.caveat:
                     self._caveats.append(f"{backend.name}: {run.caveat}")
                 plain[inputs.index] = failures
