@@ -45,7 +45,7 @@ def otherwise(*aten_ops: str) -> Callable[[OtherResult], OtherResult]:
     return register
 
 
-def unchecked(reason: str, *aten_ops: str) -> Callable[[Rule], Rule]:
+def corrupts_memory(reason: str, *aten_ops: str) -> Callable[[Rule], Rule]:
     """Declare bad arguments that these kernels fail to refuse. They would corrupt memory, so the call never runs."""
 
     def register(rule: Rule) -> Rule:
@@ -64,7 +64,7 @@ class Guarded(AtenMode):
         catalogue()  # the rules sit beside the ops
 
     def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        refuse_unchecked(func, args, kwargs)
+        refuse_what_corrupts(func, args, kwargs)
         return call_torch(func, args, kwargs)
 
 
@@ -77,7 +77,7 @@ class Watcher(Guarded):
         self.rule_error: Exception | None = None
 
     def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        refuse_unchecked(func, args, kwargs)
+        refuse_what_corrupts(func, args, kwargs)
         before = operands_before(func, args)
         result = call_torch(func, args, kwargs)
         if not self.reason:
@@ -93,7 +93,7 @@ class Watcher(Guarded):
         return self.reason
 
 
-def refuse_unchecked(func: Any, args: Any, kwargs: dict[str, Any]) -> None:
+def refuse_what_corrupts(func: Any, args: Any, kwargs: dict[str, Any]) -> None:
     """Raises as PyTorch should have."""
     for reason, guard in _guards.get(aten_name(func), ()):
         if guard(named_arguments(func, args, kwargs)):

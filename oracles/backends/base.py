@@ -11,6 +11,9 @@ from oracles.results.failures import Depth
 from oracles.results.installed import Installation
 from oracles.results.outputs import Feeds, Output
 
+# For a backend to try when it is probed.
+TRIVIAL_MODEL = '<ir_version: 8, opset_import: ["": 17]> trivial (float[2] x) => (float[2] y) { y = Neg(x) }'
+
 
 class Unavailable(Exception):
     """The backend cannot be used on this machine. The message says why, in one line."""

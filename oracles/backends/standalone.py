@@ -10,11 +10,9 @@ import onnx
 import onnx.parser
 
 from oracles import messages
-from oracles.backends.base import Backend, Unavailable
+from oracles.backends.base import TRIVIAL_MODEL, Backend, Unavailable
 from oracles.results.installed import Installation
 from oracles.results.outputs import Feeds
-
-_TRIVIAL = '<ir_version: 8, opset_import: ["": 17]> trivial (float[2] x) => (float[2] y) { y = Neg(x) }'
 
 
 class StandaloneBackend(Backend):
@@ -42,7 +40,7 @@ class StandaloneBackend(Backend):
     def probe(self) -> Installation:
         driver = self.driver
         try:  # a release with another API would otherwise fail on every model
-            driver.run(onnx.parser.parse_model(_TRIVIAL).SerializeToString(), {"x": np.ones(2, np.float32)})
+            driver.run(onnx.parser.parse_model(TRIVIAL_MODEL).SerializeToString(), {"x": np.ones(2, np.float32)})
         except Exception as error:
             raise Unavailable(f"{self.name} cannot run a trivial model: {messages.summarize(error)}") from error
         return self.installation()

@@ -18,7 +18,7 @@ from generators.eager.undefined import (
     OtherResult,
     operands_before,
     other_result,
-    refuse_unchecked,
+    refuse_what_corrupts,
     why_undefined,
 )
 from generators.origins import raise_if_ours
@@ -89,7 +89,7 @@ class _Otherwise(AtenMode):
         self._positions = itertools.count()
 
     def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        refuse_unchecked(func, args, kwargs)
+        refuse_what_corrupts(func, args, kwargs)
         open_op = self._found.get((next(self._positions), aten_name(func)))
         if open_op is None:
             return call_torch(func, args, kwargs)

@@ -29,8 +29,8 @@ def makers_fault(
         opset = graphs.opset_of(model)
         faults = [(node.op_type, _missing_op(case, node, opset)) for node in nodes if node.op_type == missing[1]]
         return next((fault for fault in faults if fault[1]), None)
-    for node in nodes if case.exporter else ():
-        if fault := _needless_attribute(node, refusal):
+    for node in nodes:
+        if case.exporter and (fault := _needless_attribute(node, refusal)):
             return node.op_type, fault
     # Only the words differ from those of a runtime error: "unsupported" for what the spec rules out.
     return next((fault for fault in broken_preconditions(model, values()) if refusal.startswith(f"{fault[0]}:")), None)

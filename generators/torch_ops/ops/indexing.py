@@ -9,7 +9,7 @@ import torch
 from generators.catalogue import OMIT, Args, op
 from generators.eager.aten_mode import Arguments
 from generators.eager.execution import Rejected
-from generators.eager.undefined import anything, has_repeats, otherwise, unchecked, undefined
+from generators.eager.undefined import anything, corrupts_memory, has_repeats, otherwise, undefined
 from generators.grow.draw import Draw, Value, resized
 from generators.program.program import map_atoms
 
@@ -277,7 +277,7 @@ def embedding_bag(draw: Draw) -> Args:
     return Args(index, table, **options)
 
 
-@unchecked(
+@corrupts_memory(
     "the offsets of bags are out of order or leave indices over", "_embedding_bag", "_embedding_bag_forward_only"
 )
 def bad_offsets(call: Arguments) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from generators.catalogue import OMIT, Args, op
 from generators.eager.aten_mode import Arguments
-from generators.eager.undefined import anything, otherwise, unchecked, undefined
+from generators.eager.undefined import anything, corrupts_memory, otherwise, undefined
 from generators.grow.draw import Draw, Shape, Value, require, resized
 
 _WITH_CHANNELS = (3, 4, 2, 5)
@@ -95,7 +95,7 @@ def native_group_norm(draw: Draw) -> Args:
     return Args(x, weight, bias, *x.shape[:2], math.prod(x.shape[2:]), groups, 1e-5)
 
 
-@unchecked("the statistics or weights do not fit the channels", "native_batch_norm")
+@corrupts_memory("the statistics or weights do not fit the channels", "native_batch_norm")
 def channels_do_not_fit(call: Arguments) -> bool:
     given = [call[key] for key in ("weight", "bias", "running_mean", "running_var") if call[key] is not None]
     return call["input"].ndim < 2 or any(tensor.numel() != call["input"].shape[1] for tensor in given)
@@ -116,7 +116,7 @@ def weight_norm(draw: Draw) -> Args:
     return Args(x, draw.weight(x, resized((1,) * x.rank, dim, x.size(dim))), dim)
 
 
-@unchecked("the gains do not fit the weight", "_weight_norm_interface")
+@corrupts_memory("the gains do not fit the weight", "_weight_norm_interface")
 def gains_do_not_fit(call: Arguments) -> bool:
     weight, dim = call["v"], call["dim"]
     if not weight.numel() or not -weight.ndim <= dim < weight.ndim:

@@ -7,7 +7,7 @@ import torch
 
 from generators.catalogue import OMIT, Args, op, precondition
 from generators.eager.aten_mode import Arguments
-from generators.eager.undefined import unchecked
+from generators.eager.undefined import corrupts_memory
 from generators.grow.draw import Draw, Value, require
 
 
@@ -115,7 +115,7 @@ def cell_fits(x: Any, state: Any, *weights: Any) -> bool:
     return torch.is_tensor(x) and x.ndim == 2 and _fits(x, state, weights, 1, 1, x.shape[0])
 
 
-@unchecked("the keys or values do not fit the queries", "_scaled_dot_product_flash_attention_for_cpu")
+@corrupts_memory("the keys or values do not fit the queries", "_scaled_dot_product_flash_attention_for_cpu")
 def heads_do_not_fit(call: Arguments) -> bool:
     query, key, value = call["query"], call["key"], call["value"]
     if not (query.numel() and key.numel()):

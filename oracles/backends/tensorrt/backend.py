@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from oracles.backends.base import Backend, Failed, Refused, Result, Unavailable
+from oracles.backends.base import TRIVIAL_MODEL, Backend, Failed, Refused, Result, Unavailable
 from oracles.backends.tensorrt import errors, precision
 from oracles.backends.tensorrt.evaluator import NoVerdict
 from oracles.backends.tensorrt.gpu import run_engine
@@ -22,8 +22,6 @@ from oracles.results.failures import Depth
 from oracles.results.installed import Installation
 from oracles.results.outputs import Feeds, Output
 from oracles.stages import Stage, enter
-
-_TRIAL = '<ir_version: 8, opset_import: ["": 17]> trial (float[2] x) => (float[2] y) { y = Neg(x) }'
 
 
 def _has_control_flow(model: onnx.ModelProto) -> bool:
@@ -108,7 +106,9 @@ class TensorRT(Backend):
             return Installation(trt.__version__, trt.__file__, Depth.TRANSLATION)
         # A GPU is no promise: the driver may be too old, the card unsupported, or the CUDA runtime missing.
         try:
-            parsed = Parsed(trt, onnx.parser.parse_model(_TRIAL).SerializeToString(), {"x": np.ones(2, np.float32)})
+            parsed = Parsed(
+                trt, onnx.parser.parse_model(TRIVIAL_MODEL).SerializeToString(), {"x": np.ones(2, np.float32)}
+            )
             run_engine(parsed, parsed.build(for_this_gpu=True))
         except (TensorRTError, ImportError, OSError) as error:
             warning = f"there is a GPU, but engines do not run on it: {' '.join(str(error).split())}"
