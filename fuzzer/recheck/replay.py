@@ -84,6 +84,8 @@ def _without_the_failure(failure: Failure, judgement: Judgement) -> tuple[Replay
     depth = judgement.depths.get(failure.backend)
     if failure.depth and depth and _DEPTHS.index(depth) < _DEPTHS.index(failure.depth):
         return ReplayResult.COULD_NOT_RUN, f"it was seen at depth {failure.depth}, and here the model gets to {depth}"
+    if judgement.caveats:
+        return ReplayResult.COULD_NOT_RUN, judgement.caveats[0]
     return ReplayResult.FIXED, ""
 
 

@@ -37,6 +37,7 @@ _WEIGHTED = re.compile(
 )
 # These subtract the largest element first, or only pick elements.
 _ADDS_NOTHING_LARGE = re.compile(r".*softmax|logsumexp|_?cum(max|min).*|(nan)?median|kthvalue|_?unique.*")
+_FOLDED_SCALE = 2.0**20
 _VARIANCES = ("var", "std", "var_mean", "std_mean")
 
 
@@ -85,7 +86,11 @@ class _Op:
 
 def _overflow(op: _Op) -> Hazard | None:
     top, terms = max(map(largest, op.operands), default=0), max(map(torch.numel, op.operands), default=0)
-    if op.name not in _PRODUCTS and "norm" not in op.name and max(top, 1) * terms < op.limit / 4 / max(top, 1):
+    if (
+        op.name not in _PRODUCTS
+        and "norm" not in op.name
+        and max(top, 1) * terms < op.limit / 4 / _headroom(op) / max(top, 1)
+    ):
         return None
     is_linear = _LINEAR.fullmatch(op.name) and is_float_tensor(op.operands[0])
     other = _overflow_of_a_sum(op) if is_linear else _reached_from(op, _large_operands(op))
@@ -98,7 +103,7 @@ def _overflow_of_a_sum(op: _Op) -> OtherResult | None:
     exact, bound = op.in_float64(_finite), op.in_float64(lambda operand: _finite(operand).abs(), **factors)
     if exact is None or bound is None:
         return _anything_at([torch.tensor(True)])
-    share = op.limit / _terms_averaged(op)
+    share = op.limit / _terms_averaged(op) / _headroom(op)
     # Beyond float64 itself, the halves are NaN and fail the comparison.
     up, down = (~(bound[0] / 2 + sign * exact[0] / 2 <= share) for sign in (1, -1))
     if not (up | down).any():
@@ -116,6 +121,14 @@ def _overflow_of_a_sum(op: _Op) -> OtherResult | None:
         return torch.where(up | down, options[seed % len(options)].to(result.dtype), result)
 
     return other_result
+
+
+def _headroom(op: _Op) -> float:
+    """An exporter may fold a later scale, such as a batch norm's, into the weights.
+
+    The range of float16 is too narrow to allow for that: it would leave ordinary values open.
+    """
+    return _FOLDED_SCALE if _WEIGHTED.fullmatch(op.name) and op.output.dtype != torch.float16 else 1
 
 
 def _terms_averaged(op: _Op) -> float:

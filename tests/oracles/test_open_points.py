@@ -193,6 +193,10 @@ model, inputs = (lambda x: Off.apply({expression})), (x,)
         ("F.scaled_dot_product_attention(*[x.reshape(3, 1, 2, 2)] * 3)", "x[0, 0] = nan"),
         ("F.interpolate(x[None, None], scale_factor=2.0, mode='bilinear') / 100", "x = (x + 100).half()"),
         ("x * torch.ones_like(x * inf, dtype=torch.int64)", ""),
+        (
+            "F.batch_norm(F.conv1d(x[None], K), torch.zeros(1), torch.zeros(1))",
+            "K = torch.ones(1, 3, 1); x[:2, 0] = tensor([1e38, -1e38])",
+        ),
         ("x.sort().values", "x = x.round()"),
         ("x.gather(1, x.topk(2).indices)", "x = torch.ones(3, 4)"),
         ("x.to(torch.int8).float()", "x[0, 0] = 1e9"),
