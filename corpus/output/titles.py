@@ -73,7 +73,7 @@ def describe_extent(extent: Extent) -> str:
     parts = []
     if len(dtypes) == len(extent.dtypes) > 1:
         parts.append("every dtype that PyTorch accepts")
-    elif len(dtypes) > len(extent.dtypes) / 2:
+    elif len(extent.dtypes) > len(dtypes) > len(extent.dtypes) / 2:
         parts.append(f"every dtype but {_and(name for name in extent.dtypes if name not in dtypes)}")
     elif dtypes:
         parts.append(f"{_and(dtypes)} only" if len(extent.dtypes) > 1 else _and(dtypes))

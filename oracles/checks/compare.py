@@ -91,6 +91,8 @@ class _Compared:
     def excuse(self, open_: OpenElements) -> int:
         """How many of the elements that differ it takes out of the comparison."""
         excused = self.differs & open_.of(self.index, self.expected.shape)
+        if self.index < len(open_.bounds) and open_.bounds[self.index].shape == self.expected.shape:
+            excused &= self.gap <= open_.bounds[self.index] + self.allowed
         if open_.is_float32_rounding:
             excused &= self.is_small
         self.differs = self.differs & ~excused

@@ -4,13 +4,13 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 import onnx
 
 from generators.program.values import is_float
+from oracles.checks.seen_node import SeenNode
 from oracles.onnx_graphs.graphs import all_graphs, attributes_of, opset_of
 
 Mask = np.ndarray | np.bool_ | bool  # broadcasts to the node's outputs
@@ -30,73 +30,12 @@ class Scope(Enum):
 
 
 @dataclass(frozen=True)
-class SeenNode:
-    """A node, with the values that a witness saw go in and come out."""
-
-    proto: onnx.NodeProto
-    opset: int
-    inputs: Sequence[Any]  # an array, or None for one that is left out
-    shape: tuple[int, ...]  # of its first output
-    run_on: Callable[[np.ndarray], np.ndarray | None]  # its first output for another first input, if that runs
-
-    @cached_property
-    def attributes(self) -> dict[str, Any]:
-        return attributes_of(self.proto)
-
-    @property
-    def x(self) -> np.ndarray:
-        return _wide(self.inputs[0])
-
-    @property
-    def given(self) -> list[np.ndarray]:
-        return [array for array in self.inputs if array is not None]
-
-    def input(self, position: int) -> Any:
-        return self.inputs[position] if position < len(self.inputs) else None
-
-    def reduced(self, array: np.ndarray, how: Callable[..., Any] = np.any) -> np.ndarray:
-        """An array like its first input, reduced over the axes that it reduces."""
-        if self.proto.op_type.startswith("Global"):
-            axes = list(range(2, array.ndim))
-        elif self.proto.op_type.startswith("Arg"):
-            axes = [self.attributes.get("axis", 0)]
-        else:
-            axes = list(np.ravel(self.attributes.get("axes", [] if self.input(1) is None else self.input(1))))
-        if not axes and not self.attributes.get("noop_with_empty_axes"):
-            axes = list(range(array.ndim))
-        return np.reshape(
-            how(array, axis=tuple({axis % array.ndim for axis in axes}) if array.ndim else None), self.shape
-        )
-
-    def rows(self, mask: np.ndarray) -> np.ndarray:
-        """The rows along its `axis` that hold any of these elements."""
-        if mask.ndim == 0:
-            return mask
-        flattens = self.opset < 13 and self.proto.op_type != "TopK"  # all the axes from that one on
-        axis = self.attributes.get("axis", 1 if flattens else -1) % mask.ndim
-        return np.asarray(mask.any(tuple(range(axis, mask.ndim)) if flattens else axis, keepdims=True))
-
-    def scattered(self, counted: np.ndarray | bool) -> np.ndarray:
-        """For a scatter: how many of these updates each element gets."""
-        data, indices, updates = self.inputs
-        counts = np.zeros(data.shape, np.int64)
-        if self.proto.op_type == "ScatterND":
-            places = tuple(np.moveaxis(indices, -1, 0))
-        else:
-            grid = list(np.indices(indices.shape))
-            grid[self.attributes.get("axis", 0)] = indices
-            places = tuple(grid)
-        if updates.size and counts.size and counts[places].shape == updates.shape:
-            np.add.at(counts, places, counted)
-        return counts
-
-
-@dataclass(frozen=True)
 class Rule:
     reason: str
     open_elements: Callable[[SeenNode], Mask]
     scope: Scope
     may_raise: bool  # whether a runtime may answer with an error
+    is_bounded: bool  # whether an open element stays within the range of its tensor
 
 
 RULES: dict[str, list[Rule]] = {}
@@ -110,11 +49,11 @@ F = TypeVar("F", bound=Callable[[SeenNode], Mask])
 
 
 def _leaves_open(
-    reason: str, node_types: str, scope: Scope = Scope.ALWAYS, may_raise: bool = False
+    reason: str, node_types: str, scope: Scope = Scope.ALWAYS, may_raise: bool = False, is_bounded: bool = False
 ) -> Callable[[F], F]:
     def register(function: F) -> F:
         for node_type in node_types.split():
-            RULES.setdefault(node_type, []).append(Rule(reason, function, scope, may_raise))
+            RULES.setdefault(node_type, []).append(Rule(reason, function, scope, may_raise, is_bounded))
         return function
 
     return register
@@ -302,23 +241,23 @@ def _bounds_cross(node: SeenNode) -> Mask:
 # Resizing
 
 
-@_leaves_open("ONNX does not say how an interpolated integer is rounded", "Resize Upsample")
+@_leaves_open("ONNX does not say how an interpolated integer is rounded", "Resize Upsample", is_bounded=True)
 def _interpolates_integers(node: SeenNode) -> Mask:
     return not is_float(node.inputs[0]) and not _takes_the_nearest(node)
 
 
-@_leaves_open("before opset 11, ONNX does not say which pixel is the nearest", "Resize Upsample")
+@_leaves_open("before opset 11, ONNX does not say which pixel is the nearest", "Resize Upsample", is_bounded=True)
 def _nearest_without_a_rule(node: SeenNode) -> Mask:
     return node.opset < 11 and _takes_the_nearest(node) and (_scales(node) % 1).any()
 
 
-@_leaves_open(_ON_A_BORDER, "Resize Upsample", Scope.OTHER_BACKENDS)
+@_leaves_open(_ON_A_BORDER, "Resize Upsample", Scope.OTHER_BACKENDS, is_bounded=True)
 def _nearest_on_a_border(node: SeenNode) -> Mask:
     """A GPU may divide approximately."""
     return _border_pixels(node, lambda sources: np.abs(sources[0] - sources[0].round()) < 1e-5)
 
 
-@_leaves_open(_ON_A_BORDER, "Resize Upsample")
+@_leaves_open(_ON_A_BORDER, "Resize Upsample", is_bounded=True)
 def _nearest_by_another_formula(node: SeenNode) -> Mask:
     def differ(sources: np.ndarray) -> np.ndarray:
         # PyTorch multiplies and rounds down. ONNX divides, and its `nearest_mode` may round either way.
@@ -379,6 +318,13 @@ def _has_a_rounded_attribute(node: SeenNode) -> Mask:
     # A number that float16 holds too is short, and was not rounded.
     attributes = _attributes_on_float64(node).values()
     return any(one.type == one.FLOAT and np.float16(one.f).item() != one.f for one in attributes)
+
+
+@_leaves_open("the node takes no float64 at this opset, so it has to compute in float32", "*", Scope.FLOAT32_ROUNDING)
+def _has_no_float64(node: SeenNode) -> Mask:
+    if node.input(0) is None or node.inputs[0].dtype != np.float32 or not onnx.defs.has(node.proto.op_type, node.opset):
+        return False
+    return "tensor(double)" not in onnx.defs.get_schema(node.proto.op_type, node.opset).inputs[0].types
 
 
 def _attributes_on_float64(node: SeenNode) -> dict[str, onnx.AttributeProto]:

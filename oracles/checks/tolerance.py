@@ -29,6 +29,7 @@ class OpenElements:
     masks: Sequence[np.ndarray | None] = ()
     node: str = ""  # the type of the ONNX node that is the open point
     is_float32_rounding: bool = False  # whether it explains no more than a detour through float32
+    bounds: Sequence[np.ndarray] = ()  # for each output, how far it can move each element, if not without limit
 
     def frees_the_shape(self, output: int) -> bool:
         return output < len(self.masks) and self.masks[output] is None
@@ -36,6 +37,11 @@ class OpenElements:
     def of(self, output: int, shape: tuple[int, ...]) -> np.ndarray:
         mask = self.masks[output] if output < len(self.masks) else None
         return mask if mask is not None and mask.shape == shape else np.full(shape, mask is None or mask.any())
+
+
+def furthest_moves(base: Sequence[np.ndarray], others: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """For each output, a bound on how far runs like these can move each element."""
+    return [tolerance(array, [other[output] for other in others]) for output, array in enumerate(base)]
 
 
 def changed_elements(base: Sequence[np.ndarray], others: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray | None]:

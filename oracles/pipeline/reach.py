@@ -4,7 +4,7 @@ A witness runs the model again with other values at the open elements. What then
 """
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,8 +18,9 @@ from oracles.backends.base import Backend, Failed, Refused
 from oracles.backends.registry import WITNESSES
 from oracles.backends.running import node_values, run_on
 from oracles.checks import reordering
-from oracles.checks.onnx_unspecified import Rule, Scope, SeenNode, rules_for
-from oracles.checks.tolerance import OpenElements, changed_elements
+from oracles.checks.onnx_unspecified import Rule, Scope, rules_for
+from oracles.checks.seen_node import SeenNode
+from oracles.checks.tolerance import OpenElements, changed_elements, furthest_moves
 from oracles.onnx_graphs import graphs
 from oracles.onnx_graphs.cutting import Cutter, subgraph_as_model, with_inputs
 from oracles.results.outputs import Feeds
@@ -86,9 +87,24 @@ class _Run:
             masks = groups.setdefault((one.rule, one.node), {})
             masks[one.name] = one.mask | masks.get(one.name, False)
         return [
-            OpenElements(rule.reason, self.reach(masks), node, rule.scope == Scope.FLOAT32_ROUNDING)
+            OpenElements(
+                rule.reason,
+                self.reach(masks),
+                node,
+                rule.scope == Scope.FLOAT32_ROUNDING,
+                self._bounds(masks) if rule.is_bounded else (),
+            )
             for (rule, node), masks in groups.items()
         ]
+
+    def _bounds(self, masks: Mapping[str, np.ndarray]) -> Sequence[np.ndarray]:
+        """How far the outputs move while these elements take other values from their own tensors."""
+        assert self.outputs is not None
+        runs = [run for names in _together_and_alone(masks) for run in self._runs_with(names, _another_element)]
+        shapes = [array.shape for array in self.outputs]
+        if not runs or any([array.shape for array in run] != shapes for run in runs):
+            return ()
+        return furthest_moves(self.outputs, runs)
 
     def open_values(self, scopes: Collection[Scope]) -> Iterator[_OpenValue]:
         for position, node in enumerate(self.model.graph.node):
@@ -102,17 +118,15 @@ class _Run:
             for rule in rules_for(node, scopes):
                 with np.errstate(all="ignore"):
                     mask = np.asarray(rule.open_elements(seen))
-                if mask.any():
+                if mask.any() and self.values[made[0]].size:
                     yield from (_OpenValue(name, self._fitted(mask, name), rule, node.op_type) for name in made)
 
     def reach(self, masks: Mapping[str, np.ndarray]) -> Sequence[np.ndarray | None]:
         """The elements of each output that these elements can change."""
         assert self.outputs is not None
-        # A value that is given from outside no longer passes on what changes before it, so each is also tried alone.
-        alone = [[name] for name in masks][:_VALUES_TRIED_ALONE] if len(masks) > 1 else []
         runs, wholly_open = [self.outputs], set[str]()
-        for names in (list(masks), *alone):
-            some = list(self._runs_with({name: masks[name] for name in names}))
+        for names in _together_and_alone(masks):
+            some = list(self._runs_with(names, _anything))
             runs += some
             indices = [name for name in names if not is_float(self.values[name])]
             if not some:
@@ -124,10 +138,12 @@ class _Run:
             for output, mask in zip(self.model.graph.output, changed_elements(self.outputs, runs), strict=True)
         ]
 
-    def _runs_with(self, masks: Mapping[str, np.ndarray]) -> Iterator[list[np.ndarray]]:
+    def _runs_with(
+        self, masks: Mapping[str, np.ndarray], other: Callable[[np.ndarray, np.ndarray, int], np.ndarray]
+    ) -> Iterator[list[np.ndarray]]:
         model = with_inputs(self.model, {name: self.values[name] for name in masks})
         for seed in range(len(_ODD_FLOATS) + _RANDOM_RUNS):
-            changed = {name: _anything(self.values[name], mask, seed) for name, mask in masks.items()}
+            changed = {name: other(self.values[name], mask, seed) for name, mask in masks.items()}
             with suppress(Refused, Failed):  # an index may have left its range
                 outputs = run_on(self._witness, model, {**self._feeds, **changed}).outputs
                 yield [np.asarray(output.values) for output in outputs]
@@ -198,6 +214,19 @@ class _Run:
     def _run_of(self, body: onnx.GraphProto, arguments: Sequence[Any]) -> "_Run":
         feeds = {formal.name: array for formal, array in zip(body.input, arguments, strict=False)}
         return _Run(*subgraph_as_model(self.model, body, {**self.values, **feeds}), self._witness)
+
+
+def _together_and_alone(masks: Mapping[str, np.ndarray]) -> list[Mapping[str, np.ndarray]]:
+    """A value that is given from outside no longer passes on what changes before it, so each is also tried alone."""
+    alone = [{name: mask} for name, mask in masks.items()] if len(masks) > 1 else []
+    return [masks, *alone[:_VALUES_TRIED_ALONE]]
+
+
+def _another_element(array: np.ndarray, mask: np.ndarray, seed: int) -> np.ndarray:
+    """Its least, its greatest, or some at random."""
+    ordered = np.sort(array, axis=None)
+    other = (ordered[0], ordered[-1])[seed] if seed < 2 else np.random.default_rng(seed).choice(ordered, array.shape)
+    return np.where(mask, other, array)
 
 
 def _anything(array: np.ndarray, mask: np.ndarray, seed: int) -> np.ndarray:

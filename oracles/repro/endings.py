@@ -79,6 +79,7 @@ sys.exit(0 if actual.{part} == expected.{part} else 1)
 _VALUE = """\
 print(f"expected: {{expected!r}}\\nactual:   {{actual!r}}")
 want, got = expected.flat[{element}], actual.flat[{element}]
+print(f"At element {element}, that is {{want}} against {{got}}.")
 sys.exit(0 if {is_right} else 1)
 """
 _SURVIVES = """\
@@ -157,4 +158,7 @@ def _survival(failure: Failure) -> str:
 def _fragment(failure: Failure) -> str:
     """The longest stretch of the error's wording that does not vary."""
     pieces = (piece.strip() for piece in re.split(r"\b[NT_]\b|\[\]", str(failure.kind)))
-    return max((piece for piece in pieces if piece in failure.message), key=len, default="")
+    return (
+        max((piece for piece in pieces if piece in failure.message), key=len, default="")
+        or failure.message.partition(":")[0]
+    )

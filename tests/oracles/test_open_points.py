@@ -8,7 +8,9 @@ from generators.program.values import from_array
 from oracles.backends.base import Result
 from oracles.backends.registry import BACKENDS, FAST_WITNESS
 from oracles.cases import Case, OnnxFile, Script, program_case
+from oracles.checks.compare import differences
 from oracles.checks.onnx_unspecified import Scope, open_attributes, window_in_the_padding
+from oracles.checks.tolerance import Spread
 from oracles.pipeline import reach
 from oracles.pipeline.judging import judge
 from oracles.results.failures import Depth
@@ -222,3 +224,23 @@ def test_a_nan_of_the_exports_own_making_is_not_open(worker_with, tmp_path):
 
     assert verdicts(call("torch.abs", X), call("torch.sign", V0), values=[-1]) == ["bug"]
     assert "bug" not in verdicts(call("torch.sign", X), values=[NAN])
+
+
+def test_a_pixel_that_is_left_open_is_still_one_of_the_images():
+    case = graph("y = Upsample(x, s)", 9, x=[[1, 2]], s=[1, 1.5])
+    expected = [np.array([[1, 1, 2]], np.float32)]
+
+    def verdicts(middle):
+        outputs = [Output.of(np.array([[1, middle, 2]], np.float32))]
+        found = differences(expected, outputs, Spread, more_open=lambda _: reach.open_elements(*case, ALWAYS, False))
+        return [failure.verdict for failure in found]
+
+    assert (verdicts(2), verdicts(50)) == (["unspecified"], ["bug"])
+
+
+@pytest.mark.parametrize(("node", "verdict"), [("Celu", "unspecified"), ("Relu", "bug")])
+def test_a_detour_through_float32_is_open_only_where_the_node_has_no_float64(worker_with, tmp_path, node, verdict):
+    body = f"return g.op('Cast', g.op('{node}', g.op('Cast', x, to_i=1)), to_i=11)"
+    case = program_case(program([np.array([0.1])], call("torch.abs", X)), "torchscript", 17)
+    judgement = worker_with(plant(tmp_path, "abs", body)).judge(case, ("onnxruntime",))
+    assert [failure.verdict for failure in judgement.failures] == [verdict]
