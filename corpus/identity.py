@@ -86,12 +86,15 @@ def strong_traits(specimen: Specimen) -> tuple[AnyTrait, ...]:
 
 def outline(case: Case, failure: Failure, traits: TraitsByOp, is_converted: bool) -> Outline:
     """Its facts are all that blame can turn on and that is known without an experiment."""
+    calls = case.subject.program.calls if case.subject.program else ()
     facts = (
         case.exporter,
         f"converted to {case.opset}" if is_converted else "",
         " ".join(f"{step.transform}:{step.option}" for step in case.steps),
         *failure.identity,
         failure.raised_in.function if failure.raised_in else "",
+        # An op that also returns its indices, say, has a translation of its own.
+        " ".join(sorted(str(len(call.results)) for call in calls)),
     )
     ops = sorted(f"{family(op)}_" if op.endswith("_") else family(op) for op in case.subject.ops)
     pairs = frozenset((op, trait) for op, some in traits.items() for trait in some)

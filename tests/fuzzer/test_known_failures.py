@@ -191,3 +191,11 @@ def test_each_run_that_measures_the_rate_has_its_own_session(worker_with, tmp_pa
     worker = worker_with(str(tmp_path / "runtime.py"))
     failing = failing_case(worker, SIN)
     assert confirm(worker, failing.case, failing.failure).rate == 1 / 5
+
+
+def test_a_call_with_more_results_is_not_recognised():
+    one = specimen()
+    with_indices = replace(one.case.program, calls=(replace(one.case.program.calls[0], results=("v0", "v1")),))
+    other = identity.outline(one.case.with_program(with_indices), one.failure, one.traits, False)
+    known = KnownTriggers([(trigger(), "it")])
+    assert (known.recognise(outline()), known.recognise(other)) == ("it", None)
