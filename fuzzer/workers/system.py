@@ -66,11 +66,11 @@ def die_with_the_main_process() -> None:
 
 def end_descendants() -> None:
     """For the end of a command. The warm parent would take seconds to unload its libraries."""
-    killed = []
+    awaited = []
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
-            # multiprocessing's own helper ends with us, and newer Pythons complain if it has gone before.
+            # Newer Pythons wait for multiprocessing's own helper at exit, and complain if we have done that already.
             if "multiprocessing.resource_tracker" not in " ".join(child.cmdline()):
-                child.kill()
-                killed.append(child)
-    psutil.wait_procs(killed, timeout=2)
+                awaited.append(child)
+            child.kill()
+    psutil.wait_procs(awaited, timeout=2)

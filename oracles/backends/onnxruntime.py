@@ -115,7 +115,7 @@ class OnnxRuntime(Backend):
     def _session(self, model: bytes, optimize: bool, disabled: list[str]) -> ort.InferenceSession:
         """The last one is kept for further sets of inputs, and so is the error in its place."""
 
-        def attempt() -> ort.InferenceSession | Exception:
+        def attempt() -> "ort.InferenceSession | Exception":
             try:
                 return self._new_session(model, optimize, disabled)
             except Exception as error:

@@ -10,6 +10,7 @@ from generators.eager.execution import Rejected
 from generators.program.render import render
 from oracles.backends.registry import BACKENDS
 from oracles.cases import BadInput, Case
+from oracles.checks import spec
 from oracles.pipeline.loaded_case import LoadedCase, load, load_torch_model
 from oracles.repro import endings, literals
 from oracles.results.failures import Failure, Flaw
@@ -72,7 +73,9 @@ def build_repro(case: Case, failure: Failure, *, from_onnx: bool, plugins: Seque
         start = _from_torch if case.exporter else _from_file
         definitions, values = start(case, loaded, failure, inputs)
         values = f"onnx_model = export()\n{values}" if model else values
-    parts = [definitions, backend, values + endings.ending_for(failure, backend)]
+    is_masked = model and look_inside and _checker_stops_earlier(model, failure)
+    ending = endings.ending_for_a_type(failure) if is_masked else endings.ending_for(failure, backend)
+    parts = [definitions, backend, values + ending]
     if from_onnx or not case.exporter:  # a plugin matters only to the export
         plugins = ()
     script = _with_imports("\n\n\n".join(part.strip() for part in parts if part) + "\n", plugins)
@@ -80,6 +83,15 @@ def build_repro(case: Case, failure: Failure, *, from_onnx: bool, plugins: Seque
         return Repro(script, b"", "")
     nodes = tuple((one.op_type, tuple(filter(None, one.input)), tuple(one.output)) for one in model.graph.node)
     return Repro(script, literals.model_bytes(model), literals.model_text(model), nodes)
+
+
+def _checker_stops_earlier(model: onnx.ModelProto, failure: Failure) -> bool:
+    """Whether it rejects the model for another fault than the type that a node of the main graph does not allow."""
+    if failure.kind != Flaw.TYPE_NOT_ALLOWED or all(node.op_type != failure.node for node in model.graph.node):
+        return False
+    with during(Stage.CHECK):
+        first = spec.check_fully(model)
+    return first is not None and "unsupported type" not in first.details
 
 
 def _from_torch(case: Case, loaded: LoadedCase, failure: Failure, inputs: InputSet | None) -> tuple[str, str]:

@@ -36,6 +36,20 @@ for output in onnx_model.graph.output:
     output.ClearField("type")
 onnx_model = onnx.shape_inference.infer_shapes(onnx_model)
 """
+_TYPE_NOT_ALLOWED = """\
+graph, opset = onnx_model.graph, next(entry.version for entry in onnx_model.opset_import if not entry.domain)
+codes = {{value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info, *graph.output)}}
+codes.update((tensor.name, tensor.data_type) for tensor in graph.initializer)
+types = {{name: f"tensor({{onnx.TensorProto.DataType.Name(code).lower()}})" for name, code in codes.items() if code}}
+wrong = []
+for node in (node for node in graph.node if node.op_type == {node!r}):
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    pairs = [*zip(schema.inputs, node.input), *zip(schema.outputs, node.output)]
+    known = [(formal, types[name]) for formal, name in pairs if name in types]
+    wrong += [f"{{formal.name}} is {{actual}}" for formal, actual in known if actual not in formal.types]
+print(f"expected: only types that {{{node!r}}} allows\\nactual:   {{wrong or 'only those'}}")
+sys.exit(1 if wrong else 0)
+"""
 _CLAIMED_DTYPE = """\
 actual = onnx.helper.tensor_dtype_to_np_dtype(onnx_model.graph.output[{output}].type.tensor_type.elem_type)
 print(f"expected: {{expected.dtype}}\\nactual:   {{actual}}")
@@ -118,6 +132,11 @@ def ending_for(failure: Failure, backend_source: str) -> str:
         text = claim.format(output=failure.mismatch.output)
         return _INFER + text if failure.kind == Flaw.INFERRED else text
     return _difference(failure, backend_source)
+
+
+def ending_for_a_type(failure: Failure) -> str:
+    """For a type that a node does not allow, in a model in which ONNX's checker stops at something else."""
+    return _INFER + _TYPE_NOT_ALLOWED.format(node=failure.node)
 
 
 def _difference(failure: Failure, backend_source: str) -> str:

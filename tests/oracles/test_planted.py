@@ -5,8 +5,9 @@ import pytest
 
 from oracles.blame.decide import blame
 from oracles.cases import Case, Script, program_case
+from oracles.repro.building import build_repro
 from oracles.results.blame import Node, Pass
-from tests.support import V0, V1, X, call, plant, plugin, program
+from tests.support import V0, V1, X, call, plant, plugin, program, run_script
 
 ORT = ("onnxruntime",)
 SIN = program_case(program([[1, 2]], call("torch.sin", X)), "torchscript", 17)
@@ -111,3 +112,15 @@ def test_a_script_shows_each_kind_of_bug_that_the_docs_list(worker_with, tmp_pat
     worker, case = worker_with(plugin(fault)), Case(Script(str(script)), exporter, 18 if exporter == "dynamo" else 17)
     (failure,) = worker.judge(case, ORT).bugs
     assert (failure.symptom, blame(worker, case, failure).project) == (symptom, project)
+
+
+def test_the_script_of_a_wrong_type_shows_that_and_not_another_fault_beside_it(worker_with, tmp_path):
+    both = plant(tmp_path, "sin", "return g.op('Not', x, axis_i=0)", "both.py")
+    other = plant(tmp_path, "sin", "return g.op('Sin', x, axis_i=0)", "other.py")
+    worker = worker_with(both)
+    (failure,) = worker.judge(SIN, ORT).failures
+    repro = worker.call(build_repro, SIN, failure, from_onnx=False, plugins=["both.py"], look_inside=True)
+    (tmp_path / "repro.py").write_text(repro.script)
+    shown = run_script(tmp_path / "repro.py", both)
+    assert (shown.returncode, "X is tensor(float)" in shown.stdout) == (1, True)
+    assert run_script(tmp_path / "repro.py", other).returncode == 0
