@@ -24,6 +24,7 @@ from fuzzer.search.options import Options
 from fuzzer.search.scheduler import Lane
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerProcess, WorkerSettings
+from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died, in_worker
 
 SETTINGS = WorkerSettings(seconds=300, warm=((), ()))
@@ -79,7 +80,8 @@ class Run:
 
 def bare_rate(cases, exporter):
     cases, nodes, seconds = cases[:: max(1, len(cases) // BARE_CASES[exporter])], 0, 0.0
-    with WorkerProcess(SETTINGS) as worker:
+    with WorkerProcess(SETTINGS) as process:
+        worker = WorkerClient(process)
         for start in range(0, len(cases), 10):
             with contextlib.suppress(Died):
                 seconds += worker.call(in_worker("bare_loop").seconds_for, cases[start : start + 10])
