@@ -117,6 +117,8 @@ class Case:
     steps: tuple[Step, ...] = ()
     # An export and a run imply steps of their own, such as an optimizer. Blame lists them all, to leave some out.
     is_spelled_out: bool = False
+    # Flattened. If there are any, the case is judged on these alone, in the place of its subject's own inputs.
+    inputs: tuple[Tensor, ...] = ()
 
     @property
     def program(self) -> Program:
@@ -124,7 +126,7 @@ class Case:
         return self.subject.program
 
     def with_program(self, program: Program) -> "Case":
-        return replace(self, subject=ProgramSubject(program))
+        return replace(self, subject=ProgramSubject(program), inputs=())
 
     def before(self, position: int) -> "Case":
         return replace(self, steps=self.steps[:position])

@@ -40,6 +40,7 @@ def specimen_to_json(specimen: Specimen, blobs: Blobs) -> Json:
         "exporter": case.exporter,
         "opset": case.opset,
         "transforms": [[step.transform, step.option] for step in case.steps],
+        "inputs": [codec.tensor_to_json(tensor, blobs) for tensor in case.inputs],
         "failure": _failure_to_json(specimen.failure),
         "blame": _blame_to_json(specimen.blame),
         "traits": {op: keys_of(traits) for op, traits in specimen.traits.items()},
@@ -52,8 +53,9 @@ def specimen_to_json(specimen: Specimen, blobs: Blobs) -> Json:
 def specimen_from_json(data: Json, blobs: Mapping[str, bytes]) -> Specimen:
     data = format_1.upgraded(data)
     steps = tuple(Step(name, option) for name, option in data["transforms"])
+    inputs = tuple(codec.tensor_from_json(tensor, blobs) for tensor in data.get("inputs", ()))
     return Specimen(
-        Case(_subject_from_json(data["subject"], blobs), data["exporter"], int(data["opset"]), steps),
+        Case(_subject_from_json(data["subject"], blobs), data["exporter"], int(data["opset"]), steps, inputs=inputs),
         _failure_from_json(data["failure"]),
         _blame_from_json(data["blame"]),
         {op: _traits_from_json(traits) for op, traits in data["traits"].items()},

@@ -9,6 +9,8 @@ from functools import cache, cached_property, partial
 import onnx
 
 from generators.eager.execution import Rejected
+from generators.program.program import Tensor
+from generators.program.values import to_array
 from oracles.cache import Recent
 from oracles.cases import Case, OnnxFile, Step
 from oracles.checks.onnx_unspecified import Scope
@@ -34,17 +36,22 @@ _large_program: Recent[LoadedProgram] = Recent()
 _script: Recent[LoadedScript] = Recent()
 _onnx_file: Recent[LoadedOnnxFile] = Recent()
 _case: Recent["LoadedCase"] = Recent()
+_with_other_inputs: Recent["LoadedCase"] = Recent()
 
 
 class LoadedCase:
     def __init__(self, subject: LoadedSubject, steps: Sequence[Step]) -> None:
         self.subject = subject
+        self._model: Recent[onnx.ModelProto] = Recent()  # shared with the same case on other inputs
         self.rewriters = [(step, rewriter_for(step)) for step in steps]
         self.contracts = {rewriter.contract for _, rewriter in self.rewriters}
 
-    @cached_property
+    @property
     def model(self) -> onnx.ModelProto:
         """Raises `StepFailed`."""
+        return self._model.fetch(None, self._make_model)
+
+    def _make_model(self) -> onnx.ModelProto:
         model = self.subject.model
         for step, rewriter in self.rewriters:
             project = rewriter.project if step.stage == Stage.TRANSFORM else ""
@@ -61,6 +68,13 @@ class LoadedCase:
         compares_values = Contract.STRUCTURE not in self.contracts
         sets = self.subject.input_sets(self.model)
         return [self.with_open_points(self.model, replace(one, compares_values=compares_values)) for one in sets]
+
+    def on(self, inputs: Sequence[Tensor]) -> "LoadedCase":
+        """With other inputs, and without another export."""
+        other = copy.copy(self)
+        other.subject = self.subject.on([to_array(tensor) for tensor in inputs])
+        vars(other).pop("input_sets", None)
+        return other
 
     def with_open_points(self, model: onnx.ModelProto, inputs: InputSet) -> InputSet:
         """For its model, or a piece of that."""
@@ -91,12 +105,21 @@ def load(case: Case, quick: bool = True) -> LoadedCase:
     if isinstance(case.subject, OnnxFile):
         subject = _onnx_file.fetch(case.subject, partial(LoadedOnnxFile, case.subject), afresh=not quick)
     else:
-        subject = load_torch_model(case, quick)
+        subject = _load_torch_model(case, quick)
     steps = rewriting_steps(case)
-    return _case.fetch((subject, steps), partial(LoadedCase, subject, steps))
+    loaded = _case.fetch((subject, steps), partial(LoadedCase, subject, steps))
+    if not case.inputs:
+        return loaded
+    return _with_other_inputs.fetch((loaded, case.inputs), partial(loaded.on, case.inputs))
 
 
-def load_torch_model(case: Case, quick: bool = True) -> LoadedTorchModel:
+def load_torch_model(case: Case) -> LoadedTorchModel:
+    subject = load(case).subject if case.inputs else _load_torch_model(case, quick=True)
+    assert isinstance(subject, LoadedTorchModel)
+    return subject
+
+
+def _load_torch_model(case: Case, quick: bool) -> LoadedTorchModel:
     if path := case.subject.script:
         call = export_call(case)
         return _script.fetch((path, call), partial(LoadedScript, path, call), afresh=not quick)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
+from generators.inputs.space import InputSpace
 from generators.program.traits import TraitsByOp
 from oracles.checks.onnx_unspecified import Scope
 from oracles.checks.tolerance import OpenElements, Spread
@@ -44,6 +45,14 @@ class LoadedSubject(ABC):
     def torch_outputs(self) -> list[np.ndarray] | None:
         """What eager PyTorch gives for the first inputs. Without it, only the witnesses say what is right."""
         return None
+
+    def input_space(self) -> InputSpace | None:
+        """What else it is meant to take, if other inputs can be searched."""
+        return None
+
+    def on(self, arrays: Sequence[np.ndarray]) -> "LoadedSubject":
+        """The same model, with one set of inputs from its `input_space`. Raises `Rejected` if they mean nothing to it."""
+        raise NotImplementedError
 
     def traits(self, run: int = 0) -> TraitsByOp:
         return {}

@@ -1,0 +1,1 @@
+"""Other inputs for a model, made from one example. NumPy only."""
