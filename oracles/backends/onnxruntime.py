@@ -14,25 +14,11 @@ import onnxruntime as ort
 from generators.origins import raise_if_ours
 from oracles import messages
 from oracles.backends.base import Backend, Failed, Refused, Result
+from oracles.backends.onnxruntime_passes import passes_for
 from oracles.cache import Recent
 from oracles.results.failures import Depth
 from oracles.results.installed import Installation
 from oracles.results.outputs import Feeds, Output
-
-# ONNX Runtime cannot list its passes, and ignores a name that it does not have. Fusions come before the passes that
-# may merely prepare the ground for them, and rules before the transformers that hold them.
-_PASSES = """
-    DivMulFusion FuseReluClip GemmSumFusion GemmTransposeFusion NotWhereFusion ConvAddFusion ConvMulFusion ConvBNFusion
-    Pad_Fusion MatMul_BatchNormalization_Fusion GemmActivationFusion ConvActivationFusion ConvAddActivationFusion
-    AttentionFusion EmbedLayerNormFusion SkipLayerNormFusion BiasGeluFusion BiasSoftmaxFusion BiasDropoutFusion
-    FastGeluFusion QuickGeluFusion GeluFusionL1 GeluFusionL2 LayerNormFusionL1 LayerNormFusionL2
-    SimplifiedLayerNormFusion GatherSliceToSplitFusion GatherToSliceFusion MatMulActivationFusion MatMulScaleFusion
-    MatmulTransposeFusion MatMulAddFusion ReshapeFusion FuseFp16InitializerToFp32NodeTransformer NchwcTransformer
-    NhwcTransformer TransposeOptimizer TransposeOptimizer_CPUExecutionProvider NoopElimination EliminateSlice
-    ExpandElimination UnsqueezeElimination PreShapeNodeElimination CastChainElimination CastElimination
-    EliminateDropout EliminateIdentity CommonSubexpressionElimination ConstantSharing ConstantFolding
-    Level1_RuleBasedTransformer Level2_RuleBasedTransformer
-""".split()  # noqa: SIM905
 
 _SOURCE_LOCATION = re.compile(r"\S+\.(cc|cpp|h):\d+ ([^(]*\S\(.*?\) ?(const)? ?(\[with .*?\] )?(?=[\w!(])|[\w:<>]+ )")
 
@@ -75,7 +61,7 @@ class OnnxRuntime(Backend):
         return self._run(model, feeds, optimize, [])
 
     def passes(self, model: onnx.ModelProto) -> Sequence[str]:
-        return _PASSES
+        return passes_for(self.providers)
 
     def run_without(self, model: onnx.ModelProto, feeds: Feeds, skipped_pass: str) -> Result:
         return self._run(model, feeds, True, [skipped_pass])
