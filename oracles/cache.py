@@ -23,6 +23,11 @@ class Recent(Generic[T]):
         self._values.move_to_end(key)
         return self._values[key]
 
+    def drop_all_but(self, count: int) -> None:
+        """To make room before a large value is made."""
+        while len(self._values) > count:
+            self._values.popitem(last=False)
+
     def keep(self, key: Hashable, value: T) -> None:
         self._values[key] = value
         self._values.move_to_end(key)

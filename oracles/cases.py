@@ -77,9 +77,10 @@ class OnnxFile:
     """A user's ONNX model, or a piece of one, and the inputs to run it on."""
 
     name: str
-    model: bytes
+    model: bytes  # empty if it is the file at `path`
     feeds: tuple[tuple[str, Tensor], ...]
     ops: tuple[str, ...] = ()
+    path: str = ""  # of a large file, which each worker reads for itself, also for the weights of a piece
     reference: ClassVar[str] = "the majority"
     program = None
     script = ""

@@ -101,9 +101,10 @@ def _subject_to_json(subject: Subject, blobs: Blobs) -> Json:
             return {"program": codec.program_to_json(program, blobs), "digest": program.digest}
         case Script(path):
             return {"script": path}
-        case OnnxFile(name, model, feeds, ops):
+        case OnnxFile(name, model, feeds, ops, path):
             tensors = [[feed, codec.tensor_to_json(tensor, blobs)] for feed, tensor in feeds]
-            return {"name": name, "model": codec.bytes_to_json(model, blobs), "feeds": tensors, "ops": ops}
+            file = {"name": name, "model": codec.bytes_to_json(model, blobs), "feeds": tensors, "ops": ops}
+            return file | {"path": path} if path else file
     raise TypeError(f"a {type(subject).__name__} cannot be stored")
 
 
@@ -116,7 +117,8 @@ def _subject_from_json(data: Json, blobs: Mapping[str, bytes]) -> Subject:
     if "script" in data:
         return Script(data["script"])
     feeds = tuple((name, codec.tensor_from_json(tensor, blobs)) for name, tensor in data["feeds"])
-    return OnnxFile(data["name"], codec.bytes_from_json(data["model"], blobs), feeds, tuple(data["ops"]))
+    model = codec.bytes_from_json(data["model"], blobs)
+    return OnnxFile(data["name"], model, feeds, tuple(data["ops"]), data.get("path", ""))
 
 
 def _failure_to_json(failure: Failure) -> Json:

@@ -98,7 +98,9 @@ def check(
         versions = pool.call(probing.transform_versions, steps)
         toolchain = assemble(pool, inventory, backend or ["onnxruntime"])
         origin = corpus.begin(None, {"check": len(files)}, toolchain.versions() | versions, plugins) if corpus else None
-        checker = Checker(toolchain, *choice, str(inputs.absolute()) if inputs else None, reduce, steps)
+        checker = Checker(
+            toolchain, *choice, str(inputs.absolute()) if inputs else None, reduce, steps, keeps=bool(corpus)
+        )
         try:
             for checked in checker.check_all(pool, files):
                 stored = [_store(corpus, origin, one) if corpus and origin else None for one in checked.specimens]

@@ -13,7 +13,7 @@ from fuzzer.triage.reduce_model import reduce
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.toolchain import Toolchain, opsets_by_exporter
 from oracles.blame.decide import blame
-from oracles.cases import BadInput, Case, Script, Step
+from oracles.cases import BadInput, Case, OnnxFile, Script, Step
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died, in_worker
 from oracles.results.failures import Depth, Judgement, Verdict
@@ -45,6 +45,7 @@ class Checker:
     inputs: str | None = None
     reduces: bool = True
     steps: tuple[Step, ...] = ()
+    keeps: bool = False  # whether the specimens go into a corpus
 
     def check_all(self, pool: Pool, files: Sequence[str]) -> Iterator[Checked]:
         """In the order given."""
@@ -59,8 +60,8 @@ class Checker:
                 turn += 1
 
     def _check(self, worker: WorkerClient, file: str) -> Checked:
+        case = replace(self._case(worker, Path(file)), steps=self.steps)
         try:
-            case = replace(self._case(worker, Path(file)), steps=self.steps)
             judgement = _confirmed(worker, case, worker.judge(case, self.toolchain.names))
             specimens = [
                 Specimen(case, failure, blame(worker, case, failure, self.toolchain.witnesses))
@@ -69,9 +70,12 @@ class Checker:
                 for failure in judgement.failures
             ]
             specimens = [part for specimen in specimens for part in self._cut_down(worker, specimen)]
+            if self.keeps:
+                specimens = [replace(one, case=worker.call(onnx_file.for_keeping, one.case)) for one in specimens]
         finally:
-            if file.endswith(".py"):
-                worker.runner.retire()  # a script may have changed anything in its process
+            # A script may have changed anything in its process, and a large model's weights last as long as that.
+            if case.subject.script or (isinstance(case.subject, OnnxFile) and case.subject.path):
+                worker.runner.retire()
         distinct = tuple({signature(one): one for one in specimens}.values())
         caveats = tuple(dict.fromkeys(judgement.caveats))
         return Checked(file, distinct, judgement.depths, None, judgement.unchecked, caveats)

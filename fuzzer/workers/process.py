@@ -143,6 +143,7 @@ class WorkerProcess:
 
     def _memory(self) -> int:
         try:
-            return psutil.Process(self._process.pid).memory_info().rss
+            info = psutil.Process(self._process.pid).memory_info()
         except psutil.NoSuchProcess:
             return 0
+        return int(info.rss - getattr(info, "shared", 0))  # the pages of a mapped file, such as weights, are not held

@@ -27,6 +27,10 @@ class Refused(Exception):
         self.depth = depth
 
 
+class TooLarge(Refused):
+    """The model cannot be handed to the backend as one protobuf. That is our limit, and says nothing of the backend."""
+
+
 class Failed(Exception):
     """The backend broke on the model. Any other exception out of a backend is an error of ours."""
 
@@ -49,6 +53,7 @@ class Backend(ABC):
     by_default: bool = False  # whether campaigns use it unasked, where it works
     reruns_are_cheap: bool = False  # whether further inputs for the last model cost much less than `cost`
     has_optimizer: bool = False  # whether `run` gives `optimize` a meaning
+    takes_weights_aside: bool = False  # whether it knows `oracles.onnx_graphs.weights`, or needs them in the model
     narrows: Mapping[str, str] = MappingProxyType({})  # documented changes of dtype
 
     @abstractmethod

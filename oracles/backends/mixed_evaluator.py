@@ -14,7 +14,7 @@ from oracles.backends.reference import refusal_or_failure
 from oracles.backends.reference_driver import Evaluator, StandIn
 from oracles.backends.registry import FAST_WITNESS, REFERENCE
 from oracles.backends.running import run_on
-from oracles.onnx_graphs import graphs
+from oracles.onnx_graphs import graphs, weights
 from oracles.onnx_graphs.cutting import nodes_as_model
 from oracles.results.outputs import Feeds
 from oracles.stages import Stage, during
@@ -34,9 +34,11 @@ def run_mixed(model: onnx.ModelProto, feeds: Feeds, delegated: Collection[str], 
         def _load_impl(self, node: onnx.NodeProto, input_types: Any = None) -> Any:
             return partial(_Node, partial(super()._load_impl, node, input_types), node.op_type in delegated, hook)
 
+    bare, given = weights.as_feeds(model)
+    given |= {name: array.copy() for name, array in feeds.items()}
     try:
         with during(Stage.RUN, REFERENCE.name), np.errstate(all="ignore"):
-            outputs = Mixed(model).run(None, {name: array.copy() for name, array in feeds.items()})
+            outputs = Mixed(bare).run(None, given)
     except _HookError as error:
         raise error.args[0] from None
     except Exception as error:

@@ -5,7 +5,7 @@ import importlib.metadata
 import inspect
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -16,13 +16,20 @@ from oracles import messages
 from oracles.backends.base import Backend, Failed, Refused, Result
 from oracles.backends.onnxruntime_passes import passes_for
 from oracles.cache import Recent
+from oracles.onnx_graphs import weights
 from oracles.results.failures import Depth
 from oracles.results.installed import Installation
 from oracles.results.outputs import Feeds, Output
 
 _SOURCE_LOCATION = re.compile(r"\S+\.(cc|cpp|h):\d+ ([^(]*\S\(.*?\) ?(const)? ?(\[with .*?\] )?(?=[\w!(])|[\w:<>]+ )")
 
-_sessions: dict[Backend, Recent[ort.InferenceSession | Exception]] = defaultdict(Recent)
+_KEPT_SESSIONS = 3  # with the optimizer off, with it on, and one that shows the values inside the model
+_KEPT_BYTES = 4 << 30  # of weights, most of which a session copies into a layout of its own
+
+# By backend, and apart for large models: the many small pieces that are cut from one must not push it out.
+_sessions: dict[tuple[Backend, bool], Recent[ort.InferenceSession | Exception]] = defaultdict(
+    lambda: Recent(_KEPT_SESSIONS)
+)
 
 
 def run_session(session, feeds):  # type: ignore[no-untyped-def]
@@ -49,6 +56,7 @@ class OnnxRuntime(Backend):
     cost = 2.0
     by_default = True
     has_optimizer = True
+    takes_weights_aside = hasattr(ort.SessionOptions, "add_external_initializers_from_files_in_memory")
     depth = Depth.CPU
     providers: tuple[object, ...] = ("CPUExecutionProvider",)
     settings: tuple[tuple[str, str], ...] = ()
@@ -89,7 +97,7 @@ class OnnxRuntime(Backend):
 
     def _run(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool, disabled: list[str]) -> Result:
         try:
-            arrays = run_session(self._session(model.SerializeToString(), optimize, disabled), feeds)
+            arrays = run_session(self._session(model, optimize, disabled), feeds)
         except Exception as error:
             if not _raised_by_runtime(error):
                 raise
@@ -98,27 +106,36 @@ class OnnxRuntime(Backend):
             raise (Refused if is_gap(str(error)) else Failed)(message, self.depth) from error
         return Result([Output.of(array) for array in arrays], self.depth)
 
-    def _session(self, model: bytes, optimize: bool, disabled: list[str]) -> ort.InferenceSession:
-        """The last one is kept for further sets of inputs, and so is the error in its place."""
+    def _session(self, model: onnx.ModelProto, optimize: bool, disabled: list[str]) -> ort.InferenceSession:
+        """The last few are kept for further sets of inputs, and so is an error in the place of one."""
+        data, size = model.SerializeToString(), weights.bytes_aside(model)
+        kept = _sessions[self, size >= weights.LARGE_MODEL_BYTES]
 
         def attempt() -> "ort.InferenceSession | Exception":
+            kept.drop_all_but(max(min(_KEPT_SESSIONS, _KEPT_BYTES // max(size, 1)) - 1, 0))
             try:
-                return self._new_session(model, optimize, disabled)
+                return self._new_session(data, weights.files_of(model), optimize, disabled)
             except Exception as error:
                 return error
 
-        session = _sessions[self].fetch((model, optimize, tuple(disabled)), attempt)
+        session = kept.fetch((data, optimize, tuple(disabled)), attempt)
         if isinstance(session, Exception):
             raise session
         return session
 
-    def _new_session(self, model: bytes, optimize: bool, disabled: list[str]) -> ort.InferenceSession:
+    def _new_session(
+        self, model: bytes, files: Mapping[str, memoryview], optimize: bool, disabled: list[str]
+    ) -> ort.InferenceSession:
         options = ort.SessionOptions()
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _level(optimize))
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 4
         for key, value in self.settings:
             options.add_session_config_entry(key, value)
+        if files:
+            options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+            contents = list(files.values())
+            options.add_external_initializers_from_files_in_memory(list(files), contents, list(map(len, contents)))
         providers = list(self.providers)
         session = ort.InferenceSession(model, options, providers, disabled_optimizers=disabled, enable_fallback=0)
         self._check_placement(session, model, optimize)

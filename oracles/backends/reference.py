@@ -9,7 +9,7 @@ from generators.origins import raise_if_ours
 from oracles import messages
 from oracles.backends import reference_driver
 from oracles.backends.base import Backend, Failed, Refused, Result
-from oracles.onnx_graphs import graphs
+from oracles.onnx_graphs import graphs, weights
 from oracles.results.failures import Depth
 from oracles.results.installed import Installation
 from oracles.results.outputs import Feeds, Output
@@ -30,15 +30,17 @@ class Reference(Backend):
     name = "reference"
     install = "pip install onnx"
     cost = 3.0
+    takes_weights_aside = True
 
     def probe(self) -> Installation:
         return Installation(onnx.__version__, onnx.__path__[0], Depth.CPU)
 
     def run(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> Result:
+        bare, given = weights.as_feeds(model)
+        given |= {name: array.copy() for name, array in feeds.items()}
         try:
             with np.errstate(all="ignore"):
-                evaluator = reference_driver.Evaluator(model)
-                arrays = evaluator.run(None, {name: array.copy() for name, array in feeds.items()})
+                arrays = reference_driver.Evaluator(bare).run(None, given)
         except Exception as error:
             raise refusal_or_failure(error) from error
         return Result([Output.of(np.asarray(array)) for array in arrays], Depth.CPU)

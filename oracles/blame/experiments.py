@@ -1,6 +1,5 @@
 """The experiments that blame rests on. Each runs in a worker, and may take it down."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -13,13 +12,13 @@ from generators.program.traits import Trait
 from generators.program.values import is_float
 from oracles.backends.base import Backend, Failed, Refused
 from oracles.backends.registry import BACKENDS, FAST_WITNESS, WITNESSES, witnesses_for
-from oracles.backends.running import node_values, run_on
+from oracles.backends.running import for_backend, node_values, run_on
 from oracles.blame.library_habits import ExportFacts, Located, site_in_the_exporter
 from oracles.cache import Recent
 from oracles.cases import Case, Step
 from oracles.checks.compare import as_number, fits
 from oracles.checks.preconditions import broken_precondition
-from oracles.onnx_graphs import graphs
+from oracles.onnx_graphs import graphs, weights
 from oracles.onnx_graphs.cutting import single_nodes
 from oracles.pipeline.backend_runs import differences_in, is_right, try_backend
 from oracles.pipeline.implied_steps import ways_to_run
@@ -138,7 +137,7 @@ def describe_transform(step: Step) -> TransformInfo:
 def passes_of(case: Case, position: int) -> list[str]:
     step, model = case.steps[position], load(case.before(position)).model
     with during(step.stage):
-        return list(transform_for(step).passes(copy.deepcopy(model)))
+        return list(transform_for(step).passes(weights.embedded(model)))
 
 
 def still_shows(case: Case, failure: Failure) -> bool:
@@ -237,8 +236,9 @@ def fails_alone(case: Case, failure: Failure, index: int) -> bool:
 def backend_view(case: Case, failure: Failure) -> str:
     loaded = load(case)
     model, feeds = loaded.model, loaded.inputs_of(failure).feeds
-    with during(Stage.RUN, failure.backend):
-        return BACKENDS[failure.backend].explain(model, feeds)
+    backend = BACKENDS[failure.backend]
+    with during(Stage.RUN, backend.name):
+        return backend.explain(for_backend(backend, model), feeds)
 
 
 def _lone_nodes(case: Case, failure: Failure) -> list[_LoneNode]:

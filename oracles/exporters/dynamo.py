@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 from oracles import messages
 from oracles.exporters import dynamo_guards
 from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, Inputs, Request, keywords, location_of
+from oracles.onnx_graphs import weights
 from oracles.onnx_graphs.graphs import opset_of
 from oracles.results.blame import EXPORT_OPTIMIZER, Translation
 from oracles.stages import StepFailed, under_test
@@ -81,7 +82,13 @@ class Dynamo(Exporter):
             reason = f"the exporter cannot convert the model, and leaves it at opset {opset}"
             raise StepFailed from NotImplementedError(reason)
         freeze = partial(dynamo_guards.freeze, request, program.exported_program)
-        return Export(model, self.input_names(request), admits, freeze, partial(_translations, program, request.opset))
+        return Export(
+            weights.set_aside(model),
+            self.input_names(request),
+            admits,
+            freeze,
+            partial(_translations, program, request.opset),
+        )
 
     def script(self, request: Request) -> str:
         options = keywords(self._options(request))

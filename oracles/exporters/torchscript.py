@@ -3,10 +3,12 @@
 import io
 import re
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -20,6 +22,7 @@ from generators.eager.execution import torch_to_array
 from generators.origins import our_code
 from oracles.exporters import torchscript_freezes
 from oracles.exporters.base import Export, Exporter, Inputs, Request, keywords, location_of
+from oracles.onnx_graphs import reading, weights
 from oracles.results.blame import Translation
 from oracles.stages import Stage, StepFailed, enter, under_test
 
@@ -39,11 +42,11 @@ class TorchScript(Exporter):
     refusal_types = ("UnsupportedOperatorError",)
 
     def export(self, request: Request) -> Export:
-        file, options = io.BytesIO(), {**self._options(request), **request.options}
+        options = {**self._options(request), **request.options}
         options["input_names"] = self.input_names(request)
-        with warnings.catch_warnings(record=True) as caught, under_test():
+        with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            torch.onnx.export(request.module, request.inputs, file, **options)
+            model = _export(request, options)
         # The tracer warns when it freezes a value.
         has_warned = any(
             issubclass(warning.category, torch.jit.TracerWarning) and "torch.tensor results" not in str(warning.message)
@@ -51,7 +54,7 @@ class TorchScript(Exporter):
         )
         admits = partial(_trace_holds, request, has_warned)
         freeze = partial(torchscript_freezes.freeze, request)
-        return Export(onnx.load_from_string(file.getvalue()), options["input_names"], admits, freeze)
+        return Export(model, options["input_names"], admits, freeze)
 
     def script(self, request: Request) -> str:
         options = keywords(self._options(request))
@@ -113,6 +116,21 @@ class TorchScript(Exporter):
             first_name = {i: names[len(self.graph_inputs(request.inputs[:i]))] for i in request.dynamic_axes}
             options["dynamic_axes"] = {first_name[i]: list(axes) for i, axes in request.dynamic_axes.items()}
         return options
+
+
+def _export(request: Request, options: dict[str, Any]) -> onnx.ModelProto:
+    """Past 2 GiB torch needs a folder, for a file to each weight. Folded constants may add to the module's own."""
+    held = (*request.module.parameters(), *request.module.buffers())
+    if sum(tensor.nbytes for tensor in held if tensor.layout == torch.strided) < weights.MAX_PROTOBUF_BYTES / 4:
+        file = io.BytesIO()
+        with under_test():
+            torch.onnx.export(request.module, request.inputs, file, **options)
+        return weights.set_aside(onnx.load_from_string(file.getvalue()))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "model.onnx")
+        with under_test():
+            torch.onnx.export(request.module, request.inputs, str(path), **options)
+        return reading.read_model(path, is_temporary=True)
 
 
 def _trace_holds(request: Request, has_warned: bool, inputs: Inputs, expected: Sequence[np.ndarray]) -> bool:

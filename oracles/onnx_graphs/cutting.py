@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from generators.program.dtypes import DTYPES
-from oracles.onnx_graphs import graphs
+from oracles.onnx_graphs import graphs, weights
 from oracles.results.outputs import Feeds
 
 _STANDARD_DOMAINS = {"", "ai.onnx"}
@@ -41,7 +41,7 @@ class Cutter:
             "piece",
             [_describe(name, array) for name, array in feeds.items()],
             [_describe(name, values[name]) for name in ends],
-            [numpy_helper.from_array(values[name], name) for name in given if name not in feeds],
+            [weights.to_tensor(values[name], name) for name in given if name not in feeds],
         )
         return self._as_model(graph), feeds
 
@@ -119,7 +119,7 @@ def nodes_as_model(
         "piece",
         [_describe(name, array) for name, array in feeds.items()],
         [onnx.ValueInfoProto(name=name) for name in outputs],
-        [numpy_helper.from_array(array, name) for name, array in given.items() if name not in feeds],
+        [weights.to_tensor(array, name) for name, array in given.items() if name not in feeds],
     )
     version = max(helper.find_min_ir_version_for(opsets, ignore_unknown=True), 4)
     return helper.make_model(graph, opset_imports=opsets, ir_version=version), feeds
@@ -131,11 +131,11 @@ def with_inputs(model: onnx.ModelProto, values: Mapping[str, np.ndarray]) -> onn
     graph = result.graph
     for node in graph.node:
         node.output[:] = [f"{name} (unused)" if name in values else name for name in node.output]
-    weights = [tensor for tensor in graph.initializer if tensor.name not in values]
+    kept = [tensor for tensor in graph.initializer if tensor.name not in values]
     inputs = [value for value in graph.input if value.name not in values]
     for field in ("initializer", "input", "value_info"):
         graph.ClearField(field)
-    graph.initializer.extend(weights)
+    graph.initializer.extend(kept)
     graph.input.extend([*inputs, *(_describe(name, array) for name, array in values.items())])
     for output in graph.output:
         output.ClearField("type")  # with other values, it may have another shape

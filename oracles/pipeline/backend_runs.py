@@ -7,7 +7,7 @@ from functools import partial
 import onnx
 
 from oracles import messages, remote
-from oracles.backends.base import Backend, Failed, Refused, Result
+from oracles.backends.base import Backend, Failed, Refused, Result, TooLarge
 from oracles.backends.registry import FAST_WITNESS, WITNESSES
 from oracles.backends.running import run_on
 from oracles.cases import Step
@@ -35,6 +35,8 @@ def run_backend(
     optimized, was_spoiled = optimizer is not None, remote.spoiled.is_set()
     try:
         result = run_on(backend, model, inputs.feeds, optimized, optimizer.skip if optimizer else "")
+    except TooLarge as error:
+        run = BackendRun(caveat=str(error))
     except (Refused, Failed) as error:
         failure = _runtime_error(model, error, optimized)
         if was_spoiled and error.depth == Depth.GPU:
@@ -55,7 +57,10 @@ def try_backend(
 
 
 def is_right(model: onnx.ModelProto, inputs: InputSet, backend: Backend) -> bool:
-    return inputs.expected is not None and try_backend(model, inputs, backend) is None
+    if inputs.expected is None:
+        return False
+    run = run_backend(model, inputs, backend)
+    return run.depth is not None and all(failure.verdict == Verdict.UNSPECIFIED for failure in run.failures)
 
 
 def differences_in(result: Result, inputs: InputSet, backend: Backend, optimized: bool = False) -> list[Failure]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 
 import onnx
+from google.protobuf.message import EncodeError
 
 from generators.eager.execution import Rejected
 from generators.program.program import Tensor
@@ -15,6 +16,7 @@ from oracles.cache import Recent
 from oracles.cases import Case, OnnxFile, Step
 from oracles.checks.onnx_unspecified import Scope
 from oracles.checks.tolerance import OpenElements
+from oracles.onnx_graphs import weights
 from oracles.pipeline import reach
 from oracles.pipeline.implied_steps import export_call, rewriting_steps
 from oracles.results.failures import Failure
@@ -57,8 +59,10 @@ class LoadedCase:
             project = rewriter.project if step.stage == Stage.TRANSFORM else ""
             try:
                 with during(step.stage, project):
-                    model = rewriter.apply(copy.deepcopy(model), step.skip)
+                    model = weights.set_aside(rewriter.apply(weights.embedded(model), step.skip))
             except StepFailed as error:
+                if isinstance(error.__cause__, EncodeError) and not weights.fits_a_protobuf(model):
+                    error.__cause__ = NotImplementedError(f"{step.transform} takes no model of over 2 GiB")
                 error.project = project
                 raise
         return model

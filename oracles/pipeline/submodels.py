@@ -17,6 +17,7 @@ from oracles.onnx_graphs.cutting import Cutter
 from oracles.pipeline.loaded_case import load, load_torch_model
 from oracles.results.failures import Failure
 from oracles.stages import Stage, during
+from oracles.subjects.onnx_file import portable
 from oracles.subjects.source_lines import describe_line
 
 _calls: Recent[ModelCalls] = Recent()
@@ -47,7 +48,9 @@ def onnx_piece(case: Case, failure: Failure, positions: Collection[int]) -> Case
     piece, feeds = cut
     tensors = tuple((name, from_array(array)) for name, array in feeds.items())
     ops = tuple(node.op_type for node in piece.graph.node)
-    return Case(OnnxFile(case.subject.name, piece.SerializeToString(), tensors, ops), "", graphs.opset_of(model))
+    source = case.subject.path if isinstance(case.subject, OnnxFile) else ""
+    file = portable(OnnxFile(case.subject.name, b"", tensors, ops, source), piece)
+    return Case(file, "", graphs.opset_of(model)) if file else None
 
 
 def _model_calls(case: Case, run: int) -> ModelCalls:

@@ -11,6 +11,7 @@ from generators.program.render import render
 from oracles.backends.registry import BACKENDS
 from oracles.cases import BadInput, Case
 from oracles.checks import spec
+from oracles.onnx_graphs import weights
 from oracles.pipeline.loaded_case import LoadedCase, load, load_torch_model
 from oracles.repro import endings, literals
 from oracles.results.failures import Failure, Flaw
@@ -55,7 +56,7 @@ def build_repro(case: Case, failure: Failure, *, from_onnx: bool, plugins: Seque
     """`from_onnx` starts the script from the finished model. Without `look_inside`, the backend never sees that."""
     try:
         loaded = load(case)
-        model = loaded.model if failure.has_model else None
+        model = _whole(loaded.model) if failure.has_model else None
     except Rejected as reason:
         raise BadInput(f"its program is no longer valid: {reason}") from reason
     except StepFailed as error:
@@ -83,6 +84,12 @@ def build_repro(case: Case, failure: Failure, *, from_onnx: bool, plugins: Seque
         return Repro(script, b"", "")
     nodes = tuple((one.op_type, tuple(filter(None, one.input)), tuple(one.output)) for one in model.graph.node)
     return Repro(script, literals.model_bytes(model), literals.model_text(model), nodes)
+
+
+def _whole(model: onnx.ModelProto) -> onnx.ModelProto:
+    if not weights.fits_a_protobuf(model):
+        raise BadInput("its model takes over 2 GiB, which no script can hold")
+    return weights.embedded(model)
 
 
 def _checker_stops_earlier(model: onnx.ModelProto, failure: Failure) -> bool:
@@ -125,7 +132,7 @@ def _from_torch(case: Case, loaded: LoadedCase, failure: Failure, inputs: InputS
 
 
 def _from_file(case: Case, loaded: LoadedCase, failure: Failure, inputs: InputSet | None) -> tuple[str, str]:
-    original = f"def export():\n    return {literals.model_source(loaded.subject.model)}\n"
+    original = f"def export():\n    return {literals.model_source(_whole(loaded.subject.model))}\n"
     return _with_steps(original, loaded), _literal_values(failure, inputs)
 
 

@@ -7,13 +7,12 @@ from functools import cache, partial
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from generators.program.dtypes import DTYPES
 from oracles.backends.base import Backend, Failed, Refused
 from oracles.backends.registry import FAST_WITNESS, REFERENCE
 from oracles.checks.tolerance import Spread, distance, tolerance
-from oracles.onnx_graphs import graphs
+from oracles.onnx_graphs import graphs, weights
 from oracles.onnx_graphs.cutting import nodes_as_model
 from oracles.results.failures import Failure, Symptom
 from oracles.results.outputs import Feeds
@@ -86,7 +85,7 @@ def _node_by_node(model: onnx.ModelProto, feeds: Feeds) -> tuple[list[np.ndarray
     """Each node gets the values that were decided before it, so one wrong op does not spoil an opinion on the rest."""
     with during(Stage.CHECK):
         model = graphs.infer_afresh(model)
-    values = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer} | dict(feeds)
+    values = {tensor.name: weights.to_array(tensor) for tensor in model.graph.initializer} | dict(feeds)
     votes = []
     for nodes, names in _pieces(model.graph):
         given = {name: values[name] for node in nodes for name in graphs.names_read(node) if name in values}

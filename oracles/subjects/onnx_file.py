@@ -1,22 +1,25 @@
 """A user's ONNX file as a subject, with one line about what is wrong with a file that cannot be used."""
 
 import zipfile
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
 from generators.program import values
 from oracles import messages
+from oracles.cache import Recent
 from oracles.cases import BadInput, Case, OnnxFile
-from oracles.onnx_graphs import graphs
+from oracles.onnx_graphs import graphs, reading, weights
 from oracles.subjects.base import InputSet, LoadedSubject
 from oracles.subjects.consensus import Consensus, find_consensus
 from oracles.subjects.made_up_inputs import make_up_inputs
 
-MAX_MODEL_BYTES = 1 << 30  # a model crosses between processes as one protobuf, which ends at 2 GB
+_MAX_KEPT_BYTES = 1 << 30  # of a model in a corpus
+
+_last_read: Recent[onnx.ModelProto] = Recent()
 
 
 class LoadedOnnxFile(LoadedSubject):
@@ -26,7 +29,13 @@ class LoadedOnnxFile(LoadedSubject):
 
     @cached_property
     def model(self) -> onnx.ModelProto:
-        return onnx.load_from_string(self._file.model)
+        if not self._file.path:
+            return weights.set_aside(onnx.load_from_string(self._file.model))
+        whole = _model_at(Path(self._file.path))
+        model = onnx.load_from_string(self._file.model) if self._file.model else whole
+        if not weights.locations_in(model) <= weights.locations_in(whole):
+            raise BadInput(f"its weights were too large to store, and {self._file.path} has changed")
+        return model
 
     @cached_property
     def consensus(self) -> Consensus:
@@ -41,7 +50,7 @@ class LoadedOnnxFile(LoadedSubject):
 
 def read_case(path: str, inputs_path: str | None, tries_inputs: bool = True) -> Case:
     """`tries_inputs` lets it run the model, to find made-up inputs that it takes."""
-    model = _read_model(Path(path))
+    model = _model_at(Path(path))
     beside = Path(path).with_suffix(".npz")
     source = Path(inputs_path) if inputs_path else beside if beside.exists() else None
     wanted = graphs.real_inputs(model)
@@ -50,30 +59,35 @@ def read_case(path: str, inputs_path: str | None, tries_inputs: bool = True) -> 
             raise BadInput(f"{value.name!r} is not a tensor of numbers; other inputs and outputs cannot be checked")
     arrays = _read_inputs(source, wanted) if source else make_up_inputs(model, tries_inputs)
     feeds = tuple((value.name, values.from_array(array)) for value, array in zip(wanted, arrays, strict=True))
-    return Case(OnnxFile(Path(path).name, model.SerializeToString(), feeds), "", graphs.opset_of(model))
+    file = OnnxFile(Path(path).name, b"", feeds, path=path)
+    return Case(file if weights.bytes_aside(model) else _holding(file, model), "", graphs.opset_of(model))
 
 
-def _read_model(path: Path) -> onnx.ModelProto:
-    size = path.stat().st_size
-    _require_small(size)
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-        if not model.HasField("graph") or not model.graph.output or not model.opset_import:
-            raise BadInput("not a whole ONNX model: it has no graph, outputs or opset; is the file truncated?")
-        stored = (tensor.external_data for graph in graphs.all_graphs(model.graph) for tensor in graph.initializer)
-        files = {path.parent / entry.value for entries in stored for entry in entries if entry.key == "location"}
-        _require_small(size + sum(file.stat().st_size for file in files))
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except DecodeError as error:
-        raise BadInput("not an ONNX model, or a truncated one: it does not parse") from error
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise BadInput(f"cannot read the model or its external data: {messages.summarize(error)}") from error
-    return model
+def portable(file: OnnxFile, model: onnx.ModelProto) -> OnnxFile | None:
+    """The file with this model for its own, in a form that another process can load. None if it has no such form."""
+    if file.path and weights.bytes_aside(model) >= weights.LARGE_MODEL_BYTES and weights.outlives_the_process(model):
+        return replace(file, model=model.SerializeToString())
+    return _holding(file, model) if weights.fits_a_protobuf(model) else None
 
 
-def _require_small(size: int) -> None:
-    if size > MAX_MODEL_BYTES:
-        raise BadInput(f"the model takes {size / 2**30:.1f} GiB; the limit is {MAX_MODEL_BYTES / 2**30:.0f} GiB")
+def for_keeping(case: Case) -> Case:
+    """A case that needs the user's ONNX file no more, unless that is too large for a corpus."""
+    if not isinstance(file := case.subject, OnnxFile) or not file.path:
+        return case
+    model = LoadedOnnxFile(file).model
+    fits = model.ByteSize() + weights.bytes_aside(model) <= _MAX_KEPT_BYTES
+    return replace(case, subject=_holding(file, model)) if fits else case
+
+
+def _holding(file: OnnxFile, model: onnx.ModelProto) -> OnnxFile:
+    return replace(file, model=weights.embedded(model).SerializeToString(), path="")
+
+
+def _model_at(path: Path) -> onnx.ModelProto:
+    if not path.is_file():
+        raise BadInput(f"its model was too large to store, and {path} is gone")
+    status = path.stat()
+    return _last_read.fetch((path, status.st_size, status.st_mtime_ns), partial(reading.read_model, path))
 
 
 def _read_inputs(path: Path, wanted: list[onnx.ValueInfoProto]) -> list[np.ndarray]:
