@@ -78,6 +78,7 @@ class InputSpace:
     inputs: tuple[Input, ...]
     dims: tuple[Dim, ...] = ()
     thresholds: tuple[float, ...] = ()  # numbers with which the model's Python code compares values
+    notes: tuple[str, ...] = ()  # on axes that were declared dynamic, and cannot be varied
 
     @property
     def example_sizes(self) -> dict[str, int]:

@@ -127,9 +127,8 @@ class _Order:
 def _numbers(order: _Order) -> np.ndarray:
     example, rng = order.input.example.astype(np.float64), order.rng
     if order.input.low >= 0:
-        fresh = rng.uniform(
-            *((example.min(), example.max()) if np.ptp(example) else (0, example.max() or 1)), order.shape
-        )
+        least = example.min() if np.ptp(example) else 0
+        fresh = rng.uniform(least, example.max() or 1, order.shape)
     elif example.size > 1 and np.ptp(example):
         fresh = rng.normal(example.mean(), example.std(), order.shape)
     else:
@@ -182,12 +181,10 @@ def _integers(order: _Order, low: int, high: int) -> np.ndarray:
 def _offsets(order: _Order) -> np.ndarray:
     (count,), end = order.shape, order.bound
     is_closed = order.input.example[-1] == order.input.bound.at(order.space.example_sizes)
-    has_room = count <= end
-    cuts = (
-        1 + order.rng.choice(end - 1, count - 1, replace=False)
-        if has_room
-        else order.rng.integers(0, end + 1, count - 1)
-    )
+    if count <= end:
+        cuts = 1 + order.rng.choice(end - 1, count - 1, replace=False)
+    else:  # more groups than elements, so some are empty
+        cuts = order.rng.integers(0, end + 1, count - 1)
     offsets = np.array([0, *sorted(cuts)])
     if count > 1 and (is_closed or order.fill == Fill.ENDS):
         offsets[-1] = end

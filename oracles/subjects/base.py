@@ -51,7 +51,7 @@ class LoadedSubject(ABC):
         return None
 
     def on(self, arrays: Sequence[np.ndarray]) -> "LoadedSubject":
-        """The same model, with one set of inputs from its `input_space`. Raises `Rejected` if they mean nothing to it."""
+        """The same model, on inputs from its `input_space`. Raises `Rejected` if they mean nothing to it."""
         raise NotImplementedError
 
     def traits(self, run: int = 0) -> TraitsByOp:
