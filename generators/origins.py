@@ -1,13 +1,15 @@
 """Tells where an exception comes from, so that this project's own are never taken for someone else's."""
 
 import dis
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import TracebackType
+from types import FrameType, TracebackType
 
 # A plugin, a user's script and a program's rendered source all run under other names.
 _OUR_PACKAGES = ("fuzzer", "corpus", "oracles", "generators")
 _PYTHONS_OWN = (TypeError, LookupError, AttributeError, NameError, ArithmeticError, StopIteration)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class OurError(Exception):
@@ -19,7 +21,7 @@ def raise_if_ours(error: BaseException, but_for_objections: bool = False) -> Non
 
     An objection is a `raise` of ours that tells the caller what is wrong with its arguments.
     """
-    if isinstance(error, OurError):
+    if isinstance(error, OurError) or full_disk(error):
         raise error
     for one in causes(error):
         is_objection = is_from_a_raise(one) and not isinstance(one, AssertionError | OurError)
@@ -62,9 +64,18 @@ def raising_file(error: BaseException) -> str:
     return entry.tb_frame.f_code.co_filename if entry else ""
 
 
+def is_our_frame(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _OUR_PACKAGES
+
+
+def full_disk(error: BaseException) -> OSError | None:
+    """The error, or one that it wraps, that says there is no room for a file. That is nobody's bug."""
+    return next((one for one in causes(error) if isinstance(one, OSError) and one.errno in _NO_ROOM), None)
+
+
 def _is_ours(error: BaseException) -> bool:
     entry = _innermost(error)
-    if entry is None or str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0] not in _OUR_PACKAGES:
+    if entry is None or not is_our_frame(entry.tb_frame):
         return False
     # Any other type is from a compiled library that we called, or from a limit that we were merely the first to meet.
     return is_from_a_raise(error) or isinstance(error, (*_PYTHONS_OWN, ValueError))

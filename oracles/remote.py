@@ -37,6 +37,10 @@ class InternalError(Exception):
     """An error in this project's code, with its traceback. Never a finding."""
 
 
+class PluginError(InternalError):
+    """An error in a plugin's code. Its first line names the plugin."""
+
+
 class Runner(Protocol):
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call it in another process. Raises `Died`, `InternalError`, or the function's own `BadInput`."""

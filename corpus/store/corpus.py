@@ -63,17 +63,23 @@ class Corpus:
 
     def finding(self, prefix: str) -> Finding:
         """By its id, an earlier id, or a unique prefix of either."""
+        finding = self.id_for(prefix)
+        if finding is None:
+            raise BadInput(f"no finding has the id {prefix!r}: see `fuzz list --all`")
+        return _finding(self._query(_LISTING.replace("?1 is null or ", ""), finding)[0])
+
+    def id_for(self, prefix: str) -> str | None:
         matches = self._query(
             "select id from findings where id >= ?1 and id < ?1 || 'g'"
             " union select finding from aliases where id >= ?1 and id < ?1 || 'g'",
             prefix.lower(),
         )
         if not matches or not prefix:
-            raise BadInput(f"no finding has the id {prefix!r}: see `fuzz list --all`")
+            return None
         if len(matches) > 1:
             some = ", ".join(match["id"] for match in matches[:5])
             raise BadInput(f"{len(matches)} ids start with {prefix!r}: {some}{', …' if len(matches) > 5 else ''}")
-        return _finding(self._query(_LISTING.replace("?1 is null or ", ""), matches[0]["id"])[0])
+        return str(matches[0]["id"])
 
     def confirmed_bug(self, prefix: str) -> Finding:
         finding = self.finding(prefix)

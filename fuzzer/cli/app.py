@@ -1,7 +1,7 @@
 """The commands by name, and how the process ends."""
 
 import importlib.metadata
-import os
+import logging
 import signal
 import sys
 from typing import Annotated, NoReturn
@@ -22,10 +22,14 @@ from fuzzer.cli import (
     settings,
     terminal,
 )
+from fuzzer.cli.streams import guard_streams
 from fuzzer.cli.terminal import Exit
-from fuzzer.workers.system import end_descendants
+from fuzzer.workers.system import TERMINAL_SIGNALS, end_descendants
 from oracles.cases import BadInput
 
+_ENDING_SIGNALS = (*TERMINAL_SIGNALS, signal.SIGTERM)
+
+logging.getLogger("corpus").addHandler(terminal.Warnings())
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
     run.run,
@@ -67,9 +71,6 @@ def invoke(arguments: list[str]) -> int:
         return int(app(arguments or ["--help"], prog_name="fuzz", standalone_mode=False) or Exit.DONE)
     except (KeyboardInterrupt, typer.Abort):
         return Exit.INTERRUPTED
-    except BrokenPipeError:  # `fuzz list | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return Exit.DONE
     except Exception as error:
         if hasattr(error, "format_message"):  # the parser's; Typer does not export their common class
             return terminal.complain(BadInput(error.format_message()))
@@ -77,19 +78,29 @@ def invoke(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    for signal_number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(signal_number, _interrupt)
+    output = guard_streams()
+    for number in _ENDING_SIGNALS:
+        if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # under nohup, it goes on
+            signal.signal(number, _interrupt)
     try:
         status = invoke(sys.argv[1:])
+        _ignore_ending_signals()
+    except KeyboardInterrupt:  # just as the command ended
+        status = Exit.INTERRUPTED
     finally:
         end_descendants()
+    output.flush()
+    if output.error:
+        status = max(status, terminal.complain(BadInput(f"cannot write the output: {output.error.strerror}")))
     sys.exit(status)
 
 
 def _interrupt(*_: object) -> NoReturn:
     """Once only: a second Ctrl-C must not cut short the saving of what was found."""
-    for signal_number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(signal_number, signal.SIG_IGN)
+    _ignore_ending_signals()
     raise KeyboardInterrupt
+
+
+def _ignore_ending_signals() -> None:
+    for number in _ENDING_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

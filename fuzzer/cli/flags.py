@@ -1,7 +1,9 @@
 """Flags that several commands share, and the parsing of their values."""
 
+import os
 import re
 import shlex
+import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -16,10 +18,53 @@ from oracles.cases import BadInput
 
 DEFAULT_CORPUS = Path("fuzz-corpus.db")
 MAX_WORKERS = 512
+_SQLITE_HEADER = b"SQLite format 3\0"
 
-CorpusPath = Annotated[Path, typer.Option("--corpus", envvar="FUZZ_CORPUS", help="The corpus file.")]
+
+def with_home(path: Path | None) -> Path | None:
+    """The shell leaves the `~` in `--flag=~/file`, and CI systems leave it in a variable."""
+    return path and Path(os.path.expanduser(path))
+
+
+def writable_file(given: Path | None) -> Path | None:
+    """Refuses at the start a file that could not be written at the end. It is left as it is."""
+    path = with_home(given)
+    try:
+        if path and path.is_file():
+            with path.open("r+b") as file:
+                if file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER:
+                    raise BadInput(f"{path} is a database, and would be overwritten")
+        elif path and not path.exists():
+            _try_to_create(path.parent)
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from error
+    return path
+
+
+def writable_folder(given: Path | None) -> Path | None:
+    """Refuses at the start a folder that could not be written at the end. It is not created yet."""
+    path = with_home(given)
+    try:
+        if path:
+            _try_to_create(path)
+    except OSError as error:
+        raise BadInput(f"cannot write in {path}: {error.strerror}") from error
+    return path
+
+
+def _try_to_create(folder: Path) -> None:
+    nearest = next(one for one in (folder, *folder.absolute().parents) if os.path.lexists(one))
+    tempfile.TemporaryFile(dir=nearest).close()
+
+
+CorpusPath = Annotated[
+    Path, typer.Option("--corpus", envvar="FUZZ_CORPUS", callback=with_home, help="The corpus file.")
+]
 FindingId = Annotated[str, typer.Argument(metavar="ID", help="An id, or the start of one.")]
-Junit = Annotated[Path | None, typer.Option("--junit", dir_okay=False, help="Also write JUnit XML to this file.")]
+Junit = Annotated[
+    Path | None,
+    typer.Option("--junit", dir_okay=False, callback=writable_file, help="Also write JUnit XML to this file."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout, and all else on stderr.")]
 Workers = Annotated[
     int | None, typer.Option(min=1, max=MAX_WORKERS, metavar="N", help="Worker processes.  [default: one per core]")

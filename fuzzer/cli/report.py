@@ -27,7 +27,9 @@ def report(
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="[ID]...", help="Findings or groups. Every open bug, unless given.")
     ] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where to write.")] = Path("reports"),
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", file_okay=False, callback=flags.writable_folder, help="Where to write.")
+    ] = Path("reports"),
     html: Annotated[bool, typer.Option("--html", help="Write one page, index.html, instead.")] = False,
     pytest: Annotated[bool, typer.Option("--pytest", help="Write one test file, test_findings.py, instead.")] = False,
     workers: flags.Workers = None,

@@ -13,7 +13,7 @@ import typer
 from corpus.findings import Finding
 from corpus.output.junit import Entry, junit
 from fuzzer.cli import flags, terminal
-from fuzzer.cli.settings import known_ids
+from fuzzer.cli.known import known_ids
 from fuzzer.cli.terminal import Exit, count, say
 from fuzzer.recheck.prerequisites import UserFiles
 from fuzzer.search.events import Event, Found, InternalErrorSeen, Progress, Started
@@ -96,10 +96,11 @@ def run(
     )
     warm = options.exporters, options.opsets
     settings = WorkerSettings(flags.duration(case_time, "--case-time"), case_memory, options.plugins, warm)
-    status, excused = Exit.DONE, known_ids(known) if known else set()
+    status, excused = Exit.DONE, known_ids(known)
     if fail_on == FailOn.NEVER and (known or baseline):
         raise BadInput("--known and --baseline need --fail-on new or --fail-on any")
     with Corpus(corpus_path, create=True) as corpus, ExitStack() as stack:
+        excused = excused.resolved_in(corpus)
         base = stack.enter_context(OtherPython(baseline, options.plugins)) if baseline else None
         with _pool(cluster, workers, settings) as pool, terminal.progress("Loading PyTorch…") as update:
             narrator = _Narrator(options, update)
@@ -115,7 +116,7 @@ def run(
         progress = campaign.progress
         seen = [one for one in corpus.findings() if one.id in progress.seen_ids and one.status.is_live]
         counted = {FailOn.NEVER: set(), FailOn.NEW: set(progress.new_ids), FailOn.ANY: progress.seen_ids}[fail_on]
-        failing = [finding for finding in seen if finding.id in counted - excused]
+        failing = [finding for finding in seen if finding.id in counted and finding.id not in excused]
         if base and failing and status == Exit.DONE:
             failing = _not_in_baseline(corpus, failing, base, workers, settings)
     write = say if as_json else terminal.show

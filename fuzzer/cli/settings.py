@@ -1,12 +1,15 @@
-"""Files in which users write settings: `[tool.fuzz]` in pyproject.toml, and the list of known findings."""
+"""Settings: `[tool.fuzz]` in pyproject.toml."""
 
 import codecs
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import typer
 
 from oracles.cases import BadInput
 
@@ -33,21 +36,14 @@ def defaults(commands: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return found
 
 
-def known_ids(path: Path) -> set[str]:
-    """The first word of each line. `fuzz list --expand` writes such a file, and `#` starts a comment."""
-    ids = set()
-    for number, line in enumerate(_read(path).splitlines(), 1):
-        for word in line.partition("#")[0].lower().split()[:1]:
-            if not re.fullmatch("[0-9a-f]{10}", word):
-                raise BadInput(
-                    f"{path}:{number}: {word[:40]!r} is not a finding's id; write the file with `fuzz list --expand`"
-                )
-            ids.add(word)
-    return ids
+def is_typed(context: typer.Context, parameter: str) -> bool:
+    """Whether its value comes from the command line."""
+    source = context.get_parameter_source(parameter)
+    return source is not None and source.name == "COMMANDLINE"
 
 
 def _table() -> dict[str, Any]:
-    text = _read(PYPROJECT) if PYPROJECT.is_file() else ""
+    text = read_text(PYPROJECT) if PYPROJECT.is_file() else ""
     if "fuzz" not in text:
         return {}
     try:
@@ -69,10 +65,11 @@ def _as_flag_values(key: str, value: Any, is_repeatable: bool) -> str | list[str
     if any(type(item) not in (str, int, float) for item in items):
         wanted = "a text or a number, or a list of them" if is_repeatable else "a text or a number"
         raise BadInput(f"{PYPROJECT}: {key} in [tool.fuzz] must be {wanted}, not {value!r}")
-    return [str(item) for item in items] if is_repeatable else str(value)
+    texts = [os.path.expanduser(str(item)) for item in items]  # as the shell would, for a flag
+    return texts if is_repeatable else texts[0]
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise BadInput(f"{path} is larger than {_MAX_BYTES >> 20} MB")

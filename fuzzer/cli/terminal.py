@@ -1,20 +1,22 @@
 """Writing to the terminal. Text from libraries, files and corpora is shown as text: never as markup or escapes."""
 
 import json
+import logging
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from functools import cache
 from pathlib import Path
-from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from corpus.findings import Finding, Status
+from generators.origins import full_disk
 from oracles.cases import BadInput
-from oracles.remote import InternalError
+from oracles.remote import InternalError, PluginError
 from oracles.results.blame import EXPORTER
 from oracles.results.failures import Depth, Verdict
 
@@ -45,6 +47,17 @@ def show(*parts: Part) -> None:
 def say(*parts: Part) -> None:
     """A line about the work."""
     _write(parts, stderr=True)
+
+
+def warn(text: str) -> None:
+    say(("warning: ", "yellow"), text)
+
+
+class Warnings(logging.Handler):
+    """For the code that never prints."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())
 
 
 def show_json(value: Any) -> None:
@@ -79,6 +92,11 @@ def finding_line(finding: Finding) -> tuple[Part, ...]:
 
 def complain(error: BaseException, about: str = "") -> Exit:
     about = about and f"{about}: "
+    if not isinstance(error, BadInput) and (no_room := full_disk(error)):
+        error = BadInput(f"cannot write a file: {no_room}")
+    if isinstance(error, PluginError):
+        say(("error: ", "red"), about, str(error).rstrip())
+        return Exit.INTERNAL_ERROR
     if isinstance(error, BadInput):
         say(("error: ", "red"), about, " ".join(str(error).split()))
         return Exit.BAD_INPUT
@@ -96,15 +114,21 @@ def progress(first: str) -> Iterator[Callable[[str], None]]:
         with _console(stderr=True).status(Text(first)) as status:
             yield lambda text: status.update(Text(text))
         return
-    last = monotonic()
+    latest, is_over = first, threading.Event()
 
     def update(text: str) -> None:
-        nonlocal last
-        if monotonic() - last >= _PLAIN_PROGRESS_SECONDS:
-            last = monotonic()
-            say(text)
+        nonlocal latest
+        latest = text
 
-    yield update
+    def repeat() -> None:
+        while not is_over.wait(_PLAIN_PROGRESS_SECONDS):
+            say(latest)
+
+    threading.Thread(target=repeat, daemon=True).start()
+    try:
+        yield update
+    finally:
+        is_over.set()
 
 
 def count(number: int, noun: str) -> str:
@@ -120,7 +144,8 @@ def _write(parts: tuple[Part, ...], stderr: bool) -> None:
 
         _console(stderr).print(Text.assemble(*styled), soft_wrap=True)
     else:
-        print("".join(text for text, _ in styled), file=stream, flush=True)
+        stream.write("".join(text for text, _ in styled) + "\n")  # in one piece, since progress comes from a thread
+        stream.flush()
 
 
 @cache

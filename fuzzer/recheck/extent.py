@@ -18,7 +18,7 @@ def measure_extent(worker: WorkerClient, specimen: Specimen, inventory: Inventor
         return None
 
     def fails(other: Case) -> bool | None:
-        judgement = worker.judge(other, failure.backends, quick=True)
+        judgement = worker.rejudge(other, failure, quick=True)
         if judgement.rejected:
             return None
         if other.exporter != case.exporter:  # which has other words and other nodes for the same fault

@@ -67,7 +67,7 @@ def replay(corpus: Corpus, pool: Pool, findings: Sequence[Finding], user_files: 
 def _rerun(worker: WorkerClient, specimen: Specimen) -> tuple[ReplayResult, str]:
     failure = specimen.failure
     for _ in range(1 if specimen.rate == 1 else _TRIES_IF_FLAKY):
-        judgement = worker.judge(specimen.case, failure.backends)
+        judgement = worker.rejudge(specimen.case, failure)
         if judgement.like(failure):
             return ReplayResult.STILL_FAILING, ""
     return _without_the_failure(failure, judgement)

@@ -6,14 +6,14 @@ import multiprocessing
 import os
 import pickle
 import threading
-import traceback
 from typing import Any, NamedTuple
 
+from fuzzer.workers import plugin_errors
 from fuzzer.workers.system import die_with_the_main_process
+from generators.origins import full_disk
 from generators.program.program import InvalidProgram
 from oracles import remote
 from oracles.cases import BadInput
-from oracles.remote import InternalError
 from oracles.stages import Activity, Stage, enter, listen_to_stages
 
 ACTIVITY_BYTES = 4096
@@ -40,7 +40,7 @@ def serve(connection: Any, board: Any) -> None:
     while True:
         try:
             request = connection.recv_bytes()
-        except EOFError:
+        except (EOFError, OSError):
             os._exit(0)
         connection.send(_answer(request))
 
@@ -60,8 +60,10 @@ def _answer(request: bytes) -> Answer:
         answer = Answer(function(*args, **kwargs))
     except (BadInput, InvalidProgram) as error:
         answer = Answer(str(error), type(error))
-    except Exception:
-        answer = Answer(traceback.format_exc(), InternalError)
+    except Exception as error:
+        no_room = full_disk(error)
+        told = BadInput(f"a worker cannot write a file: {no_room}") if no_room else plugin_errors.attribute(error)
+        answer = Answer(str(told), type(told))
     enter(Stage.OURS)
     return answer._replace(is_spoiled=remote.spoiled.is_set())
 

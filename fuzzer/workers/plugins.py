@@ -19,3 +19,7 @@ def entry_point(plugin: str) -> importlib.metadata.EntryPoint:
 
 def is_file(plugin: str) -> bool:
     return not plugin.startswith(_INSTALLED)
+
+
+def plugin_name(plugin: str) -> str:
+    return Path(plugin).name

@@ -14,7 +14,8 @@ from oracles.cases import BadInput
 
 
 def _keep_quiet() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the main process's business
+    for number in system.TERMINAL_SIGNALS:  # they are the main process's business
+        signal.signal(number, signal.SIG_IGN)
     # The libraries write to the descriptors themselves, whatever their log level.
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)

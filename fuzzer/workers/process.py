@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,9 +10,12 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from fuzzer.workers import call_loop, system
+from fuzzer.workers.own_time import OwnTime
+from fuzzer.workers.plugins import plugin_name
 from oracles.cases import BadInput
 from oracles.remote import Died, InternalError, in_worker
 from oracles.results.failures import Crash, Limit, OverLimit
+from oracles.stages import Activity, Stage
 
 if TYPE_CHECKING:
     from fuzzer.workers import first_call
@@ -21,6 +24,7 @@ else:
 
 _POLL_SECONDS = 0.05
 _START_SECONDS = 600.0
+_KILLS_IN_ONE_PLACE = 5  # after which the call is taken to bring them about itself
 # The exporters leak a little with every export.
 _LEAK_BYTES = 400 << 20
 _LEAK_CHECK_CALLS = 32
@@ -29,6 +33,10 @@ _starting = threading.Lock()  # multiprocessing's own bookkeeping is not safe ac
 
 class Stopped(Exception):
     """The call was given up because the command is ending."""
+
+
+class _Killed(Died):
+    """A death that may be someone else's doing."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,7 @@ class WorkerProcess:
         self._stop = stop or threading.Event()
         self._process: Any = None
         self._calls = 0
+        self._baseline: int | None = None  # its size once it has started
 
     def __enter__(self) -> "WorkerProcess":
         return self
@@ -56,15 +65,21 @@ class WorkerProcess:
         self.retire()
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._stop.is_set():
-            raise Stopped
-        self._calls += 1
-        is_due = self._settings.recycles and self._calls % _LEAK_CHECK_CALLS == 0
-        if self._process and is_due and self._has_leaked():
-            self.retire()
-        if self._process is None:
-            self._start()
-        return self._exchange((function, args, kwargs), self._settings.seconds)
+        """A call whose worker is killed is made again in a new one."""
+        kills: Counter[Activity] = Counter()
+        while not self._stop.is_set():
+            try:
+                self._make_ready()
+                return self._exchange((function, args, kwargs), self._settings.seconds)
+            except _Killed as death:
+                kills[death.activity] += 1
+                if kills[death.activity] < _KILLS_IN_ONE_PLACE:
+                    self._stop.wait(_POLL_SECONDS)  # a signal to the whole group is about to end the command
+                elif death.activity.stage == Stage.OURS:
+                    raise BadInput(f"workers keep being killed ({death.kind}): is there enough memory?") from death
+                else:
+                    raise Died(death.activity, death.kind) from None
+        raise Stopped
 
     def retire(self) -> None:
         if self._process is not None:
@@ -76,61 +91,86 @@ class WorkerProcess:
     def spare(self) -> "WorkerProcess":
         return WorkerProcess(self._settings, self._stop)
 
+    def _make_ready(self) -> None:
+        self._calls += 1
+        is_due = self._settings.recycles and self._calls % _LEAK_CHECK_CALLS == 0
+        if self._process and (not self._process.is_alive() or (is_due and self._has_leaked())):
+            self.retire()
+        if self._process is None:
+            self._start()
+
     def _start(self) -> None:
-        with _starting:
-            context = system.process_context(self._settings.warm)
-            self._connection, theirs = context.Pipe()
-            self._board = context.RawArray("c", call_loop.ACTIVITY_BYTES)
-            process = context.Process(target=call_loop.serve, args=(theirs, self._board), daemon=True)
-            try:
-                process.start()
-            except (EOFError, ConnectionError) as error:
-                if self._stop.is_set():
-                    raise Stopped from error
-                raise InternalError("the process that starts workers has died") from error
-        theirs.close()
-        self._process, self._baseline, self._calls = process, None, 1
-        self._warm_size: int | None = None
+        self._launch()
         try:
-            self._exchange((first_call.get_ready, (self._settings.plugins,), {}), _START_SECONDS)
-        except Died as death:
-            raise InternalError(f"a worker does not start: {death.cause}") from death
+            self._load("the libraries under test", first_call.get_ready)
+            for plugin in self._settings.plugins:
+                self._load(f"the plugin {plugin_name(plugin)}", first_call.load_plugin, plugin)
         except (BadInput, InternalError):
             self.retire()
             raise
         self._baseline = self._memory()
 
-    def _exchange(self, request: tuple[Any, ...], seconds: float) -> Any:
-        with contextlib.suppress(ConnectionError):  # it died while idle, and the wait says how
-            self._connection.send(request)
-        stage, since = self._board.value, time.monotonic()
-        while not self._connection.poll(_POLL_SECONDS):
+    def _launch(self) -> None:
+        with _starting:
             if self._stop.is_set():
-                self.retire()
                 raise Stopped
-            if stage != self._board.value:  # each stage has the whole limit, so a slow one never costs the next
-                stage, since = self._board.value, time.monotonic()
-            if time.monotonic() - since > seconds:
-                raise self._death(OverLimit(Limit.TIME, seconds))
-            if self._growth() > self._settings.megabytes << 20:
-                raise self._death(OverLimit(Limit.MEMORY, self._settings.megabytes))
+            context = system.process_context(self._settings.warm)
+            self._connection, theirs = context.Pipe()
+            self._board = context.RawArray("c", call_loop.ACTIVITY_BYTES)
+            process = context.Process(target=call_loop.serve, args=(theirs, self._board), daemon=True)
+            with theirs:
+                try:
+                    process.start()
+                    self._watched = psutil.Process(process.pid)
+                except (EOFError, ConnectionError, psutil.NoSuchProcess) as error:
+                    raise _Killed(Activity(Stage.OURS), Crash("while they load the libraries")) from error
+        self._process, self._baseline, self._calls = process, None, 1
+        self._warm_size: int | None = None
+
+    def _load(self, what: str, function: Callable[..., None], *args: str) -> None:
+        try:
+            self._exchange((function, args, {}), _START_SECONDS)
+        except _Killed:
+            raise
+        except Died as death:
+            raise BadInput(f"while a worker loads {what}, {death.cause}") from death
+
+    def _exchange(self, request: tuple[Any, ...], seconds: float) -> Any:
+        with contextlib.suppress(ConnectionError):  # it has just died, and the wait says how
+            self._connection.send(request)
+        self._await_answer(seconds)
         try:
             answer: call_loop.Answer = self._connection.recv()
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
             self._process.join()
+            code = self._process.exitcode
             if self._stop.is_set():
                 self.retire()
                 raise Stopped from None
-            raise self._death(Crash(system.describe_exit(self._process.exitcode))) from None
+            death = _Killed if system.may_be_from_outside(code) else Died
+            raise self._death(Crash(system.describe_exit(code)), death) from None
         if answer.is_spoiled:
             self.retire()
         if answer.error:
             raise answer.error(answer.value)
         return answer.value
 
-    def _death(self, kind: Crash | OverLimit) -> Died:
+    def _await_answer(self, seconds: float) -> None:
+        stage, clock = self._board.value, OwnTime(self._watched)
+        while not self._connection.poll(_POLL_SECONDS):
+            if self._stop.is_set():
+                self.retire()
+                raise Stopped
+            if stage != self._board.value:  # each stage has the whole limit, so a slow one never costs the next
+                stage, clock = self._board.value, OwnTime(self._watched)
+            if clock.read() > seconds:
+                raise self._death(OverLimit(Limit.TIME, seconds))
+            if self._growth() > self._settings.megabytes << 20:
+                raise self._death(OverLimit(Limit.MEMORY, self._settings.megabytes))
+
+    def _death(self, kind: Crash | OverLimit, death: type[Died] = Died) -> Died:
         self.retire()
-        return Died(call_loop.read_activity(self._board), kind)
+        return death(call_loop.read_activity(self._board), kind)
 
     def _has_leaked(self) -> bool:
         """Since the first look. What it took before that, such as a CUDA context, a new worker would take too."""
@@ -143,7 +183,7 @@ class WorkerProcess:
 
     def _memory(self) -> int:
         try:
-            info = psutil.Process(self._process.pid).memory_info()
+            info = self._watched.memory_info()
         except psutil.NoSuchProcess:
             return 0
         return int(info.rss - getattr(info, "shared", 0))  # the pages of a mapped file, such as weights, are not held

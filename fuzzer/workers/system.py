@@ -3,10 +3,13 @@
 import contextlib
 import ctypes
 import json
+import math
 import multiprocessing
 import os
 import signal
 import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import psutil
@@ -16,6 +19,10 @@ Warm = tuple[tuple[str, ...], tuple[int, ...]]
 WARM = "FUZZ_WARM"
 _PR_SET_PDEATHSIG = 1
 _PORTABLE = "FUZZ_PORTABLE"
+# Ctrl-C and a hang-up, which go to every process of the terminal.
+TERMINAL_SIGNALS = tuple(number for number in signal.Signals if number.name in ("SIGINT", "SIGHUP"))
+_FAULT_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGBUS", "SIGILL", "SIGTRAP", "SIGSYS")
+_FORK_SERVER_GONE = 255  # the exit code that multiprocessing makes up for its children then
 
 
 def process_context(warm: Warm | None) -> Any:
@@ -32,8 +39,48 @@ def process_context(warm: Warm | None) -> Any:
     return context
 
 
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def core_count(root: Path = Path("/")) -> int:
+    """Of those that this process may use. A container sees all the cores of its host, but has a quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *map(math.ceil, _cpu_quotas(root))])
+
+
+def _cpu_quotas(root: Path) -> Iterator[float]:
+    """In cores, of this process's cgroup and of those above it."""
+    memberships = root / "proc/self/cgroup"
+    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            mount, files = "", ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mount, files = "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        own = PurePosixPath(group.lstrip("/"))
+        for level in (own, *own.parents):
+            with contextlib.suppress(OSError):
+                folder = root / "sys/fs/cgroup" / mount / level
+                quota, period = " ".join((folder / file).read_text() for file in files).split()
+                if quota.isdigit():  # not "max", or -1
+                    yield int(quota) / int(period)
+
+
+def wants_a_core(status: str) -> bool:
+    """For a status from psutil. Other systems call a process running even while it sleeps."""
+    return sys.platform == "linux" and status == psutil.STATUS_RUNNING
+
+
+def may_be_from_outside(code: int) -> bool:
+    """Whether an exit code may be someone else's doing, such as a user's `kill` or the kernel's want of memory."""
+    return code == _FORK_SERVER_GONE or (code < 0 and describe_exit(code) not in _FAULT_SIGNALS)
+
+
+def set_alarm(seconds: float, ring: Callable[[], None]) -> None:
+    """`ring` is called in the main thread, whatever that waits for. 0 seconds cancel it. Windows has no alarm."""
+    if sys.platform != "win32":
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, lambda *_: ring())
+        signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
 def describe_exit(code: int) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from oracles.cases import BadInput, Case
 from oracles.remote import Died, InternalError, Runner, in_worker
-from oracles.results.failures import Failure, Judgement, Limit, OverLimit, Symptom, Verdict
+from oracles.results.failures import DEATHS, Failure, Judgement, Limit, OverLimit, Symptom, Verdict
 from oracles.stages import Stage
 
 if TYPE_CHECKING:
@@ -50,6 +50,13 @@ class WorkerClient:
             return self.call(judging.judge, case, backends, quick, until)
         except Died as death:
             return self._post_mortem(case, backends, death)
+
+    def rejudge(self, case: Case, failure: Failure, quick: bool = False) -> Judgement:
+        """To see whether a known failure shows. Any other death counts only if it happens again."""
+        judgement = self.judge(case, failure.backends, quick)
+        if not judgement.like(failure) and any(bug.symptom in DEATHS for bug in judgement.bugs):
+            return self.judge(case, failure.backends, quick)
+        return judgement
 
     def export_ahead(self, cases: Sequence[Case]) -> None:
         """Speeds up the quick judgements of these programs, which share an exporter and an opset."""
