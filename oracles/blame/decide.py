@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from generators.program.traits import EDGE_TRAITS
 from oracles.cases import Case
+from oracles.comparing.subject import Comparison
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
 from oracles.results.blame import (
@@ -24,9 +25,10 @@ from oracles.results.failures import DEATHS, STEP_ERRORS, CodeLocation, Failure,
 from oracles.stages import Stage
 
 if TYPE_CHECKING:
-    from oracles.blame import experiments
+    from oracles.blame import comparisons, experiments
     from oracles.pipeline import implied_steps
 else:
+    comparisons = in_worker("oracles.blame.comparisons")
     experiments = in_worker("oracles.blame.experiments")
     implied_steps = in_worker("oracles.pipeline.implied_steps")
 
@@ -59,6 +61,10 @@ class _Inquiry:
 
     def decide(self, backends: Sequence[str]) -> Blame:
         case, failure = self.case, self.failure
+        if isinstance(case.subject, Comparison) and failure.symptom not in DEATHS:
+            found = self._ask("Following the difference", comparisons.blame_short_of_the_backend, case, failure)
+            if found != []:
+                return found[0] if found else self._blame(UNDETERMINED)
         if failure.symptom == Symptom.SPECIALIZED:
             self.evidence.append("The graph that PyTorch captured from the example does not hold for these inputs.")
             return (

@@ -66,7 +66,8 @@ def opinion(case: Case, failure: Failure, name: str) -> Opinion:
 def votes_against(case: Case, failure: Failure) -> list[str]:
     """The nodes of an ONNX file at which the failing backend was outvoted, and by whom."""
     subject = load(case).subject
-    assert isinstance(subject, LoadedOnnxFile)
+    if not isinstance(subject, LoadedOnnxFile):
+        return []
     lost = (vote for vote in subject.consensus.votes if vote.is_settled and failure.backend in vote.against)
     return list(dict.fromkeys(f"{vote.summary}." for vote in lost))
 

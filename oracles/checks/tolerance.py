@@ -5,7 +5,8 @@ itself, and the two zeros are equal.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -18,6 +19,8 @@ _FLOOR = {"float64": 1e-11, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2
 MARGIN = 4
 
 NUDGED_RUNS = 14
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,15 @@ class Spread:
 
     def of(self, output: int) -> list[np.ndarray]:
         return [run[output] for run in self.runs]
+
+    def reordered(self, outputs: Sequence[int]) -> "Spread":
+        """Of these outputs only."""
+
+        def pick(items: Sequence[T]) -> list[T]:
+            return [items[output] for output in outputs] if items else []
+
+        opens = [replace(one, masks=pick(one.masks), bounds=pick(one.bounds)) for one in self.open]
+        return replace(self, runs=list(map(pick, self.runs)), open=opens)
 
 
 def ulps(dtype: str) -> float:

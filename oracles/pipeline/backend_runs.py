@@ -11,7 +11,6 @@ from oracles.backends.base import Backend, Failed, Refused, Result, TooLarge
 from oracles.backends.registry import FAST_WITNESS, WITNESSES
 from oracles.backends.running import run_on
 from oracles.cases import Step
-from oracles.checks.compare import differences
 from oracles.checks.onnx_unspecified import Scope
 from oracles.checks.tolerance import OpenElements
 from oracles.results.failures import Depth, Excuse, Failure, Flaw, Kind, Symptom, Verdict, Wording
@@ -80,7 +79,7 @@ def differences_in(result: Result, inputs: InputSet, backend: Backend, optimized
     where = f"input set {inputs.index}, " if inputs.index else ""
     return [
         replace(failure, kind=_kind(failure, inputs), depth=result.depth, message=where + failure.message)
-        for failure in differences(inputs.expected, outputs, inputs.spread, backend.narrows, open_points)
+        for failure in inputs.differences(inputs.expected, outputs, inputs.spread, backend.narrows, open_points)
     ]
 
 

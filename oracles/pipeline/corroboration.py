@@ -22,7 +22,7 @@ def corroborate(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure:
         return unspecified(failure, reason)
     if failure.optimized:
         return failure
-    if loaded.subject.torch_outputs is None:
+    if isinstance(loaded.subject, LoadedOnnxFile):
         return _without_torch(loaded, inputs, failure)
     if backend is FAST_WITNESS:
         return failure

@@ -87,7 +87,10 @@ class _Hearing:
             self._failures[failure.identity] = replace(failure, user_line=line)
 
     def _hear_the_model(self, backends: Sequence[Backend]) -> None:
-        flaw = _check_model(self._loaded)
+        if misfit := self._loaded.subject.misfit():
+            self._add(misfit)
+            return
+        flaw = _check_model(self._loaded) if self._loaded.subject.is_held_to_the_spec else None
         if flaw is None:
             for backend in backends:
                 self._hear(backend)

@@ -16,6 +16,8 @@ from oracles.cache import Recent
 from oracles.cases import Case, OnnxFile, Step
 from oracles.checks.onnx_unspecified import Scope
 from oracles.checks.tolerance import OpenElements
+from oracles.comparing.loaded import LoadedComparison
+from oracles.comparing.subject import Comparison
 from oracles.onnx_graphs import weights
 from oracles.pipeline import reach
 from oracles.pipeline.implied_steps import export_call, rewriting_steps
@@ -37,6 +39,7 @@ _small_programs: Recent[LoadedProgram] = Recent(72)
 _large_program: Recent[LoadedProgram] = Recent()
 _script: Recent[LoadedScript] = Recent()
 _onnx_file: Recent[LoadedOnnxFile] = Recent()
+_comparison: Recent[LoadedComparison] = Recent()
 _case: Recent["LoadedCase"] = Recent()
 _with_other_inputs: Recent["LoadedCase"] = Recent()
 
@@ -108,6 +111,8 @@ def load(case: Case, quick: bool = True) -> LoadedCase:
     subject: LoadedSubject
     if isinstance(case.subject, OnnxFile):
         subject = _onnx_file.fetch(case.subject, partial(LoadedOnnxFile, case.subject), afresh=not quick)
+    elif isinstance(case.subject, Comparison):
+        subject = _comparison.fetch(case.subject, partial(_load_comparison, case.subject, quick), afresh=not quick)
     else:
         subject = _load_torch_model(case, quick)
     steps = rewriting_steps(case)
@@ -121,6 +126,10 @@ def load_torch_model(case: Case) -> LoadedTorchModel:
     subject = load(case).subject if case.inputs else _load_torch_model(case, quick=True)
     assert isinstance(subject, LoadedTorchModel)
     return subject
+
+
+def _load_comparison(comparison: Comparison, quick: bool) -> LoadedComparison:
+    return LoadedComparison(comparison, load(comparison.original, quick).subject if comparison.original else None)
 
 
 def _load_torch_model(case: Case, quick: bool) -> LoadedTorchModel:

@@ -9,6 +9,7 @@ from oracles.results.failures import CodeLocation
 # The projects that can be blamed, besides backends, their optimizers and the transforms.
 EXPORTER, EXPORT_OPTIMIZER, ONNX, UNDETERMINED = "exporter", "onnxscript-optimizer", "onnx", "undetermined"
 MODEL = "model"  # the user's own code
+FILE = "file"  # a shipped file that differs from its original, whatever has made it so
 
 
 def optimizer_of(backend: str) -> str:
@@ -51,6 +52,14 @@ class TorchOp(_Place):
     """Whatever translates a torch op, where no experiment has told which function that is."""
 
 
+@dataclass(frozen=True)
+class Divergence(_Place):
+    """The node of a shipped file at which it leaves its original."""
+
+    module: str = ""  # of the original, which computes the same thing
+    line: str = ""  # of the user's code, likewise
+
+
 class Machinery(StrEnum):
     """Parts of an exporter that all ops share, and that are no Python function. The values are stored keys."""
 
@@ -69,7 +78,7 @@ class NamedCause:
         return self.machinery.format(node=self.node)
 
 
-Site = Pass | Function | Node | TorchOp | NamedCause
+Site = Pass | Function | Node | TorchOp | Divergence | NamedCause
 
 
 @dataclass(frozen=True)

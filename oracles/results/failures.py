@@ -54,6 +54,8 @@ class Flaw(StrEnum):
     OUTPUT_COUNT = "output count"
     FLOAT32_PRECISION = "float32 precision"
     LOST_WRITE = "lost write"
+    INTERFACE = "interface"  # a shipped file has other inputs or outputs than its original
+    OVERFLOW = "overflow"  # of float16, or of a quantizer's range
 
 
 TYPE_FLAWS = (Flaw.TYPE_NOT_ALLOWED, Flaw.TYPES_DIFFER)

@@ -9,6 +9,7 @@ import onnx
 
 from generators.inputs.space import InputSpace
 from generators.program.traits import TraitsByOp
+from oracles.checks import compare
 from oracles.checks.onnx_unspecified import Scope
 from oracles.checks.tolerance import OpenElements, Spread
 from oracles.exporters.freezing import Freeze
@@ -29,9 +30,12 @@ class InputSet:
     # The open points of the ONNX model, under these scopes and perhaps with reordered arithmetic; costly.
     open_points: Callable[[frozenset[Scope], bool], Sequence[OpenElements]] = lambda scopes, reorders: ()
     caveat: str = ""  # what agreeing with `expected` does not show
+    differences: Callable[..., list[Failure]] = compare.differences  # or one like it, with another tolerance
 
 
 class LoadedSubject(ABC):
+    is_held_to_the_spec = True
+
     @property
     @abstractmethod
     def model(self) -> onnx.ModelProto:
@@ -44,6 +48,10 @@ class LoadedSubject(ABC):
     @property
     def torch_outputs(self) -> list[np.ndarray] | None:
         """What eager PyTorch gives for the first inputs. Without it, only the witnesses say what is right."""
+        return None
+
+    def misfit(self) -> Failure | None:
+        """Why its model cannot even be given its inputs, or be held against its outputs."""
         return None
 
     def input_space(self) -> InputSpace | None:

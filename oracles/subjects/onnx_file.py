@@ -90,15 +90,18 @@ def _model_at(path: Path) -> onnx.ModelProto:
     return _last_read.fetch((path, status.st_size, status.st_mtime_ns), partial(reading.read_model, path))
 
 
-def _read_inputs(path: Path, wanted: list[onnx.ValueInfoProto]) -> list[np.ndarray]:
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         if not zipfile.is_zipfile(path):
             raise BadInput(f"{path.name} is not an .npz file, or a truncated one")
         with np.load(path, allow_pickle=False) as archive:
-            given = dict(archive)
+            return dict(archive)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise BadInput(f"cannot read {path.name}: {messages.summarize(error)}") from error
-    names = [value.name for value in wanted]
+
+
+def _read_inputs(path: Path, wanted: list[onnx.ValueInfoProto]) -> list[np.ndarray]:
+    given, names = read_arrays(path), [value.name for value in wanted]
     if set(given) == {f"arr_{i}" for i in range(len(names))}:  # np.savez without names
         given = {name: given[f"arr_{i}"] for i, name in enumerate(names)}
     if set(given) != set(names):

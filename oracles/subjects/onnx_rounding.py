@@ -20,11 +20,11 @@ from oracles.checks.tolerance import MARGIN, NUDGED_RUNS, OpenElements, Spread, 
 from oracles.onnx_graphs import graphs
 from oracles.results.outputs import Feeds
 
-_MOVES = frozenset(
+MOVES = frozenset(
     """Compress Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity MaxPool Pad Relu Reshape
     Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze""".split()  # noqa: SIM905
 )
-_EXACT = _MOVES | frozenset(
+EXACT_OPS = MOVES | frozenset(
     """Abs Ceil Clip ConcatFromSequence Constant ConstantOfShape Dropout EyeLike Floor GlobalMaxPool Hardmax If Loop Max
     MaxUnpool Min Neg OneHot ReduceMax ReduceMin ReverseSequence Round Scan Scatter SequenceAt Sign TopK Trilu Unique
     Where""".split()  # noqa: SIM905
@@ -105,7 +105,7 @@ class _Nudger:
         op, first = node.op_type, outputs[0]
         if op == "Softmax":
             self._from_tables.update(node.output)
-        if op in _EXACT or not inputs or not _has_floats(first) or _is_exact(node, inputs, first):
+        if op in EXACT_OPS or not inputs or not _has_floats(first) or _is_exact(node, inputs, first):
             return outputs
         if op in ("Cast", "CastLike"):  # a runtime that computes float16 wider may never round to it
             is_skippable = first.dtype == np.float16 and _has_floats(inputs[0])
@@ -209,7 +209,7 @@ def _last_quantizers(model: onnx.ModelProto) -> list[set[str]]:
         data = node.input if node.op_type == "Concat" else node.input[:1]
         if _quantizes(node):
             sources[node.output[0]] = {node.output[0]}
-        elif (node.op_type in _MOVES or node.op_type == "DequantizeLinear") and all(name in sources for name in data):
+        elif (node.op_type in MOVES or node.op_type == "DequantizeLinear") and all(name in sources for name in data):
             sources |= dict.fromkeys(node.output, set[str]().union(*(sources[name] for name in data)))
     return [sources.get(output.name, set()) for output in model.graph.output]
 
