@@ -81,6 +81,8 @@ class OnnxFile:
     feeds: tuple[tuple[str, Tensor], ...]
     ops: tuple[str, ...] = ()
     path: str = ""  # of a large file, which each worker reads for itself, also for the weights of a piece
+    is_made_up: bool = False  # said of its feeds
+    pinned: tuple[str, ...] = ()  # the dims whose sizes the user has given, which the search leaves as they are
     reference: ClassVar[str] = "the majority"
     program = None
     script = ""

@@ -1,6 +1,6 @@
 """`fuzz check`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
@@ -18,7 +18,9 @@ from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
 from fuzzer.workers.system import core_count
 from fuzzer.workers.toolchain import assemble, take_inventory
+from generators.program.program import Tensor
 from oracles.cases import BadInput, Step
+from oracles.given_sizes import GivenSizes
 from oracles.remote import in_worker
 from oracles.results.failures import Verdict
 
@@ -61,6 +63,13 @@ def check(
     inputs: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="An .npz file with the inputs of an .onnx model.")
     ] = None,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=1x3x224x224", help="The shape of a made-up input of an .onnx model. Repeatable."),
+    ] = None,
+    dim: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=N", help="The size of a named axis of those inputs. Repeatable.")
+    ] = None,
     reduce: Annotated[bool, typer.Option(help="Cut a failing model down to the ops at fault.")] = True,
     fail_on: Annotated[
         FailOn, typer.Option(help="Also exit 1 on a refusal (gap), or on all that was not compared (unspecified).")
@@ -83,6 +92,9 @@ def check(
     from fuzzer.models.check import Checker, exporter_and_opset
 
     plugins, write = all_plugins(plugin), terminal.say if as_json else terminal.show
+    sizes = GivenSizes.parse(shape or (), dim or ())
+    if sizes and (inputs or not any(file.lower().endswith(".onnx") for file in files)):
+        raise BadInput("--shape and --dim are for the made-up inputs of an .onnx file, and do not go with --inputs")
     has_scripts = any(file.endswith(".py") for file in files)
     warm = ((exporter,) if exporter else (), (opset,) if opset else ()) if has_scripts else None
     settings = WorkerSettings(flags.duration(case_time, "--case-time"), case_memory, plugins, warm, recycles=False)
@@ -99,7 +111,13 @@ def check(
         toolchain = assemble(pool, inventory, backend or ["onnxruntime"])
         origin = corpus.begin(None, {"check": len(files)}, toolchain.versions() | versions, plugins) if corpus else None
         checker = Checker(
-            toolchain, *choice, str(inputs.absolute()) if inputs else None, reduce, steps, keeps=bool(corpus)
+            toolchain,
+            *choice,
+            str(inputs.absolute()) if inputs else None,
+            reduce,
+            steps,
+            keeps=bool(corpus),
+            sizes=sizes,
         )
         try:
             for checked in checker.check_all(pool, files):
@@ -139,6 +157,7 @@ def _rows(checked: "Checked", stored: list[_Stored | None]) -> list[dict[str, An
         **dict.fromkeys(keys),
         "depths": dict(checked.depths),
         "unchecked": checked.unchecked,
+        "made_up_inputs": {name: tensor.shape for name, tensor in checked.made_up.items()} or None,
     }
     if checked.error:
         return [blank | {"error": str(checked.error) if isinstance(checked.error, BadInput) else "internal error"}]
@@ -191,6 +210,21 @@ def _show(checked: "Checked", stored: list[_Stored | None], write: Callable[...,
     elif not checked.specimens:
         depths = "; ".join(f"{name}: {depth.meaning}" for name, depth in checked.depths.items())
         write(f"{checked.file}: ", (Verdict.PASS, _STYLES[Verdict.PASS]), (f" ({depths})", "dim"))
+    if checked.made_up:
+        how = "Give others with --inputs, --shape or --dim."
+        write((f"    Its inputs were made up: {_shapes(checked.made_up)}. {how}", "dim"))
+
+
+def _shapes(tensors: Mapping[str, Tensor]) -> str:
+    """A cache has dozens of inputs of one form."""
+    forms: dict[str, list[str]] = {}
+    for name, tensor in tensors.items():
+        forms.setdefault(f"{tensor.dtype}{list(tensor.shape)}", []).append(name)
+    named = {
+        form: ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
+        for form, names in forms.items()
+    }
+    return "; ".join(f"{names} {form}" for form, names in named.items())
 
 
 def _details(specimen: Specimen) -> Iterator[str]:

@@ -12,8 +12,10 @@ from fuzzer.triage.failing_case import FailingCase, unexamined
 from fuzzer.triage.reduce_model import reduce
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.toolchain import Toolchain, opsets_by_exporter
+from generators.program.program import Tensor
 from oracles.blame.decide import blame
 from oracles.cases import BadInput, Case, OnnxFile, Script, Step
+from oracles.given_sizes import GivenSizes
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died, in_worker
 from oracles.results.failures import Depth, Judgement, Verdict
@@ -35,6 +37,7 @@ class Checked:
     error: BaseException | None = None
     unchecked: tuple[str, ...] = ()  # all that was not compared
     caveats: tuple[str, ...] = ()  # those of these that no specimen tells of
+    made_up: Mapping[str, Tensor] = field(default_factory=dict)  # the inputs, if the file came without any
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Checker:
     reduces: bool = True
     steps: tuple[Step, ...] = ()
     keeps: bool = False  # whether the specimens go into a corpus
+    sizes: GivenSizes | None = None  # for made-up inputs
 
     def check_all(self, pool: Pool, files: Sequence[str]) -> Iterator[Checked]:
         """In the order given."""
@@ -78,7 +82,8 @@ class Checker:
                 worker.runner.retire()
         distinct = tuple({signature(one): one for one in specimens}.values())
         caveats = tuple(dict.fromkeys(judgement.caveats))
-        return Checked(file, distinct, judgement.depths, None, judgement.unchecked, caveats)
+        made_up = dict(case.subject.feeds) if isinstance(case.subject, OnnxFile) and case.subject.is_made_up else {}
+        return Checked(file, distinct, judgement.depths, None, judgement.unchecked, caveats, made_up=made_up)
 
     def _cut_down(self, worker: WorkerClient, whole: Specimen) -> list[Specimen]:
         """The whole model's failure stays beside its pieces, unless one of them says the same."""
@@ -103,8 +108,9 @@ class Checker:
             raise BadInput("only .py and .onnx files can be checked")
         try:
             # If the model kills a runtime while inputs are tried on it, the judge is the one to say so.
-            case = worker.attempt(onnx_file.read_case, str(path.absolute()), self.inputs)
-            return case or worker.call(onnx_file.read_case, str(path.absolute()), self.inputs, tries_inputs=False)
+            where = str(path.absolute())
+            case = worker.attempt(onnx_file.read_case, where, self.inputs, sizes=self.sizes)
+            return case or worker.call(onnx_file.read_case, where, self.inputs, tries_inputs=False, sizes=self.sizes)
         except Died as death:
             raise BadInput(f"while the file is read, {death.cause}") from death
 

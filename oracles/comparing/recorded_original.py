@@ -11,7 +11,7 @@ from oracles.cases import BadInput
 from oracles.comparing.interface import HALF_FLOATS, Port
 from oracles.comparing.original import Example, InnerValue, Original
 from oracles.onnx_graphs import graphs
-from oracles.subjects.onnx_file import read_arrays
+from oracles.subjects.onnx_inputs.npz import read_arrays
 
 
 class RecordedOriginal(Original):

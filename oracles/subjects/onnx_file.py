@@ -1,6 +1,6 @@
-"""A user's ONNX file as a subject, with one line about what is wrong with a file that cannot be used."""
+"""A user's ONNX file as a subject."""
 
-import zipfile
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -8,14 +8,20 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from generators.eager.execution import Rejected
+from generators.inputs.space import InputSpace
 from generators.program import values
-from oracles import messages
+from oracles.backends.registry import REFERENCE, WITNESSES
 from oracles.cache import Recent
 from oracles.cases import BadInput, Case, OnnxFile
+from oracles.given_sizes import GivenSizes
 from oracles.onnx_graphs import graphs, reading, weights
 from oracles.subjects.base import InputSet, LoadedSubject
 from oracles.subjects.consensus import Consensus, find_consensus
-from oracles.subjects.made_up_inputs import make_up_inputs
+from oracles.subjects.made_up_inputs import make_up
+from oracles.subjects.onnx_inputs.npz import read_inputs
+from oracles.subjects.onnx_inputs.space import Suitability, find_space
+from oracles.subjects.onnx_inputs.trials import NoWitness, Trials
 
 _MAX_KEPT_BYTES = 1 << 30  # of a model in a corpus
 
@@ -47,19 +53,46 @@ class LoadedOnnxFile(LoadedSubject):
         consensus = self.consensus
         return [InputSet(0, feeds, consensus.expected, consensus.spread, caveat=consensus.caveat)]
 
+    def input_space(self) -> InputSpace | None:
+        if not self._feeds or self._suitability is None:
+            return None
+        return find_space(self._suitability, self._feeds, self._file.pinned)
 
-def read_case(path: str, inputs_path: str | None, tries_inputs: bool = True) -> Case:
-    """`tries_inputs` lets it run the model, to find made-up inputs that it takes."""
+    def on(self, arrays: Sequence[np.ndarray]) -> "LoadedOnnxFile":
+        feeds = dict(zip(self._feeds, arrays, strict=True))
+        if objection := self._suitability.objection(feeds) if self._suitability else "":
+            raise Rejected(objection)
+        other = LoadedOnnxFile(self._file)
+        other.model, other._feeds = self.model, feeds
+        return other
+
+    @cached_property
+    def _suitability(self) -> Suitability | None:
+        """None if nothing runs the model on its own inputs, and so nothing can tell which others fit."""
+        try:
+            suitability = Suitability(Trials(self.model), self._feeds)
+        except NoWitness:
+            return None
+        return suitability if suitability.takes_the_example else None
+
+
+def read_case(path: str, inputs_path: str | None, tries_inputs: bool = True, sizes: GivenSizes | None = None) -> Case:
+    """Without `tries_inputs`, made-up inputs are tried only in `onnx.reference`, which does not crash."""
     model = _model_at(Path(path))
     beside = Path(path).with_suffix(".npz")
-    source = Path(inputs_path) if inputs_path else beside if beside.exists() else None
+    source = Path(inputs_path) if inputs_path else beside if beside.exists() and not sizes else None
     wanted = graphs.real_inputs(model)
     for value in (*wanted, *model.graph.output):
         if value.type.WhichOneof("value") not in ("tensor_type", None) or graphs.dtype_of(value) == "object":
             raise BadInput(f"{value.name!r} is not a tensor of numbers; other inputs and outputs cannot be checked")
-    arrays = _read_inputs(source, wanted) if source else make_up_inputs(model, tries_inputs)
+    file = OnnxFile(Path(path).name, b"", (), path=path)
+    if source:
+        arrays = read_inputs(source, model)
+    else:
+        made = make_up(model, sizes or GivenSizes(), WITNESSES if tries_inputs else [REFERENCE])
+        arrays, file = made.arrays, replace(file, is_made_up=True, pinned=made.pinned)
     feeds = tuple((value.name, values.from_array(array)) for value, array in zip(wanted, arrays, strict=True))
-    file = OnnxFile(Path(path).name, b"", feeds, path=path)
+    file = replace(file, feeds=feeds)
     return Case(file if weights.bytes_aside(model) else _holding(file, model), "", graphs.opset_of(model))
 
 
@@ -88,46 +121,3 @@ def _model_at(path: Path) -> onnx.ModelProto:
         raise BadInput(f"its model was too large to store, and {path} is gone")
     status = path.stat()
     return _last_read.fetch((path, status.st_size, status.st_mtime_ns), partial(reading.read_model, path))
-
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        if not zipfile.is_zipfile(path):
-            raise BadInput(f"{path.name} is not an .npz file, or a truncated one")
-        with np.load(path, allow_pickle=False) as archive:
-            return dict(archive)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise BadInput(f"cannot read {path.name}: {messages.summarize(error)}") from error
-
-
-def _read_inputs(path: Path, wanted: list[onnx.ValueInfoProto]) -> list[np.ndarray]:
-    given, names = read_arrays(path), [value.name for value in wanted]
-    if set(given) == {f"arr_{i}" for i in range(len(names))}:  # np.savez without names
-        given = {name: given[f"arr_{i}"] for i, name in enumerate(names)}
-    if set(given) != set(names):
-        raise BadInput(f"{path.name} holds {sorted(given)}, but the model's inputs are {names}")
-    sizes: dict[str, int] = {}
-    return [_fit(given[value.name], value, sizes, path.name) for value in wanted]
-
-
-def _fit(array: np.ndarray, value: onnx.ValueInfoProto, sizes: dict[str, int], file: str) -> np.ndarray:
-    dtype, shape = graphs.dtype_of(value), graphs.shape_of(value)
-    if dtype == "bfloat16" and array.dtype == "V2":  # how NumPy saves it
-        array = array.view(dtype)
-    if array.dtype.name != dtype:
-        raise BadInput(f"input {value.name!r} is {array.dtype.name} in {file}, but the model takes {dtype}")
-    if shape is not None:
-        dims = value.type.tensor_type.shape.dim
-        named = [
-            sizes.setdefault(dim.dim_param, size) if dim.dim_param else dim.dim_value
-            for dim, size in zip(dims, array.shape, strict=False)
-        ]
-        free = [size is None and not dim.dim_param for size, dim in zip(shape, dims, strict=True)]
-        if len(shape) != array.ndim or any(
-            a != b and not any_size for a, b, any_size in zip(named, array.shape, free, strict=True)
-        ):
-            declared = [dim.dim_param or size for dim, size in zip(dims, shape, strict=True)]
-            raise BadInput(
-                f"input {value.name!r} has shape {list(array.shape)} in {file}, but the model takes {declared}"
-            )
-    return array.astype(array.dtype.newbyteorder("="))

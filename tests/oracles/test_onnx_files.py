@@ -246,7 +246,7 @@ def test_made_up_inputs_suit_the_model(text):
 
 def test_where_no_made_up_input_suits_the_user_is_asked_for_some():
     with pytest.raises(BadInput, match="--inputs"):
-        make_up_inputs(parse("(float[n] x) => (float[7,11] y) <int64[2] s={7,11}> { y = Reshape(x, s) }"))
+        make_up_inputs(parse("(float[n,2] x) => (float[7,11] y) <int64[2] s={7,11}> { y = Reshape(x, s) }"))
 
 
 DIES_WHEN_ASKED = """
