@@ -64,8 +64,9 @@ def is_variant(one: Sequence[str], other: Sequence[str]) -> bool:
     return ours <= theirs or theirs <= ours or bool((ours & theirs) - DTYPE_TRAITS)
 
 
-def pending_signature(case: Case, failure: Failure, traits: TraitsByOp) -> tuple[str, ...]:
-    return ("pending", case.exporter, *failure.identity, *sorted(traits))
+def pending_signature(case: Case, failure: Failure) -> tuple[str, ...]:
+    """Nothing is known of its cause yet, so each failing case has its own."""
+    return ("pending", case.program.digest, case.exporter, str(case.opset), *map(str, case.steps), *failure.identity)
 
 
 def short_id(parts: tuple[str, ...]) -> str:

@@ -8,9 +8,7 @@ from typing import Any, Protocol
 from corpus.findings import Cell, Finding, Outcome, Specimen, Versions
 from corpus.output.reports import template, without_home
 from generators.program.dtypes import FLOATS, INTEGERS
-from generators.program.program import InvalidProgram
 from generators.program.render import render
-from oracles.cases import BadInput
 from oracles.results.repro import Repro
 
 _NODES_DRAWN = 60
@@ -20,15 +18,16 @@ _SCRIPT_LENGTH = 50_000
 class PageData(Protocol):
     """What the page reads of a corpus."""
 
-    def specimen(self, finding: str) -> Specimen: ...
+    def sound_specimen(self, finding: str) -> Specimen | None: ...
     def environments(self) -> dict[str, Versions]: ...
     def tallies(self, environment: str) -> Counter[tuple[Cell, Outcome]]: ...
 
 
 def page(corpus: PageData, findings: Sequence[Finding], repros: Mapping[str, Repro]) -> str:
-    """A finding without a repro is shown by its program."""
+    """A finding without a repro is shown by its program. A damaged one is left out."""
+    specimens = ((finding, corpus.sound_specimen(finding.id)) for finding in findings)
     data = {
-        "findings": [_entry(corpus, finding, repros.get(finding.id)) for finding in findings],
+        "findings": [_entry(one, specimen, repros.get(one.id)) for one, specimen in specimens if specimen],
         "dtypes": [*FLOATS, *INTEGERS, "bool"],
         "maps": _maps(corpus),
     }
@@ -37,15 +36,11 @@ def page(corpus: PageData, findings: Sequence[Finding], repros: Mapping[str, Rep
     return template("page.html").render(data=text)
 
 
-def _entry(corpus: PageData, finding: Finding, repro: Repro | None) -> dict[str, Any]:
-    specimen = corpus.specimen(finding.id)
+def _entry(finding: Finding, specimen: Specimen, repro: Repro | None) -> dict[str, Any]:
     nodes, script = (repro.nodes, repro.script) if repro else ((), "")
     if program := specimen.case.subject.program:
         nodes = nodes or tuple((call.op, tuple(call.reads()), call.results) for call in program.calls)
-        try:
-            script = script or "# For `fuzz check`. `fuzz report` writes the whole script.\n" + render(program)
-        except InvalidProgram as error:
-            raise BadInput(f"finding {finding.id} is damaged: {error}") from error
+        script = script or "# For `fuzz check`. `fuzz report` writes the whole script.\n" + render(program)
     keys = ("id", "title", "symptom", "blame", "exporter", "status", "opsets", "dtypes", "found")
     return {key: getattr(finding, key) for key in keys} | {
         "depth": specimen.failure.depth.meaning if specimen.failure.depth else "",

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict
 
 from corpus.findings import Extent, OpTrait, Outline, Specimen, Trigger
+from corpus.scripts import ScriptFile
 from corpus.store import format_1
 from generators.program import codec
 from generators.program.codec import Blobs, Json
@@ -65,6 +66,11 @@ def specimen_from_json(data: Json, blobs: Mapping[str, bytes]) -> Specimen:
     )
 
 
+def script_from_json(specimen: Json) -> ScriptFile | None:
+    subject = specimen["subject"]
+    return ScriptFile(str(subject["script"]), str(subject.get("digest", ""))) if "script" in subject else None
+
+
 def trigger_to_json(trigger: Trigger) -> Json:
     seen = trigger.seen
     traits, needs = _op_traits_to_json(seen.traits), _op_traits_to_json(trigger.needs)
@@ -75,7 +81,8 @@ def trigger_from_json(data: Json) -> Trigger | None:
     """None for one of the first release. Its finding gets new ones when it is next met and triaged."""
     if format_1.is_loose_trigger(data):
         return None
-    seen = Outline(tuple(data["facts"]), tuple(data["ops"]), int(data["opset"]), _op_traits_from_json(data["traits"]))
+    facts, ops = tuple(map(str, data["facts"])), tuple(map(str, data["ops"]))
+    seen = Outline(facts, ops, int(data["opset"]), _op_traits_from_json(data["traits"]))
     return Trigger(seen, _op_traits_from_json(data["needs"]))
 
 
@@ -88,7 +95,8 @@ def _op_traits_from_json(pairs: Json) -> frozenset[OpTrait]:
 
 
 def extent_from_json(data: Json) -> Extent:
-    return Extent({int(opset): fails for opset, fails in data["opsets"].items()}, data["dtypes"], data["exporters"])
+    opsets = {int(opset): fails for opset, fails in data["opsets"].items()}
+    return Extent(opsets, dict(data["dtypes"].items()), dict(data["exporters"].items()))
 
 
 def _traits_from_json(keys: Json) -> frozenset[AnyTrait]:
@@ -100,7 +108,7 @@ def _subject_to_json(subject: Subject, blobs: Blobs) -> Json:
         case ProgramSubject(program):
             return {"program": codec.program_to_json(program, blobs), "digest": program.digest}
         case Script(path):
-            return {"script": path}
+            return {"script": path, "digest": ScriptFile.at(path).digest}
         case OnnxFile(name, model, feeds, ops, path):
             tensors = [[feed, codec.tensor_to_json(tensor, blobs)] for feed, tensor in feeds]
             file = {"name": name, "model": codec.bytes_to_json(model, blobs), "feeds": tensors, "ops": ops}

@@ -1,29 +1,39 @@
 """The corpus: findings, how often each was hit, and the campaigns that found them."""
 
+import hashlib
 import json
+import logging
+import re
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from corpus import identity
 from corpus.findings import Cell, Extent, Finding, Hit, Outcome, Specimen, Status, Trigger, Versions
-from corpus.output import titles
-from corpus.store import codec, database, merging
-from generators.program.program import InvalidProgram
+from corpus.scripts import ScriptFile
+from corpus.store import changes, codec, rows
+from corpus.store.changes import Change
+from corpus.store.database import CorpusFile, ReadOnly, Row
+from corpus.store.rows import Damaged
 from oracles.cases import BadInput
 from oracles.results.failures import Symptom, Verdict
 
+T = TypeVar("T")
+
 _LISTING = """
-    select findings.*, coalesce(sum(count), 0) as hits,
-        json_group_array(distinct hits.opset) as hit_opsets, json_group_array(distinct dtype) as hit_dtypes
-    from findings left join hits on finding = id where ?1 is null or id = ?1 group by id
+    select findings.*, total(count) as hits,
+        group_concat(distinct cast(hits.opset as integer)) as hit_opsets, group_concat(distinct dtype) as hit_dtypes
+    from findings left join hits on finding = id {} group by id
 """
-_BY_ANY_ID = "select id, status from findings where id = coalesce((select finding from aliases where id = ?1), ?1)"
+_BY_ANY_ID = "select id from findings where id = coalesce((select finding from aliases where id = ?1), ?1)"
+_BLOB = re.compile(r'"blob": "([0-9a-f]{64})"')
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,9 +46,12 @@ class Origin:
 
 
 class Corpus:
-    def __init__(self, path: Path, create: bool = False) -> None:
+    """What reads many rows names a damaged one in the log, and skips it. What reads one finding raises `Damaged`."""
+
+    def __init__(self, path: Path, create: bool = False, as_copy: bool = False) -> None:
         self.path = path
-        self._db = database.open_database(path, create)
+        self.file = CorpusFile(path, create, as_copy)
+        self._warnings: set[str] = set()
 
     def __enter__(self) -> "Corpus":
         return self
@@ -47,18 +60,29 @@ class Corpus:
         self.close()
 
     def close(self) -> None:
-        self._db.close()
+        self.file.close()
 
     def writing(self) -> AbstractContextManager[None]:
         """What is written inside is kept whole or not at all."""
-        return database.writing(self._db, self.path)
+        return self.file.writing()
+
+    def require_writable(self) -> None:
+        """Only a real write tells, since SQLite needs the folder too."""
+        with self.writing():
+            (row,) = self.file.query("pragma user_version")
+            self.file.execute(f"pragma user_version = {row['user_version']}")
+
+    def warn_once(self, problem: object) -> None:
+        if (text := f"{self.path}: {problem}") not in self._warnings:
+            self._warnings.add(text)
+            log.warning(text)
 
     # Reading
 
     def findings(self) -> list[Finding]:
         """Bugs first, and among them crashes and silent wrong results."""
         order = {name: rank for rank, name in enumerate([*Verdict, *Symptom])}
-        found = map(_finding, self._query(_LISTING, None))
+        found = self._sound(self.file.query(_LISTING.format("")), self._finding, "finding {id}")
         return sorted(found, key=lambda one: (order[one.verdict], order[one.symptom], one.title, one.id))
 
     def finding(self, prefix: str) -> Finding:
@@ -66,12 +90,14 @@ class Corpus:
         finding = self.id_for(prefix)
         if finding is None:
             raise BadInput(f"no finding has the id {prefix!r}: see `fuzz list --all`")
-        return _finding(self._query(_LISTING.replace("?1 is null or ", ""), finding)[0])
+        with rows.reading(f"finding {finding}"):
+            return self._finding(self.file.query(_LISTING.format("where id = ?"), finding)[0])
 
     def id_for(self, prefix: str) -> str | None:
-        matches = self._query(
-            "select id from findings where id >= ?1 and id < ?1 || 'g'"
-            " union select finding from aliases where id >= ?1 and id < ?1 || 'g'",
+        """Also that of a damaged finding."""
+        matches = self.file.query("select id from findings where id = ?", prefix) or self.file.query(
+            "select id from findings where id >= ?1 and id < ?1 || 'g' union select finding from aliases"
+            " join findings on findings.id = finding where aliases.id >= ?1 and aliases.id < ?1 || 'g'",
             prefix.lower(),
         )
         if not matches or not prefix:
@@ -81,6 +107,9 @@ class Corpus:
             raise BadInput(f"{len(matches)} ids start with {prefix!r}: {some}{', …' if len(matches) > 5 else ''}")
         return str(matches[0]["id"])
 
+    def pending_ids(self) -> set[str]:
+        return {row["id"] for row in self.file.query("select id from findings where status = ?", Status.PENDING)}
+
     def confirmed_bug(self, prefix: str) -> Finding:
         finding = self.finding(prefix)
         if finding.verdict != Verdict.BUG or finding.status == Status.PENDING:
@@ -89,50 +118,90 @@ class Corpus:
         return finding
 
     def specimen(self, finding: str) -> Specimen:
+        with rows.reading(f"finding {finding}"):
+            return rows.specimen_from(self._specimen_text(finding), _Blobs(self.file))
+
+    def sound_specimen(self, finding: str) -> Specimen | None:
+        """For a command that goes on without a damaged one."""
         try:
-            (row,) = self._query("select specimen from specimens where id = ?", finding)
-            return codec.specimen_from_json(json.loads(row["specimen"]), _Blobs(self))
-        except (InvalidProgram, KeyError, TypeError, ValueError, AttributeError) as error:
-            raise BadInput(f"finding {finding} is damaged: {error}") from error
+            return self.specimen(finding)
+        except Damaged as damage:
+            self.warn_once(damage)
+            return None
+
+    def is_sound(self, finding: str) -> bool:
+        try:
+            self.specimen(self.finding(finding).id)
+        except Damaged:
+            return False
+        return True
+
+    def script(self, finding: str) -> ScriptFile | None:
+        """The user's script that it comes from, as that was when it was stored."""
+        with rows.reading(f"finding {finding}"):
+            return codec.script_from_json(json.loads(self._specimen_text(finding)))
 
     def versions(self, finding: str) -> Versions:
         """Of the libraries with which the finding was last seen to fail."""
-        sql = "select versions from environments join findings on environment = environments.id where findings.id = ?"
-        return json.loads(self._query(sql, finding)[0]["versions"])
+        sql = "select environments.* from environments join findings on environment = environments.id"
+        return next(iter(self._environments(f"{sql} where findings.id = ?", finding).values()), {})
 
     def environments(self) -> dict[str, Versions]:
-        return {row["id"]: json.loads(row["versions"]) for row in self._query("select * from environments")}
+        return self._environments("select * from environments")
 
     def extent(self, finding: str) -> Extent | None:
-        text = self._query("select extent from findings where id = ?", finding)[0]["extent"]
-        return codec.extent_from_json(json.loads(text)) if text else None
+        return self._extent(self.file.query("select id, extent from findings where id = ?", finding)[0])
 
     def history(self, finding: str) -> list[dict[str, Any]]:
-        rows = self._query(
-            "select time, result, message, versions from replays join environments on environment = id"
-            " where finding = ? order by time",
-            finding,
-        )
-        return [row | {"versions": json.loads(row["versions"])} for row in rows]
+        def entry(row: Row) -> dict[str, Any]:
+            texts = {key: str(row[key]) for key in ("time", "result", "message")}
+            return texts | {"versions": rows.versions_from(row["versions"])}
+
+        sql = "select * from replays join environments on environment = id where finding = ? order by time"
+        return list(self._sound(self.file.query(sql, finding), entry, "a replay of {finding}"))
+
+    def changes(self, finding: str) -> list[Change]:
+        def change(row: Row) -> Change:
+            value = Status(row["value"]) if row["field"] == "status" else str(row["value"])
+            return Change(str(row["time"]), row["field"], value)
+
+        stored = self.file.query("select * from changes where finding = ?", finding)
+        return list(self._sound(stored, change, "a change to {finding}"))
 
     def triggers(self) -> list[tuple[Trigger, str]]:
-        """Not those of fixed findings: a failure that looks like one of them has to prove that it is back."""
-        sql = "select trigger, finding from triggers join findings on finding = id where status != ? order by 2, 1"
-        rows = self._query(sql, Status.FIXED)
-        stored = [(codec.trigger_from_json(json.loads(row["trigger"])), row["finding"]) for row in rows]
-        return [(trigger, finding) for trigger, finding in stored if trigger]
+        """Not those of fixed or damaged findings: a failure that looks like one of them has to prove what it is."""
+
+        def pair(row: Row) -> tuple[Trigger | None, str]:
+            return codec.trigger_from_json(json.loads(row["trigger"])), row["finding"]
+
+        there = {finding.id for finding in self.findings() if finding.status != Status.FIXED}
+        stored = [row for row in self.file.query("select * from triggers order by 1, 2") if row["finding"] in there]
+        return [(one, finding) for one, finding in self._sound(stored, pair, "a trigger of {finding}") if one]
 
     def tallies(self, environment: str) -> Counter[tuple[Cell, Outcome]]:
-        rows = self._query("select * from tallies where environment = ?", environment)
-        return Counter(
-            {(Cell(*(row[key] for key in Cell._fields)), Outcome(row["outcome"])): row["count"] for row in rows}
-        )
+        def tally(row: Row) -> tuple[tuple[Cell, Outcome], int]:
+            cell = Cell(
+                str(row["exporter"]), str(row["backends"]), int(row["opset"]), str(row["op"]), str(row["dtype"])
+            )
+            return (cell, Outcome(row["outcome"])), max(int(row["count"]), 0)
 
-    def blob(self, address: str) -> bytes:
-        rows = self._query("select data from blobs where id = ?", address)
-        if not rows:
-            raise KeyError(address)
-        return bytes(rows[0]["data"])
+        stored = self.file.query("select * from tallies where environment = ?", environment)
+        return Counter(dict(self._sound(stored, tally, "a tally")))
+
+    def home_of(self, signature: Sequence[str], script: ScriptFile | None) -> str:
+        """The id that a finding has here, or would get.
+
+        Where the cause is a whole script, the signature holds its file's name, which another script may have too.
+        """
+        plain = identity.short_id(tuple(signature))
+        if script is None or script.parts[0] not in signature:
+            return plain
+        namesakes = {}
+        for row in self.file.query("select id from findings where signature = ?", json.dumps(signature)):
+            with suppress(Damaged):
+                namesakes[row["id"]] = self.script(row["id"]) or script
+        longer = (identity.short_id((*signature, *script.parts[1:end])) for end in range(1, len(script.parts) + 1))
+        return script.which_of(namesakes) or next((one for one in longer if one not in namesakes), plain)
 
     # Writing
 
@@ -140,192 +209,198 @@ class Corpus:
         names = tuple(Path(plugin).name for plugin in plugins)
         with self.writing():
             origin = Origin(uuid.uuid4().hex[:16], self.environment(versions), names)
-            row = {"id": origin.campaign, "started": _now(), "seed": seed, "options": json.dumps(options)}
-            self._insert("campaigns", row | {"environment": origin.environment, "seconds": 0.0, "cases": 0})
+            row = {"id": origin.campaign, "started": changes.now(), "seed": seed, "options": json.dumps(options)}
+            self.file.insert("campaigns", row | {"environment": origin.environment, "seconds": 0.0, "cases": 0})
         return origin
 
     def environment(self, versions: Versions) -> str:
         text = json.dumps(versions, sort_keys=True)
+        environment = identity.short_id((text,))
         with self.writing():
-            self._insert("environments", {"id": identity.short_id((text,)), "versions": text})
-        return identity.short_id((text,))
+            self.file.insert("environments", {"id": environment, "versions": text}, "replace")
+        return environment
 
     def add(self, specimen: Specimen, origin: Origin) -> tuple[str, bool]:
         """The finding's id, and whether it is news: not in the corpus before, or back after a fix."""
-        signature = identity.signature(specimen)
+        signature, script = identity.signature(specimen), specimen.case.subject.script
         with self.writing():
-            known = self._query(_BY_ANY_ID, identity.short_id(signature)) or self._variants(signature)
-            finding = known[0]["id"] if known else identity.short_id(signature)
-            is_back = bool(known) and known[0]["status"] == Status.FIXED
-            if not known:
-                self._store(finding, signature, specimen, origin, Status.OPEN)
-            elif is_back:  # the stored case may well pass by now
-                self._store_specimen(finding, specimen)
-                self.update(finding, status=Status.REGRESSED, environment=origin.environment, extent=None)
-        return finding, is_back or not known
+            finding = self.home_of(signature, ScriptFile.at(script) if script else None)
+            known = self.file.query(_BY_ANY_ID, finding)
+            finding = known[0]["id"] if known else self._variant_of(signature) or finding
+            try:
+                status = self.finding(finding).status if self.id_for(finding) else None
+            except Damaged:
+                status = None
+            if status is None:
+                self._store(finding, signature, specimen, origin, changes.state_after(self.changes(finding)))
+            elif status == Status.FIXED or not self.is_sound(finding):  # a fixed case may well pass by now
+                self._replace_specimen(finding, specimen, origin)
+            if is_back := self.finding(finding).status == Status.FIXED:
+                self.update(finding, status=Status.REGRESSED)
+        return finding, is_back or status is None
 
     def add_triggers(self, finding: str, triggers: Iterable[Trigger]) -> None:
         with self.writing():
             for trigger in triggers:
-                self._insert("triggers", {"finding": finding, "trigger": json.dumps(codec.trigger_to_json(trigger))})
+                text = json.dumps(codec.trigger_to_json(trigger))
+                self.file.insert("triggers", {"finding": finding, "trigger": text})
 
     def add_pending(self, specimen: Specimen, origin: Origin) -> str:
-        signature = identity.pending_signature(specimen.case, specimen.failure, specimen.traits)
-        finding = identity.short_id(signature)
+        signature = identity.pending_signature(specimen.case, specimen.failure)
         with self.writing():
-            self._store(finding, signature, specimen, origin, Status.PENDING)
+            if self.file.query("select id from aliases where id = ?", identity.short_id(signature)):
+                signature = (*signature, origin.campaign)  # it was triaged once, and that id leads to the finding
+            finding = identity.short_id(signature)
+            self._store(finding, signature, specimen, origin, {**changes.FIRST_STATE, "status": Status.PENDING})
         return finding
 
     def settle_pending(self, pending: str, finding: str = "") -> None:
-        """Drop a pending failure that has been triaged. If it led to a finding, its id lives on as an alias."""
+        """Drop a pending failure that has been triaged. Given its finding, its id lives on as an alias."""
         with self.writing():
-            self._db.execute("delete from findings where id = ?", [pending])
-            self._db.execute("delete from specimens where id = ?", [pending])
+            self.remove(pending)
             if finding:
-                self._insert("aliases", {"id": pending, "finding": finding})
+                self.file.insert("aliases", {"id": pending, "finding": finding})
 
-    def update(self, finding: str, **columns: str | None) -> None:
+    def remove(self, finding: str) -> None:
         with self.writing():
-            self._db.table("findings").update(finding, columns)
+            stored = self.file.query("select specimen from specimens where id = ?", finding)
+            addresses = [address for row in stored for address in blobs_of(str(row["specimen"]))]
+            for table in ("findings", "specimens"):
+                self.file.execute(f"delete from {table} where id = ?", finding)
+            for address in addresses:
+                unused = "not exists (select * from specimens where instr(specimen, ?1))"
+                self.file.execute(f"delete from blobs where id = ?1 and {unused}", address)
+
+    def update(self, finding: str, **state: str) -> None:
+        """Set its status, note or URL."""
+        with self.writing():
+            earlier = self.changes(finding)
+            self.record_changes(finding, [changes.next_change(earlier, *change) for change in state.items()])
+            self.file.update("findings", finding, state)
+
+    def record_changes(self, finding: str, some: Iterable[Change]) -> None:
+        with self.writing():
+            for change in some:
+                self.file.insert("changes", {"finding": finding, **change._asdict()})
 
     def saw_again(self, finding: str, environment: str) -> None:
         """With other versions of the libraries, its extent has to be worked out anew."""
         with self.writing():
             sql = "update findings set environment = ?2, extent = null where id = ?1 and environment != ?2"
-            self._db.execute(sql, [finding, environment])
+            self.file.execute(sql, finding, environment)
 
     def keep_extent(self, finding: str, extent: Extent) -> None:
-        self.update(finding, extent=json.dumps(asdict(extent)))
+        """A read-only corpus does without: it only saves working the extent out again."""
+        with suppress(ReadOnly), self.writing():
+            self.file.update("findings", finding, {"extent": json.dumps(asdict(extent))})
 
     def record_replay(self, finding: str, environment: str, result: str, message: str) -> None:
         with self.writing():
             row = {"finding": finding, "environment": environment, "time": _now(), "result": result, "message": message}
-            self._insert("replays", row, "replace")
+            self.file.insert("replays", row, "replace")
 
     def record_hits(self, origin: Origin, hits: Mapping[Hit, int]) -> None:
-        self._count("hits", [(hit.finding, origin.campaign, hit.opset, hit.dtype, n) for hit, n in hits.items()])
+        with self.writing():
+            for hit, count in hits.items():
+                self._count("hits", {**hit._asdict(), "campaign": origin.campaign}, count)
 
     def record_tallies(self, environment: str, tallies: Mapping[tuple[Cell, Outcome], int]) -> None:
-        self._count("tallies", [(environment, *cell, outcome, n) for (cell, outcome), n in tallies.items()])
+        with self.writing():
+            for (cell, outcome), count in tallies.items():
+                self._count("tallies", {**cell._asdict(), "environment": environment, "outcome": outcome}, count)
 
     def record_progress(self, origin: Origin, seconds: float, cases: int) -> None:
         with self.writing():
-            self._db.execute(
-                "update campaigns set seconds = ?, cases = ? where id = ?", [seconds, cases, origin.campaign]
-            )
+            self.file.update("campaigns", origin.campaign, {"seconds": seconds, "cases": cases})
 
-    def merge(self, source: Path) -> None:
-        if source.samefile(self.path):
-            return
-        with database.explaining(source):
-            self._db.execute(f"attach database ? as {merging.SOURCE}", [str(source.absolute())])
-        try:
-            with self.writing():
-                merging.merge_attached(self._db)
-        finally:
-            self._db.execute(f"detach database {merging.SOURCE}")
+    def _sound(self, stored: Iterable[Row], decode: Callable[[Row], T], what: str) -> Iterator[T]:
+        for row in stored:
+            try:
+                with rows.reading(what.format_map(row)):
+                    decoded = decode(row)
+            except Damaged as damage:
+                self.warn_once(damage)
+            else:
+                yield decoded
+
+    def _finding(self, row: Row) -> Finding:
+        return rows.finding_from(row, self._extent(row))
+
+    def _extent(self, row: Row) -> Extent | None:
+        def extent(row: Row) -> Extent:
+            return codec.extent_from_json(json.loads(row["extent"]))
+
+        return next(self._sound([row], extent, "the extent of {id}"), None) if row["extent"] else None
+
+    def _environments(self, sql: str, *parameters: str) -> dict[str, Versions]:
+        stored = self.file.query(sql, *parameters)
+        return dict(
+            self._sound(stored, lambda row: (row["id"], rows.versions_from(row["versions"])), "environment {id}")
+        )
+
+    def _specimen_text(self, finding: str) -> str:
+        stored = self.file.query("select specimen from specimens where id = ?", finding)
+        if not stored:
+            raise LookupError("its case is missing")
+        return str(stored[0]["specimen"])
+
+    def _variant_of(self, signature: tuple[str, ...]) -> str | None:
+        def is_variant(row: Row) -> str | None:
+            return row["id"] if identity.is_variant(signature, json.loads(row["signature"])) else None
+
+        if not (stem := identity.stem(signature)):
+            return None
+        start = json.dumps(stem).removesuffix("]") + ", "
+        sql = "select id, signature from findings where signature > ?1 and signature < ?1 || '~' and status != ?2"
+        alike = self._sound(self.file.query(f"{sql} order by found", start, Status.FIXED), is_variant, "finding {id}")
+        return next((finding for finding in alike if finding and self.is_sound(finding)), None)
 
     def _store(
-        self, finding: str, signature: Sequence[str], specimen: Specimen, origin: Origin, status: Status
+        self, finding: str, signature: Sequence[str], specimen: Specimen, origin: Origin, state: Mapping[str, str]
     ) -> None:
-        case, failure = specimen.case, specimen.failure
-        row = {
-            "id": finding,
-            "signature": json.dumps(signature),
-            "scheme": identity.SCHEME,
-            "title": titles.title(specimen),
-            "pattern": titles.group_title(specimen),
-            "verdict": failure.verdict,
-            "symptom": failure.symptom,
-            "blame": specimen.blame.project,
-            "exporter": case.exporter or None,
-            "backend": failure.backend or None,
-            "depth": failure.depth,
-            "opset": case.opset,
-            "dtypes": json.dumps(specimen.dtypes),
-            "ops": json.dumps(specimen.ops),
-            "nodes": len(specimen.ops),
-            "rate": specimen.rate,
-            "plugins": json.dumps(origin.plugins),
-            "status": status,
-            "note": "",
-            "url": "",
-            "found": _now(),
-            "campaign": origin.campaign,
-            "environment": origin.environment,
-        }
-        if self._insert("findings", row):
-            self._store_specimen(finding, specimen)
+        row = {"id": finding, "signature": json.dumps(signature), "scheme": identity.SCHEME, "found": _now()}
+        state = {field: state[field] for field in changes.FIRST_STATE}
+        self.file.insert("findings", {**row, **state, "campaign": origin.campaign}, "replace")
+        self._replace_specimen(finding, specimen, origin)
 
-    def _variants(self, signature: tuple[str, ...]) -> list[dict[str, Any]]:
-        if not (stem := identity.stem(signature)):
-            return []
-        start = json.dumps(stem).removesuffix("]") + ", "
-        sql = "select id, status, signature from findings where signature > ?1 and signature < ?1 || '~' order by found"
-        rows = [row for row in self._query(sql, start) if row["status"] != Status.FIXED]
-        return [row for row in rows if identity.is_variant(signature, json.loads(row["signature"]))]
-
-    def _store_specimen(self, finding: str, specimen: Specimen) -> None:
+    def _replace_specimen(self, finding: str, specimen: Specimen, origin: Origin) -> None:
+        setting = {"plugins": json.dumps(origin.plugins), "environment": origin.environment}
+        self.file.update("findings", finding, rows.description(specimen) | setting)
         blobs: dict[str, bytes] = {}
         text = json.dumps(codec.specimen_to_json(specimen, blobs))
-        self._insert("specimens", {"id": finding, "specimen": text}, "replace")
+        self.file.insert("specimens", {"id": finding, "specimen": text}, "replace")
         for address, data in blobs.items():
-            self._insert("blobs", {"id": address, "data": data})
+            self.file.insert("blobs", {"id": address, "data": data}, "replace")
 
-    def _insert(self, table: str, row: Mapping[str, Any], on_conflict: str = "ignore") -> bool:
-        # `Table.insert` reads the schema anew for each row, which would be most of a campaign's time in the corpus.
-        sql = f"insert or {on_conflict} into {table} ({', '.join(row)}) values ({', '.join('?' * len(row))})"
-        return bool(self._db.execute(sql, list(row.values())).rowcount)
-
-    def _count(self, table: str, rows: list[tuple[Any, ...]]) -> None:
-        if rows:
-            marks = ", ".join("?" * len(rows[0]))
-            with self.writing():
-                sql = f"insert into {table} values ({marks}) on conflict do update set count = count + excluded.count"
-                self._db.conn.executemany(sql, rows)
-
-    def _query(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
-        with database.explaining(self.path):
-            cursor = self._db.execute(sql, parameters)
-            names = [column[0] for column in cursor.description]
-            return [dict(zip(names, row, strict=True)) for row in cursor]
+    def _count(self, table: str, key: Row, count: int) -> None:
+        # An upsert would need SQLite 3.24.
+        if not self.file.insert(table, key | {"count": count}):
+            matches = " and ".join(f"{column} = ?" for column in key)
+            self.file.execute(f"update {table} set count = count + ? where {matches}", count, *key.values())
 
 
 class _Blobs(Mapping[str, bytes]):
     """Reads only the blobs that are asked for."""
 
-    def __init__(self, corpus: Corpus) -> None:
-        self._corpus = corpus
+    def __init__(self, file: CorpusFile) -> None:
+        self._file = file
 
     def __getitem__(self, address: str) -> bytes:
-        return self._corpus.blob(address)
+        for row in self._file.query("select data from blobs where id = ?", address):
+            if hashlib.sha256(row["data"]).hexdigest() == address:
+                return bytes(row["data"])
+        raise KeyError(f"its blob {address} is missing or changed")
 
     def __iter__(self) -> Iterator[str]:
-        return (row["id"] for row in self._corpus._query("select id from blobs"))
+        return (row["id"] for row in self._file.query("select id from blobs"))
 
     def __len__(self) -> int:
-        return int(self._corpus._query("select count(*) as n from blobs")[0]["n"])
+        return int(self._file.query("select count(*) as n from blobs")[0]["n"])
 
 
-def _finding(row: dict[str, Any]) -> Finding:
-    opsets = {row["opset"], *filter(None, json.loads(row["hit_opsets"]))}
-    dtypes = [*json.loads(row["dtypes"]), *sorted(filter(None, json.loads(row["hit_dtypes"])))]
-    if row["extent"]:
-        extent = codec.extent_from_json(json.loads(row["extent"]))
-        opsets |= {opset for opset, fails in extent.opsets.items() if fails}
-        dtypes += [dtype for dtype, fails in extent.dtypes.items() if fails]
-    plain = ("id", "title", "blame", "exporter", "backend", "nodes", "hits", "pattern", "depth", "rate", "found")
-    return Finding(
-        **{key: row[key] for key in (*plain, "note", "url")},
-        verdict=Verdict(row["verdict"]),
-        symptom=Symptom(row["symptom"]),
-        status=Status(row["status"]),
-        opsets=tuple(sorted(opsets)),
-        dtypes=tuple(dict.fromkeys(dtypes)),
-        ops=tuple(json.loads(row["ops"])),
-        plugins=tuple(json.loads(row["plugins"])),
-        group="g" + identity.short_id((row["pattern"],))[:5],
-    )
+def blobs_of(specimen: str) -> set[str]:
+    """The addresses in a stored specimen."""
+    return set(_BLOB.findall(specimen))
 
 
 def _now() -> str:

@@ -1,30 +1,123 @@
-"""Joins one corpus into another. Doing it again changes nothing."""
+"""Joins one corpus into another. The order does not matter for any status, and doing it again changes nothing."""
 
-from sqlite_utils import Database
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-from corpus.findings import Status
+from corpus.findings import Finding, Status
+from corpus.store import changes, rows
+from corpus.store.changes import Change
+from corpus.store.corpus import Corpus, blobs_of
+from corpus.store.database import Row
+from corpus.store.rows import Damaged
 
-SOURCE = "source"  # the name under which the other corpus is attached
+_SIGHTINGS = """
+    select id, started from campaigns
+    where id in (select campaign from hits where finding = ?1 union select campaign from findings where id = ?1)
+"""
 
-_WHOLE_ROWS = ("environments", "campaigns", "findings", "specimens", "blobs", "aliases", "triggers", "replays")
-_COUNTS = ("hits", "tallies")
-_DECIDED = f"('{Status.FILED}', '{Status.IGNORED}', '{Status.DUPLICATE}')"
+
+@dataclass(frozen=True)
+class _Side:
+    """What one corpus knows of a finding."""
+
+    status: Status
+    changes: list[Change]
+    sightings: Mapping[str, str]  # the campaigns that met it, and when each started
+
+    @classmethod
+    def of(cls, corpus: Corpus, finding: Finding) -> "_Side":
+        dated = corpus.changes(finding.id)
+        sightings = {row["id"]: str(row["started"]) for row in corpus.file.query(_SIGHTINGS, finding.id)}
+        return cls(finding.status, [*dated, *changes.undated(vars(finding), dated)], sightings)
 
 
-def merge_attached(db: Database) -> None:
-    for table in _WHOLE_ROWS:
-        db.execute(f"insert or ignore into main.{table} select * from {SOURCE}.{table}")
-    # Hits are kept by campaign, so the same row on both sides is the same count. Tallies only steer the search.
-    for table in _COUNTS:
-        db.execute(
-            f"insert into main.{table} select * from {SOURCE}.{table} where true"
-            " on conflict do update set count = max(count, excluded.count)"
-        )
-    # What a person decided on either side holds.
-    db.execute(
-        f"update main.findings as ours set status = theirs.status, note = theirs.note, url = theirs.url"
-        f" from {SOURCE}.findings as theirs"
-        f" where ours.id = theirs.id and theirs.status in {_DECIDED} and ours.status not in {_DECIDED}"
-    )
-    for table in ("findings", "specimens"):  # pending on one side, and triaged on the other
-        db.execute(f"delete from main.{table} where id in (select id from main.aliases)")
+def merge(target: Corpus, source: Corpus) -> int:
+    """Returns how many findings are new to the target. A damaged one is left out."""
+    with target.writing():
+        before = {finding.id: finding for finding in target.findings()}
+        homes: dict[str, str] = {}  # by the id in the source
+        for theirs in source.findings():
+            if source.sound_specimen(theirs.id) and (home := _home(target, source, theirs)):
+                homes[theirs.id] = home
+                _join(target, source, before.get(home), theirs, home)
+        _copy_the_rest(target, source, homes)
+        for row in target.file.query("select id from findings join aliases using (id) where status = 'pending'"):
+            target.remove(row["id"])  # pending on one side, and triaged on the other
+        return sum(finding.id not in before for finding in target.findings())
+
+
+def _home(target: Corpus, source: Corpus, finding: Finding) -> str | None:
+    """Its own id, unless the target has that for another script of the same name."""
+    try:
+        script = source.script(finding.id)
+        if script is None:
+            return finding.id
+        with rows.reading(f"finding {finding.id}"):
+            signature = json.loads(_rows(target, source, "findings", finding.id)[0]["signature"])
+            return target.home_of(signature, script) if script.parts[0] in signature else finding.id
+    except Damaged as damage:
+        source.warn_once(damage)
+        return None
+
+
+def _join(target: Corpus, source: Corpus, ours: Finding | None, theirs: Finding, home: str) -> None:
+    if Status.PENDING in (theirs.status, ours and ours.status):  # it has no history
+        if ours is None or not target.is_sound(home):
+            _copy_case(target, source, theirs.id, home)
+        return
+    sides = [_Side.of(source, theirs), *([_Side.of(target, ours)] if ours else [])]
+    history = [*target.changes(home), *(change for side in sides for change in side.changes)]
+    history += _regression_between(sides, history)
+    state = changes.state_after(history)
+    # The case that was fixed may well pass by now.
+    is_back = ours is not None and ours.status != state["status"] == Status.REGRESSED and theirs.status.is_live
+    if ours is None or is_back or not target.is_sound(home):
+        _copy_case(target, source, theirs.id, home)
+    target.record_changes(home, history)
+    target.file.update("findings", home, {field: state[field] for field in changes.FIRST_STATE})
+
+
+def _regression_between(sides: list[_Side], history: list[Change]) -> list[Change]:
+    """A shard that does not know of a fix cannot call the bug regressed when it meets it afterwards."""
+    if changes.state_after(history)["status"] != Status.FIXED:
+        return []
+    fixed = changes.last_change(history, "status")
+    known = {campaign for side in sides if side.status == Status.FIXED for campaign in side.sightings}
+    unknown = [started for side in sides for campaign, started in side.sightings.items() if campaign not in known]
+    return [Change(max(unknown), "status", Status.REGRESSED)] if unknown and max(unknown) > fixed else []
+
+
+def _copy_case(target: Corpus, source: Corpus, finding: str, home: str) -> None:
+    for table in ("findings", "specimens"):
+        (row,) = _rows(target, source, table, finding)
+        target.file.insert(table, row | {"id": home}, "replace")
+    for address in blobs_of(row["specimen"]):
+        for blob in _rows(target, source, "blobs", address):
+            target.file.insert("blobs", blob, "replace")
+
+
+def _copy_the_rest(target: Corpus, source: Corpus, homes: Mapping[str, str]) -> None:
+    for table in ("environments", "campaigns", "aliases", "triggers", "replays", "hits", "tallies"):
+        for row in _rows(target, source, table):
+            if "finding" in row:
+                if row["finding"] not in homes:
+                    continue
+                row["finding"] = homes[row["finding"]]
+            if not target.file.insert(table, row) and "count" in row:
+                _keep_the_larger_count(target, table, row)
+
+
+def _keep_the_larger_count(target: Corpus, table: str, row: Row) -> None:
+    """Hits are kept by campaign, so the same row on both sides is the same count. Tallies only steer the search."""
+    count = row.pop("count")
+    matches = " and ".join(f"{column} = ?" for column in row)
+    target.file.execute(f"update {table} set count = max(count, ?) where {matches}", count, *row.values())
+
+
+def _rows(target: Corpus, source: Corpus, table: str, key: str | None = None) -> list[Row]:
+    """The source's, with the target's columns: no name from someone else's file goes into a statement."""
+    columns = ", ".join(f"[{row['name']}]" for row in target.file.query(f"pragma table_info({table})"))
+    if key is None:
+        return source.file.query(f"select {columns} from {table}")
+    return source.file.query(f"select {columns} from {table} where id = ?", key)

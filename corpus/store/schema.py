@@ -3,7 +3,11 @@
 from sqlite_utils import Database, Migrations
 
 APPLICATION_ID = 0x4F584655  # "OXFU", in the SQLite header
-FORMAT = 1  # the number of migrations; kept as the file's user_version
+FORMAT = 2  # the number of migrations; kept as the file's user_version
+TABLES = (
+    *("environments", "campaigns", "findings", "specimens", "blobs", "aliases"),
+    *("triggers", "hits", "replays", "tallies", "changes"),
+)
 
 migrations = Migrations("corpus")
 
@@ -43,3 +47,9 @@ def first_format(db: Database) -> None:
     )
     cell = {"environment": str, "exporter": str, "backends": str, "opset": int, "op": str, "dtype": str, "outcome": str}
     db.table("tallies").create({**cell, "count": int}, pk=tuple(cell))
+
+
+@migrations()
+def dated_changes(db: Database) -> None:
+    columns = dict.fromkeys(["finding", "time", "field", "value"], str)
+    db.table("changes").create(columns, pk=tuple(columns))

@@ -1,5 +1,6 @@
 """`fuzz list` and `fuzz show`."""
 
+import difflib
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
@@ -78,7 +79,16 @@ def list_(
                 terminal.say(
                     f"No finding has the {key} {wanted[key]!r}. This corpus has: {', '.join(present) or 'none'}."
                 )
+        if op:
+            _suggest_an_op(op, stored)
     return Exit.DONE
+
+
+def _suggest_an_op(op: str, stored: Sequence[Finding]) -> None:
+    name, present = op.removeprefix("aten::"), sorted({one for finding in stored for one in finding.ops})
+    if family(name) not in map(family, present):
+        close = difflib.get_close_matches(name, present, 5) or difflib.get_close_matches(name.lower(), present, 5)
+        terminal.say(f"No finding has the op {op!r}" + (f": did you mean {', '.join(close)}?" if close else "."))
 
 
 def _show_list(findings: Sequence[Finding], fold: bool, flag: str) -> None:
@@ -120,7 +130,7 @@ def show_(
     with Corpus(corpus_path) as corpus:
         finding = corpus.finding(finding_id)
         specimen = corpus.specimen(finding.id)
-        source, reach = _source(finding, specimen), corpus.extent(finding.id)
+        source, reach = _source(specimen), corpus.extent(finding.id)
         if extent and not reach and source and finding.verdict == Verdict.BUG and finding.status.is_live:
             reach = _find_extent(corpus, finding, UserFiles(all_plugins(plugin)))
             finding = corpus.finding(finding.id)
@@ -138,6 +148,7 @@ def show_(
             "translators": [asdict(one) for one in specimen.blame.translators],
             "extent": reach and asdict(reach),
             "related": [other.id for other in related],
+            "script": specimen.case.subject.script or None,
             "versions": corpus.versions(finding.id),
             "history": corpus.history(finding.id),
         }
@@ -149,14 +160,11 @@ def show_(
     return Exit.DONE
 
 
-def _source(finding: Finding, specimen: Specimen) -> str:
+def _source(specimen: Specimen) -> str:
     from generators.program.render import render
 
     program = specimen.case.subject.program
-    try:
-        return render(program) if program else ""
-    except InvalidProgram as error:
-        raise BadInput(f"finding {finding.id} is damaged: {error}") from error
+    return render(program) if program else ""
 
 
 def _find_extent(corpus: "Corpus", finding: Finding, user_files: UserFiles) -> Extent | None:
@@ -185,6 +193,7 @@ def _show_finding(
     _row("case", titles.describe_steps(case))
     _row("backend", failure.backend and failure.backend + (f": {failure.depth.meaning}" if failure.depth else ""))
     _row("failure", failure.message)
+    _row("script", details["script"])
     _row("line", failure.user_line)
     _row("rate", finding.rate < 1 and f"shows in {finding.rate:.0%} of runs")
     _row("extent", extent and titles.describe_extent(extent))

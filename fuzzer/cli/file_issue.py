@@ -42,6 +42,7 @@ def file(
         finding = corpus.confirmed_bug(finding_id)
         if finding.url or finding.status in (Status.FILED, Status.IGNORED, Status.DUPLICATE):
             raise BadInput(f"finding {finding.id} is {finding.status} {finding.url}; see `fuzz triage`")
+        corpus.require_writable()  # or it could be filed twice
         report = _fresh_report(corpus, finding, UserFiles(all_plugins(plugin), flags.paths(script)))
         if report.tracker is None:
             raise BadInput(

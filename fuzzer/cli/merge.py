@@ -1,5 +1,6 @@
 """`fuzz merge`."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -17,14 +18,14 @@ def merge(
 
     Example: fuzz merge shard1.db shard2.db --corpus all.db
     """
+    from corpus.store import merging
     from corpus.store.corpus import Corpus
 
-    for source in sources:  # all are looked at before anything is written
-        Corpus(source).close()
-    with Corpus(corpus_path, create=True) as corpus:
-        for source in sources:
-            before = {finding.id for finding in corpus.findings()}
-            corpus.merge(source)
-            added = sum(finding.id not in before for finding in corpus.findings())
-            terminal.show(f"{source}: {terminal.count(added, 'finding')} added to {corpus_path}")
+    with ExitStack() as stack:
+        # All are looked at before anything is written.
+        copies = [stack.enter_context(Corpus(source, as_copy=True)) for source in sources]
+        corpus = stack.enter_context(Corpus(corpus_path, create=True))
+        for copy in copies:
+            added = 0 if copy.path.samefile(corpus_path) else merging.merge(corpus, copy)
+            terminal.show(f"{copy.path}: {terminal.count(added, 'finding')} added to {corpus_path}")
     return Exit.DONE

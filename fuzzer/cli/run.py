@@ -13,24 +13,27 @@ import typer
 from corpus.findings import Finding
 from corpus.output.junit import Entry, junit
 from fuzzer.cli import flags, terminal
+from fuzzer.cli.deadline import OutOfTime, deadline, lift_deadline
 from fuzzer.cli.known import known_ids
+from fuzzer.cli.settings import overrules
 from fuzzer.cli.terminal import Exit, count, say
 from fuzzer.recheck.prerequisites import UserFiles
 from fuzzer.search.events import Event, Found, InternalErrorSeen, Progress, Started
 from fuzzer.search.options import MAX_NODES, Options
-from fuzzer.workers.plugins import all_plugins
+from fuzzer.workers.plugins import all_plugins, plugin_name
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
 from fuzzer.workers.system import core_count
 from oracles.cases import BadInput
-from oracles.remote import InternalError
 
 if TYPE_CHECKING:
     from corpus.store.corpus import Corpus
     from fuzzer.recheck.other_python import OtherPython
+    from fuzzer.search.campaign import Campaign
 
 _DEFAULT_TIME = "60s"
 _TRACEBACKS_SHOWN = 3
+_NOTHING_JUDGED = "no program was judged"
 
 
 class FailOn(StrEnum):
@@ -40,6 +43,7 @@ class FailOn(StrEnum):
 
 
 def run(
+    context: typer.Context,
     opset: Annotated[list[int] | None, typer.Option(metavar="N", help="An opset to export to. Repeatable.")] = None,
     exporter: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="torchscript or dynamo. Repeatable.")
@@ -96,38 +100,68 @@ def run(
     )
     warm = options.exporters, options.opsets
     settings = WorkerSettings(flags.duration(case_time, "--case-time"), case_memory, options.plugins, warm)
-    status, excused = Exit.DONE, known_ids(known)
+    # A setting gives way to a flag that does not go with it.
+    if overrules(context, "workers", "cluster"):
+        cluster = None
+    if overrules(context, "cluster", "workers"):
+        workers = None
+    if fail_on == FailOn.NEVER and overrules(context, "fail_on", "known", "baseline"):
+        known = baseline = None
     if fail_on == FailOn.NEVER and (known or baseline):
         raise BadInput("--known and --baseline need --fail-on new or --fail-on any")
-    with Corpus(corpus_path, create=True) as corpus, ExitStack() as stack:
+    excused = known_ids(known)
+    with ExitStack() as stack:
+        stack.enter_context(deadline(options.seconds and started + options.seconds))
+        corpus = stack.enter_context(Corpus(corpus_path, create=True))
+        corpus.require_writable()
         excused = excused.resolved_in(corpus)
         base = stack.enter_context(OtherPython(baseline, options.plugins)) if baseline else None
         with _pool(cluster, workers, settings) as pool, terminal.progress("Loading PyTorch…") as update:
             narrator = _Narrator(options, update)
             campaign = Campaign(options, corpus, pool, narrator, started)
-            try:
-                campaign.run()
-            except KeyboardInterrupt:
-                status = Exit.INTERRUPTED
-            except Exception as error:
-                if narrator.started is None:
-                    raise
-                status = terminal.complain(error)
+            status = _conduct(campaign, narrator, options)
         progress = campaign.progress
         seen = [one for one in corpus.findings() if one.id in progress.seen_ids and one.status.is_live]
         counted = {FailOn.NEVER: set(), FailOn.NEW: set(progress.new_ids), FailOn.ANY: progress.seen_ids}[fail_on]
         failing = [finding for finding in seen if finding.id in counted and finding.id not in excused]
         if base and failing and status == Exit.DONE:
-            failing = _not_in_baseline(corpus, failing, base, workers, settings)
+            try:
+                failing = _not_in_baseline(corpus, failing, base, workers, settings)
+            except KeyboardInterrupt:
+                status = Exit.INTERRUPTED
     write = say if as_json else terminal.show
     _summarize(progress, seen, narrator.started, corpus_path, write)
     for finding in failing:
         write(("Fails the run: ", "red"), *terminal.finding_line(finding))
-    if junit_path:
-        terminal.write_file(junit_path, junit("fuzz run", _entries(progress, seen, failing)))
     if as_json:
         terminal.show_json(_as_json(progress, seen) | {"failing_ids": [finding.id for finding in failing]})
+    if junit_path:
+        terminal.write_file(junit_path, junit("fuzz run", _entries(progress, seen, failing, status)))
     return max(status, Exit.INTERNAL_ERROR if progress.internal_errors else Exit(bool(failing)))
+
+
+def _conduct(campaign: "Campaign", narrator: "_Narrator", options: Options) -> Exit:
+    try:
+        try:
+            campaign.run()
+        finally:
+            lift_deadline()
+    except KeyboardInterrupt:
+        return Exit.INTERRUPTED
+    except OutOfTime:
+        loading = " and ".join(["the libraries", *(f"the plugin {plugin_name(one)}" for one in options.plugins)])
+        return terminal.complain(BadInput(f"{_NOTHING_JUDGED}: --time ran out while {loading} were loading"))
+    except Exception as error:
+        if narrator.started is None:
+            raise
+        return terminal.complain(error)
+    if _did_nothing(campaign.progress):
+        return terminal.complain(BadInput(f"{_NOTHING_JUDGED} before --time ran out: give it more"))
+    return Exit.DONE
+
+
+def _did_nothing(progress: Progress) -> bool:
+    return not (progress.cases or progress.seen_ids or progress.internal_errors)
 
 
 def _not_in_baseline(
@@ -142,10 +176,16 @@ def _not_in_baseline(
     return [finding for finding in findings if results[finding] != [ReplayResult.STILL_FAILING]]
 
 
-def _entries(progress: Progress, seen: list[Finding], failing: list[Finding]) -> list[Entry]:
-    errors = count(progress.internal_errors, "internal error")
+def _entries(progress: Progress, seen: list[Finding], failing: list[Finding], status: Exit) -> list[Entry]:
+    problem = ""
+    if progress.internal_errors:
+        problem = count(progress.internal_errors, "internal error")
+    elif _did_nothing(progress):
+        problem = _NOTHING_JUDGED
+    elif status in (Exit.BAD_INPUT, Exit.INTERNAL_ERROR):
+        problem = "it ended with an error"
     return [
-        Entry("campaign", f"seed {progress.seed}", "error" if progress.internal_errors else None, errors),
+        Entry("campaign", f"seed {progress.seed}", "error" if problem else None, problem),
         *(
             Entry(one.blame, f"{one.id} {one.title}", "failure" if one in failing else "skipped", one.symptom)
             for one in seen
@@ -160,7 +200,7 @@ def _pool(cluster: str | None, workers: int | None, settings: WorkerSettings) ->
         raise BadInput("--workers does not go with --cluster: each thread of the cluster's workers is one")
     from fuzzer.workers.cluster import ClusterPool
 
-    return ClusterPool(cluster, settings, lambda text: say(("warning: ", "yellow"), text))
+    return ClusterPool(cluster, settings, terminal.warn)
 
 
 class _Narrator:
@@ -172,6 +212,7 @@ class _Narrator:
     def __call__(self, event: Event) -> None:
         match event:
             case Started(toolchain, exporters):
+                lift_deadline()  # from here on, the campaign watches the clock
                 self.started = event
                 installed = [(one.name, one.installation) for one in toolchain.backends if one.installation]
                 backends = ", ".join(f"{name} {it.version} ({it.depth.meaning})" for name, it in installed)
@@ -179,14 +220,14 @@ class _Narrator:
                 say(f"Seed {self._options.seed}. torch {torch} ({', '.join(exporters)}), {backends}.")
                 for name, installation in installed:
                     if installation.warning:
-                        say(("warning: ", "yellow"), f"{name}: {installation.warning}")
+                        terminal.warn(f"{name}: {installation.warning}")
             case Found(finding):
                 say(*terminal.finding_line(finding))
-            case InternalErrorSeen(text):
-                last_line = text.strip().rpartition("\n")[2]
+            case InternalErrorSeen(error):
+                last_line = str(error).strip().rpartition("\n")[2]
                 if last_line not in self._errors_shown and len(self._errors_shown) < _TRACEBACKS_SHOWN:
                     self._errors_shown.add(last_line)
-                    terminal.complain(InternalError(text))
+                    terminal.complain(error)
             case Progress():
                 limit = f" of {self._options.seconds:g}" if self._options.seconds else ""
                 counts = f"{count(event.cases, 'program')}, {count(len(event.new_ids), 'new bug')}"
@@ -209,6 +250,10 @@ def _summarize(
     if progress.passes_overturned:
         audited = count(progress.passes_audited, "program")
         write(f"Of {audited} that passed in a batch and were tried alone, {progress.passes_overturned} failed.")
+    if progress.cases and progress.gaps + progress.unchecked_cases == progress.cases:
+        write(("No program was compared in full: each was refused, or has no promised result.", "yellow"))
+    if started and not progress.is_saved:
+        write(("The corpus could not be written: what was seen last is not in it.", "red"))
     if progress.pending:
         write(f"Not yet minimized: {count(progress.pending, 'failure')}. The next campaign takes them up.")
     toolchain = started.toolchain if started else None

@@ -1,13 +1,17 @@
 """`fuzz triage`: what a person decides about a finding."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from corpus.findings import Status
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit, show
 from oracles.cases import BadInput
+
+if TYPE_CHECKING:
+    from corpus.store.corpus import Corpus
 
 
 class Decision(StrEnum):
@@ -34,6 +38,10 @@ def triage(
     if of and status not in (None, Decision.DUPLICATE):
         raise BadInput("--of goes with the status duplicate")
     with Corpus(corpus_path) as corpus:
+        if status == Decision.IGNORED and (useless := _holds_no_status(corpus, finding_id)):
+            corpus.remove(useless)
+            show(f"{useless} is removed. A campaign may find it again.")
+            return Exit.DONE
         finding = corpus.confirmed_bug(finding_id)
         if of:
             original = corpus.finding(of)
@@ -48,3 +56,14 @@ def triage(
         corpus.update(finding.id, **changes)
         show(*terminal.finding_line(corpus.finding(finding.id)))
     return Exit.DONE
+
+
+def _holds_no_status(corpus: "Corpus", prefix: str) -> str | None:
+    """The id of a pending failure, or of a row that is too damaged to hold a status."""
+    from corpus.store.rows import Damaged
+
+    try:
+        finding = corpus.finding(prefix)
+    except Damaged:
+        return corpus.id_for(prefix)
+    return finding.id if finding.status == Status.PENDING else None

@@ -36,10 +36,14 @@ def defaults(commands: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return found
 
 
-def is_typed(context: typer.Context, parameter: str) -> bool:
-    """Whether its value comes from the command line."""
-    source = context.get_parameter_source(parameter)
-    return source is not None and source.name == "COMMANDLINE"
+def overrules(context: typer.Context, parameter: str, *others: str) -> bool:
+    """Whether it comes from the command line, and none of the others does."""
+
+    def is_typed(name: str) -> bool:
+        source = context.get_parameter_source(name)
+        return source is not None and source.name == "COMMANDLINE"
+
+    return is_typed(parameter) and not any(map(is_typed, others))
 
 
 def _table() -> dict[str, Any]:

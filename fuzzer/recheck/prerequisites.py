@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from corpus.findings import Finding, Specimen
+from corpus.scripts import ScriptFile
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.toolchain import Toolchain, assemble, take_inventory
 from oracles.cases import BadInput, Script
@@ -48,10 +49,12 @@ def runnable(corpus: "Corpus", finding: Finding, toolchain: Toolchain, user_file
         raise BadInput(user_files.missing_plugins(finding) or f"it calls {unknown[0]!r}, which is not in the catalogue")
     if missing := [step.transform for step in case.steps if step.transform not in inventory.transforms]:
         raise BadInput(user_files.missing_plugins(finding) or f"there is no transform {missing[0]!r}")
-    if not case.subject.script:
+    stored = corpus.script(finding.id)
+    if stored is None:
         return specimen
-    name = case.subject.name
-    for path in user_files.scripts:
-        if Path(path).name == name:
-            return replace(specimen, case=replace(case, subject=Script(path)))
-    raise BadInput(f"it comes from the script {name}: name it with --script")
+    namesakes = [path for path in user_files.scripts if Path(path).name == stored.parts[0]]
+    if path := stored.which_of({path: ScriptFile.at(path) for path in namesakes}):
+        return replace(specimen, case=replace(case, subject=Script(path)))
+    if namesakes:
+        raise BadInput(f"it comes from {stored.path}, and not from another of that name: name it with --script")
+    raise BadInput(f"it comes from the script {stored.parts[0]}: name it with --script")

@@ -1,11 +1,13 @@
 """Runs stored findings again, to see which are still there."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from corpus.findings import Finding, Specimen, Status
+from corpus.findings import Finding, Specimen, Status, Versions
 from corpus.store.corpus import Corpus
+from corpus.store.database import ReadOnly
+from corpus.store.rows import Damaged
 from fuzzer.recheck.prerequisites import UserFiles, runnable, toolchain_for
 from fuzzer.workers.pool import Pool
 from generators.program.program import InvalidProgram
@@ -13,6 +15,7 @@ from oracles.cases import BadInput
 from oracles.pipeline.client import WorkerClient
 from oracles.results.failures import Depth, Failure, Judgement, Verdict
 
+NOT_RECORDED = "it is read-only, so the results are not recorded"
 _TRIES_IF_FLAKY = 20
 _DEPTHS = list(Depth)
 
@@ -42,26 +45,26 @@ def replay(corpus: Corpus, pool: Pool, findings: Sequence[Finding], user_files: 
     if not findings:
         return
     toolchain = toolchain_for(pool, findings)
-    environment = corpus.environment(toolchain.versions())
+    versions = toolchain.versions()
     ready = []
     for finding in findings:
         try:
             ready.append((finding, runnable(corpus, finding, toolchain, user_files)))
         except BadInput as error:
-            damage = error if isinstance(error.__cause__, Exception) else None
-            yield _record(corpus, environment, Replayed(finding, ReplayResult.COULD_NOT_RUN, str(error), damage))
+            damage = error if isinstance(error, Damaged) and finding.status.is_live else None
+            yield _record(corpus, versions, Replayed(finding, ReplayResult.COULD_NOT_RUN, str(error), damage))
     for (finding, _), task in pool.map(lambda worker, pair: _rerun(worker, pair[1]), ready, toolchain.slots):
         if failed := task.exception():
             message = str(failed).strip().splitlines()[-1] if str(failed).strip() else type(failed).__name__
             failed = (
                 BadInput(f"finding {finding.id}: {failed}") if isinstance(failed, BadInput | InvalidProgram) else failed
             )
-            yield _record(corpus, environment, Replayed(finding, ReplayResult.COULD_NOT_RUN, message, failed))
+            yield _record(corpus, versions, Replayed(finding, ReplayResult.COULD_NOT_RUN, message, failed))
             continue
         result, message = task.result()
         if result == ReplayResult.FIXED and (missing := user_files.missing_plugins(finding)):
             result, message = ReplayResult.COULD_NOT_RUN, missing
-        yield _record(corpus, environment, Replayed(finding, result, message))
+        yield _record(corpus, versions, Replayed(finding, result, message))
 
 
 def _rerun(worker: WorkerClient, specimen: Specimen) -> tuple[ReplayResult, str]:
@@ -89,15 +92,27 @@ def _without_the_failure(failure: Failure, judgement: Judgement) -> tuple[Replay
     return ReplayResult.FIXED, ""
 
 
-def _record(corpus: Corpus, environment: str, replayed: Replayed) -> Replayed:
-    finding, result = replayed.finding, replayed.result
-    with corpus.writing():
-        if result == ReplayResult.STILL_FAILING:
-            corpus.saw_again(finding.id, environment)
-            if finding.status == Status.FIXED:
-                result = ReplayResult.REGRESSED
-                corpus.update(finding.id, status=Status.REGRESSED)
-        elif result == ReplayResult.FIXED and finding.status.is_live:
-            corpus.update(finding.id, status=Status.FIXED)
-        corpus.record_replay(finding.id, environment, result, replayed.message)
-    return Replayed(corpus.finding(finding.id), result, replayed.message, replayed.error)
+def _record(corpus: Corpus, versions: Versions, replayed: Replayed) -> Replayed:
+    try:
+        with corpus.writing():
+            # A person may have decided about it since the replay began.
+            before = corpus.finding(replayed.finding.id) if corpus.id_for(replayed.finding.id) else replayed.finding
+            replayed = _with_new_status(replace(replayed, finding=before))
+            environment = corpus.environment(versions)
+            if replayed.result in (ReplayResult.STILL_FAILING, ReplayResult.REGRESSED):
+                corpus.saw_again(before.id, environment)
+            if replayed.finding.status != before.status:
+                corpus.update(before.id, status=replayed.finding.status)
+            corpus.record_replay(before.id, environment, replayed.result, replayed.message)
+    except ReadOnly:
+        corpus.warn_once(NOT_RECORDED)
+    return _with_new_status(replayed)
+
+
+def _with_new_status(replayed: Replayed) -> Replayed:
+    finding = replayed.finding
+    if replayed.result == ReplayResult.STILL_FAILING and finding.status == Status.FIXED:
+        return replace(replayed, finding=replace(finding, status=Status.REGRESSED), result=ReplayResult.REGRESSED)
+    if replayed.result == ReplayResult.FIXED and finding.status.is_live:
+        return replace(replayed, finding=replace(finding, status=Status.FIXED))
+    return replayed

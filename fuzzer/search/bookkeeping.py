@@ -1,7 +1,8 @@
-"""A campaign's dealings with the corpus. Findings are written at once; counts are gathered and written in bulk."""
+"""A campaign's dealings with the corpus. Findings and waiting failures are written at once, and counts in bulk."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from corpus import identity
 from corpus.findings import Cell, Hit, Outcome, Specimen, Status, Trigger
@@ -11,7 +12,10 @@ from fuzzer.search.scheduler import QueueEntry
 from fuzzer.triage.failing_case import FailingCase, unexamined
 from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.triage import TriageResult
+from oracles.results.failures import Excuse, Verdict
 from oracles.results.installed import Inventory
+
+_NOT_AGAIN = Excuse("it showed once, and not again")
 
 
 class Bookkeeper:
@@ -25,9 +29,13 @@ class Bookkeeper:
 
     def pending(self) -> Iterator[QueueEntry]:
         for finding in self._corpus.findings():
-            if finding.status == Status.PENDING and set(finding.plugins) <= set(self._origin.plugins):
-                specimen = self._corpus.specimen(finding.id)
-                yield QueueEntry(FailingCase(specimen.case, specimen.failure, specimen.traits), finding.id)
+            is_ours = finding.status == Status.PENDING and set(finding.plugins) <= set(self._origin.plugins)
+            if is_ours and (specimen := self._corpus.sound_specimen(finding.id)):
+                failing = FailingCase(specimen.case, specimen.failure, specimen.traits)
+                yield QueueEntry(failing, finding.id, is_inherited=True)
+
+    def keep_waiting(self, entry: QueueEntry) -> QueueEntry:
+        return replace(entry, pending=self._corpus.add_pending(unexamined(entry.failing), self._origin))
 
     def known_as(self, entry: QueueEntry) -> str | None:
         """The finding that it belongs to, as far as that can be told without a worker. Writes nothing."""
@@ -43,9 +51,10 @@ class Bookkeeper:
         finding, is_news = "", False
         if result.specimen:
             finding, is_news = self._store(entry, result.specimen, result.triggers)
-        elif not result.is_off_topic:  # one that is off topic and was pending stays so, for a wider campaign
+        elif not result.is_off_topic:
+            self._keep_unconfirmed(entry)
+        elif not entry.is_inherited:  # an inherited one stays, for a wider campaign
             self._settle(entry, "")
-            self._progress.unconfirmed += 1
         if entry.sampled_from:
             self._progress.known_sampled += 1
             if finding != entry.sampled_from:
@@ -64,6 +73,13 @@ class Bookkeeper:
             self.known.add(trigger, finding)
         return finding, is_news
 
+    def _keep_unconfirmed(self, entry: QueueEntry) -> None:
+        """It is no bug, but may be the only trace of one that comes and goes."""
+        self._settle(entry, "")
+        self._progress.unconfirmed += 1
+        failure = replace(entry.failing.failure, verdict=Verdict.UNSPECIFIED, kind=_NOT_AGAIN)
+        self.keep_unshrunk(replace(entry.failing, failure=failure))
+
     def keep_unshrunk(self, failing: FailingCase) -> None:
         """Gaps and unspecified differences are kept as they come: they are not worth the time of a shrink."""
         specimen = unexamined(failing)
@@ -74,28 +90,29 @@ class Bookkeeper:
     def tally(self, environment: str, cell: Cell, outcome: Outcome) -> None:
         self._tallies[environment][cell, outcome] += 1
 
+    def count_stored(self, waiting: Iterable[QueueEntry]) -> int:
+        """By what the corpus holds, whatever became of the writes."""
+        return len(self._corpus.pending_ids() & {entry.pending for entry in waiting})
+
     def save(self, waiting: Iterable[QueueEntry] = ()) -> None:
+        """Those that are left `waiting` at the end are counted as hits if they are recognised by now."""
         corpus, origin = self._corpus, self._origin
-        left: set[str] = set()
         with corpus.writing():
             for entry in waiting:
                 if finding := entry.sampled_from or self.known_as(entry):
                     self.count_as_known(entry, finding)
-                else:
-                    left.add(corpus.add_pending(unexamined(entry.failing), origin))
             for specimen in self._unshrunk.values():
                 corpus.add(specimen, origin)
             corpus.record_hits(origin, self._hits)
             for environment, tallies in self._tallies.items():
                 corpus.record_tallies(environment, tallies)
             corpus.record_progress(origin, self._progress.seconds, self._progress.cases)
-        self._progress.pending = len(left)
         for gathered in (self._unshrunk, self._hits, self._tallies):
             gathered.clear()
 
     def _settle(self, entry: QueueEntry, finding: str) -> None:
         if entry.pending:
-            self._corpus.settle_pending(entry.pending, finding)
+            self._corpus.settle_pending(entry.pending, finding if entry.is_inherited else "")
         if finding:
             self._hit(finding, entry.failing)
             self._progress.seen_ids.add(finding)

@@ -10,15 +10,16 @@ A job is one task in one worker. When it is done, `_finish` hands its result to 
 """
 
 import time
-import traceback
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from corpus.findings import Outcome
 from corpus.store.corpus import Corpus
+from corpus.store.database import CorpusError
 from fuzzer.search import sampling, tasks
 from fuzzer.search.bookkeeping import Bookkeeper
 from fuzzer.search.events import Found, InternalErrorSeen, Listener, Progress, Started
@@ -31,7 +32,7 @@ from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.triage import TriageResult, is_on_topic, triage
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.toolchain import assemble, opsets_by_exporter, require_exporters, take_inventory
-from generators.program.program import Program
+from generators.program.program import InvalidProgram, Program
 from oracles.cases import BadInput, Case, program_case
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import InternalError
@@ -41,6 +42,7 @@ T = TypeVar("T")
 
 _TICK_SECONDS = 0.25
 _SAVE_SECONDS = 5.0
+_LAST_LOCK_SECONDS = 2.0  # only counts are at stake then
 _MOST_FRUITLESS_DRAWS = 500  # in a row without a new program, after which there is taken to be none
 _CASES_PER_TRIAGE = 60  # a rough guess
 
@@ -69,18 +71,39 @@ class Campaign:
 
     def run(self) -> Progress:
         """Whatever ends it, what was found is in the corpus, and what still waits is there as pending."""
-        self._prepare()
+        try:
+            self._prepare()
+        finally:
+            self._read_clock()
         try:
             self._loop()
-        finally:
-            under_way = [job.entry for job in self._running.values() if job.entry]
-            self._read_clock()
-            self._books.save([*under_way, *(entry for lane in self._scheduler.lanes for entry in lane.waiting)])
+            self._wind_up()
+        except BaseException:
+            self._wind_up_early()
+            raise
         if self._has_run_dry() and not self.progress.cases + self.progress.internal_errors:
             raise BadInput(
                 "PyTorch accepts no program of these ops with these dtypes: widen --op, --dtype or --max-nodes"
             )
         return self.progress
+
+    def _wind_up(self) -> None:
+        self._read_clock()
+        self._books.save(self._waiting())
+        self.progress.is_saved = True
+        self.progress.pending = self._books.count_stored(self._waiting())
+
+    def _wind_up_early(self) -> None:
+        """The corpus itself may be what has ended the campaign, so only what it is seen to hold is counted."""
+        self._corpus.file.lock_seconds = _LAST_LOCK_SECONDS
+        self.progress.pending = 0
+        with suppress(CorpusError):
+            self.progress.pending = self._books.count_stored(self._waiting())
+            self._wind_up()
+
+    def _waiting(self) -> list[QueueEntry]:
+        under_way = [job.entry for job in self._running.values() if job.entry]
+        return [*under_way, *(entry for lane in self._scheduler.lanes for entry in lane.waiting)]
 
     def _prepare(self) -> None:
         options, pool, corpus = self._options, self._pool, self._corpus
@@ -176,7 +199,9 @@ class Campaign:
         error = future.exception()
         if isinstance(error, BadInput):
             raise error
-        if error:
+        if isinstance(error, InvalidProgram) and job.entry and job.entry.is_inherited:
+            self._corpus.warn_once(f"finding {job.entry.pending} is damaged: {error}")
+        elif error:
             self._fruitless_draws += job.reserved
             self._report_internal_error(error)
         else:
@@ -249,7 +274,7 @@ class Campaign:
         if finding := self._books.known_as(entry):
             self._on_recognised(lane, entry, finding)
         else:
-            lane.push(entry)
+            lane.push(self._books.keep_waiting(entry))
 
     def _on_recognised(self, lane: Lane, entry: QueueEntry, finding: str) -> None:
         if self._known_sample.takes_the_next():
@@ -280,7 +305,7 @@ class Campaign:
 
     def _report_internal_error(self, error: BaseException) -> None:
         self.progress.internal_errors += 1
-        self._tell(InternalErrorSeen(traceback_of(error)))
+        self._tell(InternalErrorSeen(error))
 
 
 def _outcome(judgement: Judgement) -> Outcome:
@@ -290,7 +315,3 @@ def _outcome(judgement: Judgement) -> Outcome:
     if is_refused:
         return Outcome.GAP
     return Outcome.UNCHECKED if judgement.unchecked else Outcome.PASSED
-
-
-def traceback_of(error: BaseException) -> str:
-    return str(error) if isinstance(error, InternalError) else "".join(traceback.format_exception(error))

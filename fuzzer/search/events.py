@@ -23,7 +23,8 @@ class Progress:
     known_different: int = 0  # those of them that did not end at the finding that they were recognised as
     passes_audited: int = 0  # passes of a batched export that were judged again the plain way
     passes_overturned: int = 0  # those of them that then failed
-    pending: int = 0
+    pending: int = 0  # failures that wait for their triage; at the end, those of them that the corpus holds
+    is_saved: bool = False  # whether the corpus took the last write
     internal_errors: int = 0
     side_deaths: int = 0  # workers that died while drawing, in a batch or in an experiment
     new_ids: list[str] = field(default_factory=list)
@@ -51,9 +52,9 @@ class Found:
 
 @dataclass(frozen=True)
 class InternalErrorSeen:
-    """An error in this project's own code."""
+    """An error in this project's own code, or in a plugin's."""
 
-    traceback: str
+    error: BaseException
 
 
 Event = Progress | Started | Found | InternalErrorSeen

@@ -39,7 +39,8 @@ _SEVERITY = {symptom: rank for rank, symptom in enumerate(Symptom)}
 @dataclass(frozen=True, eq=False)
 class QueueEntry:
     failing: FailingCase
-    pending: str = ""  # its id, if an earlier campaign left it in the corpus
+    pending: str = ""  # its id in the corpus
+    is_inherited: bool = False  # whether an earlier campaign left it there
     met_while_shrinking: bool = False  # whether it was met while shrinking another
     leads_its_case: bool = False  # whether it is the first bug of a case that this campaign judged
     sampled_from: str = ""  # the finding that it was recognised as, if it is to be triaged in full all the same

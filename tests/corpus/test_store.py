@@ -1,6 +1,7 @@
 import sqlite3
 
 import pytest
+from sqlite_utils import Database
 
 from corpus.findings import Cell, Extent, Hit, Outcome, Outline, Status, Trigger
 from corpus.store import schema
@@ -94,14 +95,14 @@ def test_a_tampered_program_is_refused(corpus, origin):
 
 def test_a_full_disk_is_named_and_loses_nothing(corpus, origin):
     corpus.add(specimen(), origin)
-    corpus._db.execute("pragma max_page_count = 1")  # SQLite raises this to the present size
+    corpus.file.query("pragma max_page_count = 1")  # SQLite raises this to the present size
     with pytest.raises(BadInput, match="full"):
         corpus.add(specimen("cos", size=500_000), origin)
     assert [finding.ops for finding in corpus.findings()] == [("sin",)]
 
 
 def test_the_format_number_counts_the_migrations(corpus):
-    assert len(schema.migrations.applied(corpus._db)) == schema.FORMAT
+    assert len(schema.migrations.applied(Database(corpus.path))) == schema.FORMAT
 
 
 @pytest.mark.parametrize(
