@@ -2,12 +2,16 @@
 
 import dis
 import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import FrameType, TracebackType
 
-# A plugin, a user's script and a program's rendered source all run under other names.
-_OUR_PACKAGES = ("fuzzer", "corpus", "oracles", "generators")
+# By folder, not by name: a user's script may have a `corpus` of its own.
+_OUR_FOLDERS = tuple(
+    f"{Path(__file__).parents[1] / package}{os.sep}" for package in ("fuzzer", "corpus", "oracles", "generators")
+)
 _PYTHONS_OWN = (TypeError, LookupError, AttributeError, NameError, ArithmeticError, StopIteration)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -64,8 +68,12 @@ def raising_file(error: BaseException) -> str:
     return entry.tb_frame.f_code.co_filename if entry else ""
 
 
+def is_our_file(path: str) -> bool:
+    return path.startswith(_OUR_FOLDERS)
+
+
 def is_our_frame(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in _OUR_PACKAGES
+    return is_our_file(str(frame.f_globals.get("__file__")))
 
 
 def full_disk(error: BaseException) -> OSError | None:

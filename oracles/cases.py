@@ -60,9 +60,10 @@ class ProgramSubject:
 
 @dataclass(frozen=True)
 class Script:
-    """A user's Python file that defines `model` and `inputs`."""
+    """A user's torch model: a Python file that defines `model` and `inputs`, or a `.pt2` or TorchScript file."""
 
     script: str
+    inputs: str = ""  # an .npz file with an example, for a file that is no Python
     reference: ClassVar[str] = "PyTorch"
     program = None
     ops = dtypes = ()

@@ -62,6 +62,13 @@ def first_line(message: str, limit: int = 400) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
+def headline(message: str, limit: int = 400) -> str:
+    """The first line, and past a colon at its end, what that announces."""
+    lines = [line.strip() for line in message.splitlines() if re.search(r"\w", line)]
+    count = next((count for count, line in enumerate(lines, 1) if not line.endswith(":")), len(lines))
+    return first_line(" ".join(lines[:count]).removesuffix(":") or message, limit)
+
+
 def normalize(message: str) -> str:
     """The wording of a message without its names, numbers, dtypes and paths."""
     text = first_line(message, 1000)
@@ -84,6 +91,11 @@ def root_cause(error: BaseException) -> BaseException:
 
 
 def summarize(error: BaseException) -> str:
+    return f"{type(error).__name__}: {headline(str(error))}".removesuffix(": ")
+
+
+def opening_words(error: BaseException) -> str:
+    """Less than `summarize` gives: what follows a colon varies between the occurrences of one error."""
     return f"{type(error).__name__}: {first_line(str(error))}".removesuffix(": ")
 
 

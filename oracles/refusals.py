@@ -20,7 +20,7 @@ def is_deliberate(
         return False
     if error.is_refusal or isinstance(cause, NotImplementedError):
         return True
-    if any(base.__name__ in types for base in type(cause).mro()) or messages.is_refusal(messages.summarize(cause)):
+    if any(base.__name__ in types for base in type(cause).mro()) or messages.is_refusal(messages.opening_words(cause)):
         return True
     # An assertion that names no limit states what its author took to be always true, and here it is not.
     if isinstance(cause, AssertionError) or not str(cause) or refusing_files is None:
@@ -30,12 +30,11 @@ def is_deliberate(
 
 def step_failure(error: StepFailed, symptom: Symptom, stage: Stage, is_refusal: bool) -> Failure:
     cause = messages.root_cause(error)
-    summary = messages.summarize(cause)
     return Failure(
         Verdict.GAP if is_refusal else Verdict.BUG,
         symptom,
-        Wording(messages.normalize(summary)),
-        summary,
+        Wording(messages.normalize(messages.opening_words(cause))),
+        messages.summarize(cause),
         stage,
         project=error.project,
     )

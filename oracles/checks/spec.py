@@ -25,10 +25,10 @@ def check_fully(model: onnx.ModelProto) -> Failure | None:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         text = str(error)
         node = re.search(r"op_type:(\w+)|OpType: (\w+)", text)
-        reason = re.sub(r"\[\w+Error\] |Inference error\(s\): |\(op_type:.*?\): ", "", messages.first_line(text, 2000))
+        reason = re.sub(r"\[\w+Error\] |Inference error\(s\): |\(op_type:.*?\): ", "", text)
         return _invalid(
             Wording(messages.normalize(reason)),
-            messages.first_line(reason),
+            messages.headline(reason),
             node[1] or node[2] if node else "",
             text[:4000],
         )

@@ -6,8 +6,10 @@ exact, and so is whatever only moves or selects them.
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
@@ -29,6 +31,8 @@ from oracles.checks.torch_unspecified import Rerun, rerun, with_open_points
 # One rounding of an exact result, or nearly: their error is relative.
 _RELATIVE = frozenset(["add", "sub", "rsub", "mul", "div", "sqrt", "rsqrt", "reciprocal", "pow", "exp", "exp2"])
 _GATED = frozenset(["glu", "silu", "gelu", "mish"])
+_USUAL_ERRORS = 4
+_SHORTEST_ROW = 8  # whose median says something
 _OUTLIER = 1e6  # times the median
 _MODULO = frozenset(["remainder", "fmod"])
 # Their results are differences of terms near 1.
@@ -43,6 +47,22 @@ def spread(run: Rerun) -> Spread:
         return Spread(open=[OpenElements("rounding can make PyTorch itself fail, or take another way")])
     wide = rerun(run, _Widened())
     return with_open_points(Spread([wide, *nudged] if wide and len(wide) == len(nudged[0]) else nudged), run)
+
+
+def narrow_spread(run: Rerun, expected: Sequence[np.ndarray]) -> Spread:
+    """From one rerun: each element may be off by a few times the usual error of PyTorch itself in its row."""
+    wide = rerun(run, _Widened())
+    if wide is None or [array.shape for array in wide] != [array.shape for array in expected]:
+        return Spread()
+    return Spread([[_moved_by_the_usual_error(*pair) for pair in zip(expected, wide, strict=True)]])
+
+
+def _moved_by_the_usual_error(expected: np.ndarray, wide: np.ndarray) -> np.ndarray:
+    if expected.dtype != np.float32 or expected.size < _SHORTEST_ROW or expected.shape[-1] < _SHORTEST_ROW:
+        return expected
+    with np.errstate(invalid="ignore"):
+        errors = np.nan_to_num(np.abs(wide - expected), posinf=0)
+    return np.asarray(expected + _USUAL_ERRORS * np.median(errors, axis=-1, keepdims=True))
 
 
 class _Widened(AtenMode):

@@ -1,5 +1,6 @@
 """What an exporter is."""
 
+import inspect
 import re
 import traceback
 from abc import ABC, abstractmethod
@@ -16,7 +17,7 @@ from torch.utils import _pytree as pytree
 
 from oracles import messages, refusals
 from oracles.cases import PLUGIN_MODULE
-from oracles.exporters.freezing import Freeze
+from oracles.exporters.freezing import Comparisons, Freeze
 from oracles.results.blame import Translation
 from oracles.results.failures import CodeLocation, Failure, Symptom
 from oracles.stages import Stage, StepFailed
@@ -42,20 +43,64 @@ class Request:
     inputs: Inputs
     opset: int
     optimize: bool = True
-    dynamic_axes: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    dynamic_axes: Mapping[int, Sequence[int]] = field(default_factory=dict)  # by position among the inputs' leaves
     options: Mapping[str, Any] = field(default_factory=dict)  # the user's own, for torch.onnx.export
     may_fix_axes: bool = False  # whether an axis that cannot stay dynamic becomes static, and is no error
+    keywords: tuple[str, ...] = ()  # under which the last of the inputs are passed
+    program: Any = None  # the `ExportedProgram` that the module comes from, if it does
+    leaf_names: Mapping[int, str] = field(default_factory=dict)  # of a user's tensors, for messages
+
+    def arguments(self, inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
+        count = len(inputs) - len(self.keywords)
+        return inputs[:count], dict(zip(self.keywords, inputs[count:], strict=True))
+
+    def call(self, function: Callable[..., Any], inputs: Inputs) -> Any:
+        args, kwargs = self.arguments(inputs)
+        return function(*args, **kwargs)
+
+    def export_arguments(self) -> tuple[Inputs, dict[str, Any]]:
+        """The `args` of `torch.onnx.export`, and its `kwargs` as an option."""
+        args, kwargs = self.arguments(self.inputs)
+        if kwargs:
+            return args, {"kwargs": kwargs}
+        # torch takes a dict at the end for the keywords.
+        return (*args, {}) if args and isinstance(args[-1], dict) else args, {}
+
+    def leaves_by_signature(self) -> list["Feed"]:
+        """As they reach a model whose every parameter is passed by position."""
+        leaves, structure = pytree.tree_flatten(self.inputs)
+        args, kwargs = self.arguments(pytree.tree_unflatten(range(len(leaves)), structure))
+        feeds: list[Feed] = pytree.tree_leaves(args)
+        if isinstance(self.module, torch.jit.ScriptModule):
+            return feeds
+        for parameter in list(inspect.signature(self.module.forward).parameters.values())[len(args) :]:
+            if parameter.name in kwargs:
+                feeds += pytree.tree_leaves(kwargs[parameter.name])
+            elif parameter.default is not parameter.empty:
+                feeds += map(Default, pytree.tree_leaves(parameter.default))
+        return feeds
+
+
+@dataclass(frozen=True)
+class Default:
+    """The value of a parameter that the inputs leave out."""
+
+    value: Any
+
+
+Feed = int | Default  # what an input of the graph takes: the leaf of the inputs at this position, or a default
 
 
 @dataclass(frozen=True)
 class Export:
     model: onnx.ModelProto
-    input_names: Sequence[str]  # of `Exporter.graph_inputs`, in order; unused ones may be missing from the model
+    feeds: Mapping[str, Feed]  # by the name of an input; unused ones may be missing from the model
     # Whether the export promises anything for other inputs, given what eager PyTorch makes of them.
     admits: Callable[[Inputs, Sequence[np.ndarray]], bool]
     # The same question, asked with more care and at more cost: why it does not, or None if it does.
     freeze: Callable[[Inputs, Sequence[np.ndarray]], Freeze | None] = lambda *_: None
     translations: Callable[[], list[Translation]] = list  # where they can be told without another export
+    comparisons: Callable[[Inputs], Comparisons] = lambda _: Comparisons()  # that it has frozen, on these inputs
 
 
 class Exporter(ABC):
@@ -70,7 +115,6 @@ class Exporter(ABC):
     translator_files: re.Pattern[str]
     refusing_files: re.Pattern[str]
     shared_functions: tuple[str, ...] = ()  # an error from inside these is theirs, whichever op is being translated
-    input_types: tuple[type, ...] = (torch.Tensor,)  # what becomes an input of the graph
     refusal_types: tuple[str, ...] = ()  # beside NotImplementedError
 
     @abstractmethod
@@ -105,13 +149,21 @@ class Exporter(ABC):
     def nearest_opset(self, opset: int) -> int:
         return min(max(opset, self.opsets[0]), self.opsets[-1])
 
-    def graph_inputs(self, inputs: Inputs) -> list[Any]:
-        return [leaf for leaf in pytree.tree_leaves(inputs) if isinstance(leaf, self.input_types)]
+    @abstractmethod
+    def graph_inputs(self, request: Request) -> list[Feed]:
+        """What each input of the graph will take, in order."""
 
     def input_names(self, request: Request) -> list[str]:
-        count = len(self.graph_inputs((request.inputs, request.options.get("kwargs"))))
+        """The user's own, then keywords, then numbered ones."""
         given = list(request.options.get("input_names") or ())
-        return given + [f"x{i}" for i in range(len(given), count)]
+        leaves, structure = pytree.tree_flatten(request.inputs)
+        _, kwargs = request.arguments(pytree.tree_unflatten(range(len(leaves)), structure))
+        keys = {leaf: key for key, leaf in kwargs.items() if isinstance(leaf, int) and key not in given}
+        names = [
+            keys.get(feed, f"x{i}") if isinstance(feed, int) else f"x{i}"
+            for i, feed in enumerate(self.graph_inputs(request))
+        ]
+        return given + names[len(given) :]
 
     def refuses_the_sizes(self, request: Request, error: BaseException) -> bool:
         """Whether an error in capturing the module says that its axes cannot be dynamic."""

@@ -45,7 +45,7 @@ def export_together(
         if i in batch.errors:
             yield key, _failed(batch.errors[i], exporter.refuses_the_sizes(parts[i], batch.errors[i]))
             continue
-        names = whole.input_names[batch.span(i)]
+        names = list(whole.feeds)[batch.span(i)]
         model, outputs = cutter.leading_to(outputs[: requests[key][1]], names), outputs[requests[key][1] :]
         if not _keeps_axes_dynamic(model, parts[i]):
             continue  # alone, it is refused before any op is translated
@@ -55,7 +55,7 @@ def export_together(
         if first := next(placeholders, None):
             yield key, _failed(errors[first.attribute[0].i])
         else:
-            yield key, Export(model, names, partial(_admits, whole, batch, i))
+            yield key, Export(model, {name: leaf for leaf, name in enumerate(names)}, partial(_admits, whole, batch, i))
 
 
 def _without(

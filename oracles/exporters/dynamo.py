@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 
 from oracles import messages
 from oracles.exporters import dynamo_guards
-from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, Inputs, Request, keywords, location_of
+from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, Feed, Inputs, Request, keywords, location_of
 from oracles.onnx_graphs import weights
 from oracles.onnx_graphs.graphs import opset_of
 from oracles.results.blame import EXPORT_OPTIMIZER, Translation
@@ -69,7 +69,7 @@ class Dynamo(Exporter):
 
         def admits(inputs: Inputs, expected: Sequence[np.ndarray]) -> bool:
             try:
-                outputs = captured()(*inputs, **request.options.get("kwargs", {}))
+                outputs = request.call(captured(), inputs)
             except (AssertionError, RuntimeError, IndexError):  # a guard on the sizes
                 return False
             # torch.export takes a dynamic size to be at least 2, and does not guard all that it concludes from that.
@@ -84,20 +84,21 @@ class Dynamo(Exporter):
         freeze = partial(dynamo_guards.freeze, request, program.exported_program)
         return Export(
             weights.set_aside(model),
-            self.input_names(request),
+            self._feeds(request, program),
             admits,
             freeze,
             partial(_translations, program, request.opset),
+            partial(dynamo_guards.comparisons, request, program.exported_program),
         )
 
     def script(self, request: Request) -> str:
         options = keywords(self._options(request))
-        if request.dynamic_axes:
+        if _needs_dynamic_shapes(request):
             shapes = repr(self._dynamic_shapes(request, ...)).replace("Ellipsis", "torch.export.Dim.DYNAMIC")
             options += f", dynamic_shapes={shapes}"
         if translation_table:
             options += ", custom_translation_table=custom_translation_table"
-        if request.options:
+        if request.options or request.keywords:
             options = f"**dict({options}) | export_kwargs"
         return f"def export():\n    return torch.onnx.export(model, inputs, {options}).model_proto\n"
 
@@ -163,16 +164,20 @@ class Dynamo(Exporter):
         with mock.patch(_TRANSLATE, tolerant):
             yield errors
 
+    def graph_inputs(self, request: Request) -> list[Feed]:
+        leaves = pytree.tree_leaves(request.inputs)
+        return [position for position in dynamo_guards.leaf_order(request) if torch.is_tensor(leaves[position])]
+
     def missing_shortcuts(self) -> str:
         return _missing_internals()
 
     def refuses_the_sizes(self, request: Request, error: BaseException) -> bool:
-        is_dynamic = request.dynamic_axes or any(request.options.get(key) for key in ("dynamic_shapes", "dynamic_axes"))
+        is_dynamic = request.dynamic_axes or request.options.get("dynamic_shapes")
         return bool(is_dynamic) and messages.is_about_symbolic_sizes(str(messages.root_cause(error)))
 
     def _export(self, request: Request) -> Any:
         options = self._options(request)
-        if request.dynamic_axes:
+        if _needs_dynamic_shapes(request):
             marker = torch.export.Dim.AUTO if request.may_fix_axes else torch.export.Dim.DYNAMIC
             options["dynamic_shapes"] = self._dynamic_shapes(request, marker)
         if translation_table:
@@ -180,16 +185,38 @@ class Dynamo(Exporter):
         options |= {**request.options, "input_names": options["input_names"]}
         if not request.optimize:
             options["optimize"] = False
+        args, kwargs = request.export_arguments()
         with under_test():
-            return torch.onnx.export(request.module, request.inputs, **options)
+            return torch.onnx.export(request.program or request.module, args, **kwargs, **options)
+
+    def _feeds(self, request: Request, program: Any) -> dict[str, Feed]:
+        specs = (
+            spec for spec in program.exported_program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"
+        )
+        kinds = [type(spec.arg).__name__ for spec in specs]
+        if "SymIntArgument" not in kinds:
+            return dict(zip(self.input_names(request), self.graph_inputs(request), strict=False))
+        leaves = [
+            leaf for leaf, kind in enumerate(kinds) if kind != "ConstantArgument"
+        ]  # a dynamic int is an input too
+        return {value.name: leaf for value, leaf in zip(program.model.graph.inputs, leaves, strict=False)}
 
     def _options(self, request: Request) -> dict[str, Any]:
         names = self.input_names(request)
         return {"dynamo": True, "opset_version": request.opset, "input_names": names, "verbose": False}
 
-    def _dynamic_shapes(self, request: Request, marker: object) -> tuple[dict[int, object] | None, ...]:
-        axes = (request.dynamic_axes.get(i) for i in range(len(request.inputs)))
-        return tuple(dict.fromkeys(some, marker) if some else None for some in axes)
+    def _dynamic_shapes(self, request: Request, marker: object) -> Any:
+        leaves, structure = pytree.tree_flatten(request.inputs)
+        axes = (request.dynamic_axes.get(i) for i in range(len(leaves)))
+        shapes = pytree.tree_unflatten([dict.fromkeys(some, marker) if some else None for some in axes], structure)
+        by_parameter = request.call(inspect.signature(request.module.forward).bind, shapes).arguments
+        return by_parameter if request.keywords else tuple(by_parameter.values())
+
+
+def _needs_dynamic_shapes(request: Request) -> bool:
+    """Unless the user has declared them in torch's own way."""
+    is_declared = request.program or any(request.options.get(key) for key in ("dynamic_shapes", "dynamic_axes"))
+    return bool(request.dynamic_axes) and not is_declared
 
 
 def _translations(program: Any, opset: int) -> list[Translation]:

@@ -2,7 +2,7 @@
 
 import copy
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from oracles import messages
 from oracles.exporters.base import Inputs, Request
-from oracles.exporters.freezing import Freeze, first_fork, is_close
+from oracles.exporters.freezing import Comparisons, Freeze, first_fork, is_close
 
 _DECLARED_IN = "non_strict_utils.py"  # where torch takes the ranges that the user has given
 
@@ -20,11 +20,11 @@ Stack = Sequence[traceback.FrameSummary]
 
 
 def freeze(request: Request, program: Any, inputs: Inputs, expected: Sequence[np.ndarray]) -> Freeze | None:
-    kwargs = request.options.get("kwargs") or {}
-    broken = list(_broken_conditions(program, pytree.tree_leaves((inputs, kwargs))))
+    leaves = _leaves_for(request, inputs)
+    broken = list(_broken_conditions(program, leaves, request.leaf_names))
     try:
         with torch.no_grad():
-            outputs = program.module()(*inputs, **kwargs)
+            outputs = _run(program, leaves)
     except (AssertionError, RuntimeError, IndexError) as error:
         unexplained = Freeze(f"its captured graph does not raise {messages.summarize(error)}")
     else:
@@ -38,9 +38,35 @@ def freeze(request: Request, program: Any, inputs: Inputs, expected: Sequence[np
     if not found.is_torchs:
         return found
     with torch.no_grad():
-        fork = first_fork(lambda one: request.module(*copy.deepcopy(one), **kwargs), request.inputs, inputs)
+        fork = first_fork(lambda one: request.call(request.module, copy.deepcopy(one)), request.inputs, inputs)
     unplaced = next((one for one in broken if not one.stack), found)
     return Freeze.at(unplaced.condition, [fork]) if fork else found
+
+
+def comparisons(request: Request, program: Any, inputs: Inputs) -> Comparisons:
+    environment, sizes, _ = _symbols(program, _leaves_for(request, inputs))
+    conditions = (condition for condition, _ in _conditions(environment)) if environment else ()
+    relations = {relation for condition in conditions for relation in condition.atoms(sympy.Rel)}
+    margins = {relation: (relation.lhs - relation.rhs).subs(sizes) for relation in relations}
+    return Comparisons({relation: float(margin) for relation, margin in margins.items() if margin.is_Number})
+
+
+def _leaves_for(request: Request, inputs: Inputs) -> dict[int, Any]:
+    """By their position among the inputs' leaves, in the order in which the program takes them."""
+    leaves = pytree.tree_leaves(inputs)
+    return {position: leaves[position] for position in leaf_order(request)}
+
+
+def leaf_order(request: Request) -> list[int]:
+    """Given `dynamic_axes`, torch passes keywords by position."""
+    if request.options.get("dynamic_axes") and not request.options.get("dynamic_shapes"):
+        return [feed for feed in request.leaves_by_signature() if isinstance(feed, int)]
+    return list(range(len(pytree.tree_leaves(request.inputs))))
+
+
+def _run(program: Any, leaves: Mapping[int, Any]) -> Any:
+    args, kwargs = pytree.tree_unflatten(leaves.values(), program.call_spec.in_spec)
+    return program.module()(*args, **kwargs)
 
 
 def _has_a_size_below_two(example: Inputs, inputs: Inputs) -> bool:
@@ -49,10 +75,11 @@ def _has_a_size_below_two(example: Inputs, inputs: Inputs) -> bool:
     return any(now < 2 <= before for pair in shapes for before, now in zip(*pair, strict=False))
 
 
-def _broken_conditions(program: Any, leaves: Sequence[Any]) -> Iterator[Freeze]:
+def _symbols(program: Any, leaves: Mapping[int, Any]) -> tuple[Any, dict[Any, int], dict[Any, tuple[int, int]]]:
+    """The environment that knows the symbols for sizes, their values here, and the leaf and axis of each."""
     examples = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
-    sizes, names, environment = {}, {}, None
-    for position, (name, leaf) in enumerate(zip(program.graph_signature.user_inputs, leaves, strict=False)):
+    sizes, places, environment = {}, {}, None
+    for name, (position, leaf) in zip(program.graph_signature.user_inputs, leaves.items(), strict=False):
         example: Any = examples.get(name)
         if not torch.is_tensor(example):
             continue
@@ -60,7 +87,13 @@ def _broken_conditions(program: Any, leaves: Sequence[Any]) -> Iterator[Freeze]:
         for axis, size in enumerate(example.shape):
             if isinstance(size, torch.SymInt) and size.node._expr.is_Symbol:
                 sizes[size.node._expr] = leaf.shape[axis]
-                names[size.node._expr] = sympy.Symbol(f"inputs[{position}].shape[{axis}]")
+                places[size.node._expr] = position, axis
+    return environment, sizes, places
+
+
+def _broken_conditions(program: Any, leaves: Mapping[int, Any], leaf_names: Mapping[int, str]) -> Iterator[Freeze]:
+    environment, sizes, places = _symbols(program, leaves)
+    names = {symbol: sympy.Symbol(f"{leaf_names[leaf]}.shape[{axis}]") for symbol, (leaf, axis) in places.items()}
     if environment is None:
         return
     for condition, stack in _conditions(environment):

@@ -2,8 +2,8 @@
 
 import sys
 import traceback
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +13,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from generators.eager.execution import torch_to_array
+from generators.origins import is_our_file
 from generators.program.values import is_float
 from oracles.checks.tolerance import distance, tolerance, ulps
 
@@ -30,6 +31,15 @@ class Freeze:
     @classmethod
     def at(cls, condition: str, stack: Sequence[traceback.FrameSummary]) -> "Freeze":
         return cls(condition, not stack or is_in_torch(stack[-1]), stack)
+
+
+@dataclass(frozen=True)
+class Comparisons:
+    """The comparisons whose outcome an export has taken for granted."""
+
+    # Of sizes: the left side less the right, under a key that is the same for other inputs. It changes sign at an edge.
+    margins: Mapping[Hashable, float] = field(default_factory=dict)
+    thresholds: tuple[float, ...] = ()  # with which values are compared
 
 
 def is_in_torch(frame: traceback.FrameSummary) -> bool:
@@ -60,7 +70,7 @@ def _instructions(run: Callable[[T], object], inputs: T) -> list[_Instruction]:
             seen.append(_Instruction(frame.f_code, frame.f_lasti, frame.f_lineno))
         elif event == "call":
             package = frame.f_globals.get("__name__", "").partition(".")[0]
-            if package == "torch" or package in sys.stdlib_module_names:
+            if package == "torch" or package in sys.stdlib_module_names or is_our_file(frame.f_code.co_filename):
                 return None
             frame.f_trace_opcodes = True
         return follow

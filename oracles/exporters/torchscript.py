@@ -21,7 +21,7 @@ from torch.utils import _pytree as pytree
 from generators.eager.execution import torch_to_array
 from generators.origins import our_code
 from oracles.exporters import torchscript_freezes
-from oracles.exporters.base import Export, Exporter, Inputs, Request, keywords, location_of
+from oracles.exporters.base import Default, Export, Exporter, Feed, Inputs, Request, keywords, location_of
 from oracles.onnx_graphs import reading, weights
 from oracles.results.blame import Translation
 from oracles.stages import Stage, StepFailed, enter, under_test
@@ -38,12 +38,12 @@ class TorchScript(Exporter):
     translator_files = re.compile(r"symbolic_opset\d+\.py$")
     refusing_files = _WITH_HELPERS
     shared_functions = (_ADD_NODE,)
-    input_types = (torch.Tensor, int, float)
     refusal_types = ("UnsupportedOperatorError",)
 
     def export(self, request: Request) -> Export:
         options = {**self._options(request), **request.options}
         options["input_names"] = self.input_names(request)
+        options.pop("dynamic_shapes", None)  # it takes only `dynamic_axes`, which say the same
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             model = _export(request, options)
@@ -54,12 +54,15 @@ class TorchScript(Exporter):
         )
         admits = partial(_trace_holds, request, has_warned)
         freeze = partial(torchscript_freezes.freeze, request)
-        return Export(model, options["input_names"], admits, freeze)
+        feeds = dict(zip(options["input_names"], self.graph_inputs(request), strict=False))
+        return Export(model, feeds, admits, freeze, comparisons=partial(torchscript_freezes.comparisons, request))
 
     def script(self, request: Request) -> str:
         options = keywords(self._options(request))
-        if request.options:
+        if request.options or request.keywords:
             options = f"**dict({options}) | export_kwargs"
+        if "dynamic_shapes" in request.options:
+            options += " | dict(dynamic_shapes=None)"
         return (
             "def export():\n"
             "    file = io.BytesIO()\n"
@@ -94,6 +97,14 @@ class TorchScript(Exporter):
             sys.setprofile(None)
         return found
 
+    def graph_inputs(self, request: Request) -> list[Feed]:
+        """Numbers too, and the defaults of the parameters that are left out."""
+        leaves = pytree.tree_leaves(request.inputs)
+        values = (
+            (feed, feed.value if isinstance(feed, Default) else leaves[feed]) for feed in request.leaves_by_signature()
+        )
+        return [feed for feed, value in values if isinstance(value, torch.Tensor | int | float)]
+
     def _symbolic_stack(self, frame: FrameType | None, with_helpers: bool) -> tuple[Any, ...]:
         """The innermost and the outermost symbolic function at work: torch's own, or one registered from outside."""
         codes, helpers = [], []
@@ -113,23 +124,30 @@ class TorchScript(Exporter):
         names = self.input_names(request)
         options: dict[str, Any] = {"dynamo": False, "opset_version": request.opset, "input_names": names}
         if request.dynamic_axes:
-            first_name = {i: names[len(self.graph_inputs(request.inputs[:i]))] for i in request.dynamic_axes}
-            options["dynamic_axes"] = {first_name[i]: list(axes) for i, axes in request.dynamic_axes.items()}
+            leaves = (
+                (name, feed)
+                for name, feed in zip(names, self.graph_inputs(request), strict=False)
+                if isinstance(feed, int)
+            )
+            options["dynamic_axes"] = {
+                name: list(axes) for name, leaf in leaves if (axes := request.dynamic_axes.get(leaf))
+            }
         return options
 
 
 def _export(request: Request, options: dict[str, Any]) -> onnx.ModelProto:
     """Past 2 GiB torch needs a folder, for a file to each weight. Folded constants may add to the module's own."""
+    args, kwargs = request.export_arguments()
     held = (*request.module.parameters(), *request.module.buffers())
     if sum(tensor.nbytes for tensor in held if tensor.layout == torch.strided) < weights.MAX_PROTOBUF_BYTES / 4:
         file = io.BytesIO()
         with under_test():
-            torch.onnx.export(request.module, request.inputs, file, **options)
+            torch.onnx.export(request.module, args, file, **kwargs, **options)
         return weights.set_aside(onnx.load_from_string(file.getvalue()))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = Path(folder, "model.onnx")
         with under_test():
-            torch.onnx.export(request.module, request.inputs, str(path), **options)
+            torch.onnx.export(request.module, args, str(path), **kwargs, **options)
         return reading.read_model(path, is_temporary=True)
 
 

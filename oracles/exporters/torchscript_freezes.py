@@ -1,8 +1,11 @@
 """Finds what the tracer has frozen: a tensor or a size that became a Python value, and is another for other inputs."""
 
+import itertools
+import math
+import sys
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,12 +17,13 @@ from torch.utils import _pytree as pytree
 
 from oracles import messages
 from oracles.exporters.base import Inputs, Request
-from oracles.exporters.freezing import Freeze, is_close, is_in_torch
+from oracles.exporters.freezing import Comparisons, Freeze, is_close, is_in_torch
 
 _CONVERSIONS = frozenset(
     """__bool__ __int__ __index__ __float__ __complex__ __contains__ __array__ item tolist numpy is_nonzero equal
     allclose""".split()  # noqa: SIM905
 )
+_COMPARISONS = frozenset(["lt", "le", "gt", "ge", "eq", "ne"])
 _RELAYS = ("overrides.py", "_tensor.py")  # torch's files between a conversion and the line that asks for it
 _LONGEST_VALUE = 40
 
@@ -34,6 +38,11 @@ def freeze(request: Request, inputs: Inputs, expected: Sequence[np.ndarray]) -> 
     if example.graph is None:
         return None
     return Freeze("a size inside one of torch's own functions is that of the example")
+
+
+def comparisons(request: Request, inputs: Inputs) -> Comparisons:
+    tracing = _Tracing(request, inputs)
+    return Comparisons(tracing.margins, tuple(tracing.thresholds))
 
 
 @dataclass(frozen=True)
@@ -52,16 +61,16 @@ class _Tracing(TorchFunctionMode):
     def __init__(self, request: Request, inputs: Inputs) -> None:
         super().__init__()
         self.conversions: list[_Conversion] = []
-        leaves, shape = pytree.tree_flatten((inputs, request.options.get("kwargs") or {}))
+        self.margins: dict[Hashable, float] = {}
+        self.thresholds: list[float] = []
+        leaves, shape = pytree.tree_flatten(inputs)
         self.tensors = [leaf for leaf in leaves if torch.is_tensor(leaf)]
 
         def run(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
             given = iter(tensors)
-            args, kwargs = pytree.tree_unflatten(
-                [next(given) if torch.is_tensor(one) else one for one in leaves], shape
-            )
+            traced = pytree.tree_unflatten([next(given) if torch.is_tensor(one) else one for one in leaves], shape)
             with self:
-                result = request.module(*args, **kwargs)
+                result = request.call(request.module, traced)
             return tuple(torch.as_tensor(leaf) for leaf in pytree.tree_leaves(result) if leaf is not None)
 
         # As a module, or the tracer would not take the model's parameters.
@@ -84,10 +93,22 @@ class _Tracing(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        if getattr(func, "__name__", "") in _CONVERSIONS:
+        name = getattr(func, "__name__", "")
+        if name.strip("_") in _COMPARISONS and torch.is_tensor(result) and result.ndim == 0:
+            self._note_comparison(*args[:2])
+        if name in _CONVERSIONS:
             stack = traceback.extract_stack()[:-1]
             while is_in_torch(stack[-1]) and stack[-1].filename.endswith(_RELAYS):
                 stack.pop()
             value = result.tolist() if isinstance(result, np.ndarray) else result
             self.conversions.append(_Conversion(repr(value), stack))
         return result
+
+    def _note_comparison(self, left: torch.Tensor, right: Any = 0) -> None:
+        if left.is_floating_point():
+            self.thresholds += [right] if isinstance(right, int | float) and math.isfinite(right) else []
+        else:
+            calls = traceback.walk_stack(sys._getframe())
+            model_calls = itertools.takewhile(lambda call: call[0].f_code.co_name != "_call_impl", calls)
+            place = tuple((frame.f_code, frame.f_lasti) for frame, _ in model_calls)
+            self.margins.setdefault(place, float(left) - float(right))

@@ -76,9 +76,10 @@ def differences_in(result: Result, inputs: InputSet, backend: Backend, optimized
         return inputs.open_points(frozenset(scopes), optimized and BackendOptimizer.contract == Contract.REORDERS)
 
     outputs = result.outputs if inputs.compares_values else [Output(one.dtype, one.shape) for one in result.outputs]
-    where = f"input set {inputs.index}, " if inputs.index else ""
+    if inputs.narrow_spread and not inputs.differences(inputs.expected, outputs, inputs.narrow_spread, backend.narrows):
+        return []
     return [
-        replace(failure, kind=_kind(failure, inputs), depth=result.depth, message=where + failure.message)
+        replace(failure, kind=_kind(failure, inputs), depth=result.depth, message=inputs.label + failure.message)
         for failure in inputs.differences(inputs.expected, outputs, inputs.spread, backend.narrows, open_points)
     ]
 
@@ -107,6 +108,6 @@ def _caveat(result: Result, inputs: InputSet) -> str:
 
 def _runtime_error(model: onnx.ModelProto, error: Refused | Failed, optimized: bool) -> Failure:
     text, verdict = str(error), Verdict.GAP if isinstance(error, Refused) else Verdict.BUG
-    failure = Failure(verdict, Symptom.RUNTIME_ERROR, Wording(messages.normalize(text)), messages.first_line(text))
+    failure = Failure(verdict, Symptom.RUNTIME_ERROR, Wording(messages.normalize(text)), messages.headline(text))
     node = messages.leading_node(text, {one.op_type for one in model.graph.node})
     return replace(failure, depth=error.depth, node=node if verdict == Verdict.BUG and not optimized else "")

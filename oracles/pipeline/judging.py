@@ -65,6 +65,7 @@ class _Hearing:
         self._failures: dict[tuple[str, ...], Failure] = {}
         self._depths: dict[str, Depth] = {}
         self._caveats: list[str] = []
+        self._runs: set[int] = set()
 
     def judgement(self, backends: Sequence[Backend]) -> Judgement:
         subject = self._loaded.subject
@@ -79,7 +80,14 @@ class _Hearing:
             self._hear_the_model(backends)
         failures = tuple(sorted(self._failures.values(), key=lambda failure: failure.verdict != Verdict.BUG))
         traits = {run: subject.traits(run) for run in {failure.run for failure in failures}}
-        return Judgement(failures, self._depths, traits, subject.operand_dtypes(), caveats=tuple(self._caveats))
+        return Judgement(
+            failures,
+            self._depths,
+            traits,
+            subject.operand_dtypes(),
+            caveats=tuple(self._caveats),
+            inputs_judged=len(self._runs),
+        )
 
     def _add(self, failure: Failure, error: StepFailed | None = None) -> None:
         if failure.identity not in self._failures:
@@ -90,7 +98,8 @@ class _Hearing:
         if misfit := self._loaded.subject.misfit():
             self._add(misfit)
             return
-        flaw = _check_model(self._loaded) if self._loaded.subject.is_held_to_the_spec else None
+        needs_a_check = self._loaded.subject.is_held_to_the_spec and not self._case.inputs  # its own have come first
+        flaw = _check_model(self._loaded) if needs_a_check else None
         if flaw is None:
             for backend in backends:
                 self._hear(backend)
@@ -108,7 +117,7 @@ class _Hearing:
     def _hear(self, backend: Backend) -> None:
         plain: dict[int, Sequence[Failure]] = {}  # by input set, without the optimizer
         for optimizer in ways_to_run(self._case, backend):
-            takes_the_model = False
+            takes_the_model = bool(self._case.inputs)
             for inputs in self._loaded.input_sets:
                 before = plain.get(inputs.index, ())
                 if any(failure.verdict == Verdict.BUG for failure in before):
@@ -130,6 +139,7 @@ class _Hearing:
         run = run_backend(self._loaded.model, inputs, backend, optimizer)
         if run.depth:
             self._depths[backend.name] = run.depth
+            self._runs.add(inputs.index)
         return run
 
     def _weigh(self, inputs: InputSet, backend: Backend, failure: Failure) -> None:
@@ -143,7 +153,7 @@ class _Hearing:
         if freeze is None:
             self._add(failure)
         elif self._case.subject.script:  # a user's input is never dropped
-            self._add(_specialized(failure, freeze))
+            self._add(_specialized(failure, freeze, inputs.label))
         else:
             self._caveats.append(f"input set {inputs.index}: the export holds only where {freeze.condition}")
 
@@ -164,9 +174,8 @@ def _gap_as_bug(failure: Failure) -> Failure:
     return replace(failure, verdict=Verdict.BUG) if failure.verdict == Verdict.GAP else failure
 
 
-def _specialized(failure: Failure, freeze: Freeze) -> Failure:
+def _specialized(failure: Failure, freeze: Freeze, prefix: str) -> Failure:
     inside = freeze.stack[-1] if freeze.stack and freeze.is_torchs else None
-    prefix = f"input set {failure.run}, "
     return replace(
         failure,
         verdict=Verdict.BUG,

@@ -10,10 +10,11 @@ import onnx
 from google.protobuf.message import EncodeError
 
 from generators.eager.execution import Rejected
+from generators.inputs.space import InputSpace
 from generators.program.program import Tensor
 from generators.program.values import to_array
 from oracles.cache import Recent
-from oracles.cases import Case, OnnxFile, Step
+from oracles.cases import Case, OnnxFile, Script, Step
 from oracles.checks.onnx_unspecified import Scope
 from oracles.checks.tolerance import OpenElements
 from oracles.comparing.loaded import LoadedComparison
@@ -122,6 +123,10 @@ def load(case: Case, quick: bool = True) -> LoadedCase:
     return _with_other_inputs.fetch((loaded, case.inputs), partial(loaded.on, case.inputs))
 
 
+def input_space(case: Case) -> InputSpace | None:
+    return load(case).subject.input_space()
+
+
 def load_torch_model(case: Case) -> LoadedTorchModel:
     subject = load(case).subject if case.inputs else _load_torch_model(case, quick=True)
     assert isinstance(subject, LoadedTorchModel)
@@ -133,9 +138,9 @@ def _load_comparison(comparison: Comparison, quick: bool) -> LoadedComparison:
 
 
 def _load_torch_model(case: Case, quick: bool) -> LoadedTorchModel:
-    if path := case.subject.script:
+    if isinstance(case.subject, Script):
         call = export_call(case)
-        return _script.fetch((path, call), partial(LoadedScript, path, call), afresh=not quick)
+        return _script.fetch((case.subject, call), partial(LoadedScript, case.subject, call), afresh=not quick)
     return _load_program(case, quick)
 
 

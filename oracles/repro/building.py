@@ -2,22 +2,26 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import onnx
+import torch
+from torch.utils import _pytree as pytree
 
 from generators.eager.execution import Rejected
 from generators.program.render import render
 from oracles.backends.registry import BACKENDS
 from oracles.cases import BadInput, Case
 from oracles.checks import spec
+from oracles.exporters.base import Default
 from oracles.onnx_graphs import weights
 from oracles.pipeline.loaded_case import LoadedCase, load, load_torch_model
-from oracles.repro import endings, literals
+from oracles.repro import endings, literals, user_source
 from oracles.results.failures import Failure, Flaw
 from oracles.results.repro import Repro
 from oracles.stages import Stage, StepFailed, during
 from oracles.subjects.base import InputSet
+from oracles.subjects.script import LoadedScript
+from oracles.subjects.torch_model import LoadedTorchModel
 
 _PRELUDE = """\
 # Exits 1 while the bug is there (or dies by its signal), 0 once it is fixed, 2 if it could not run.
@@ -29,17 +33,6 @@ if len(sys.argv) <= {count}:
     raise SystemError("give the paths of the plugins that this was found with: " + {names!r})
 for plugin in sys.argv[1:]:
     globals().update((name, value) for name, value in runpy.run_path(plugin).items() if name[0] != "_")
-"""
-_USERS_SCRIPT = """\
-__name__ = "checked_model"  # keeps the script's own `__main__` block out
-torch.manual_seed(0)
-
-{text}
-
-if not isinstance(model, torch.nn.Module):
-    model = type("Model", (torch.nn.Module,), dict(forward=staticmethod(model)))()
-model.eval()
-inputs = tuple(inputs)
 """
 _TO_NUMPY = """\
 def to_numpy(tensor):
@@ -104,7 +97,10 @@ def _checker_stops_earlier(model: onnx.ModelProto, failure: Failure) -> bool:
 def _from_torch(case: Case, loaded: LoadedCase, failure: Failure, inputs: InputSet | None) -> tuple[str, str]:
     """Definitions that end in `export()`, and the lines that set `feeds` and `expected`."""
     subject, program = load_torch_model(case), case.subject.program
-    source = render(program).partition("\n\n\n")[2] if program else _script_source(case.subject.script)
+    if isinstance(subject, LoadedScript):
+        source = user_source.model_source(subject.script, subject.user)
+    else:
+        source = render(case.program).partition("\n\n\n")[2]
     definitions = [source, _with_steps(subject.exporter.script(subject.request), loaded)]
     if inputs is None:
         return "\n\n".join(definitions), ""
@@ -113,22 +109,37 @@ def _from_torch(case: Case, loaded: LoadedCase, failure: Failure, inputs: InputS
     if not program or "bfloat16" in dtypes:
         definitions.append(_TO_NUMPY)
         to_numpy = "to_numpy({})"
-    given = f"more_inputs[{inputs.index - 1}]" if inputs.index else "inputs"
     if program:
-        flat, outputs = given, f"model(*{given})[{{}}]" if len(program.outputs) > 1 else f"model(*{given})"
+        flat = f"more_inputs[{inputs.index - 1}]" if inputs.index else "inputs"
+        outputs = f"model(*{flat})[{{}}]" if len(program.outputs) > 1 else f"model(*{flat})"
     else:
-        values += 'kwargs = export_kwargs["kwargs"]\n' if "kwargs" in subject.request.options else "kwargs = {}\n"
-        types = "(torch.Tensor, int, float)" if int in subject.exporter.input_types else "torch.Tensor"
-        values += f"flat = [x for x in torch.utils._pytree.tree_leaves(({given}, kwargs)) if isinstance(x, {types})]\n"
-        flat = "flat"
-        outputs = f"[y for y in torch.utils._pytree.tree_leaves(model(*{given}, **kwargs)) if y is not None][{{}}]"
+        values, flat = _users_inputs(subject, inputs.index), "leaves"
+        eager = "model.module()" if subject.request.program else "model"
+        outputs = f"[y for y in torch.utils._pytree.tree_leaves({eager}(*args, **kwargs)) if y is not None][{{}}]"
     if failure.backend:
-        positions = subject.input_positions(loaded.model)
-        feeds = (f"{name!r}: {to_numpy.format(f'{flat}[{i}]')}" for name, i in positions.items())
+        feeds = (
+            f"{name!r}: {literals.array_source(inputs.feeds[name])}"
+            if isinstance(feed, Default) or not torch.is_tensor(pytree.tree_leaves(subject.inputs[0])[feed])
+            else f"{name!r}: {to_numpy.format(f'{flat}[{feed}]')}"
+            for name, feed in subject.graph_feeds(loaded.model).items()
+        )
         values += f"feeds = {{{', '.join(feeds)}}}\n"
     if failure.mismatch and failure.kind != Flaw.OUTPUT_COUNT:
         values += f"expected = {to_numpy.format(outputs.format(failure.mismatch.output))}\n"
     return "\n\n".join(definitions), values
+
+
+def _users_inputs(subject: LoadedTorchModel, run: int) -> str:
+    """Lines that set `leaves`, `args` and `kwargs` to one set of inputs."""
+    args, kwargs = subject.request.arguments(subject.inputs[run])
+    example = f"(inputs[:{len(args)}], {'kwargs' if kwargs else '{}'})"
+    lines = [f"leaves, structure = torch.utils._pytree.tree_flatten({example})"]
+    for position, leaf in enumerate(pytree.tree_leaves(subject.inputs[run]) if run else ()):
+        if isinstance(leaf, torch.Tensor | int | float):
+            lines.append(f"leaves[{position}] = {user_source.value_source(leaf)}")
+    lines.append("args, kwargs = torch.utils._pytree.tree_unflatten(leaves, structure)")
+    lines.append("torch.backends.mha.set_fastpath_enabled(False)  # it gives zeros at padded positions")
+    return "\n".join(lines) + "\n"
 
 
 def _from_file(case: Case, loaded: LoadedCase, failure: Failure, inputs: InputSet | None) -> tuple[str, str]:
@@ -145,12 +156,6 @@ def _with_steps(source: str, loaded: LoadedCase) -> str:
         parts.append(rewriter.script().replace("def transform(", f"def transform_{number}("))
         result = f"transform_{number}({result})"
     return "\n\n".join([*parts, f"def export():\n    return {result}\n"])
-
-
-def _script_source(path: str) -> str:
-    text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
-    text = re.sub(r"^from __future__ import .*$", "", text, flags=re.MULTILINE)
-    return _USERS_SCRIPT.format(text=text.strip())
 
 
 def _literal_values(failure: Failure, inputs: InputSet | None) -> str:

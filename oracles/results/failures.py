@@ -188,6 +188,8 @@ class Failure:
     user_line: str = ""
     details: str = ""  # a traceback, or the checker's whole message
     project: str = ""  # at fault, where that is plain without an experiment, as when a transform raises
+    user_module: str = ""  # the module of the user's model that runs `user_line`
+    breaking_input: str = ""  # in words, if a search has found it
 
     @property
     def backends(self) -> tuple[str, ...]:
@@ -224,6 +226,7 @@ class Judgement:
     operand_dtypes: tuple[str, ...] = ()  # of each call's first operand
     rejected: str = ""  # why eager PyTorch gives the program no defined result
     caveats: tuple[str, ...] = ()  # what could not be compared, though nothing was seen to differ
+    inputs_judged: int = 0  # the sets of inputs that some backend has run
 
     @property
     def unchecked(self) -> tuple[str, ...]:

@@ -50,6 +50,15 @@ class TransformInfo:
 
 
 @dataclass(frozen=True)
+class ExportWishes:
+    """What a user's file says about how it is to be exported. A flag beats it."""
+
+    exporter: str | None = None
+    opset: int | None = None
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Inventory:
     exporters: tuple[ExporterInfo, ...]
     backends: tuple[BackendInfo, ...]

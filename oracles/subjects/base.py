@@ -31,6 +31,9 @@ class InputSet:
     open_points: Callable[[frozenset[Scope], bool], Sequence[OpenElements]] = lambda scopes, reorders: ()
     caveat: str = ""  # what agreeing with `expected` does not show
     differences: Callable[..., list[Failure]] = compare.differences  # or one like it, with another tolerance
+    label: str = ""  # starts each message about it
+    # A cheap spread that allows less than the true one. Outputs within it need no closer look.
+    narrow_spread: Callable[[], Spread] | None = None
 
 
 class LoadedSubject(ABC):
@@ -67,6 +70,10 @@ class LoadedSubject(ABC):
 
     def operand_dtypes(self) -> tuple[str, ...]:
         return ()
+
+    def user_module(self, failure: Failure) -> str:
+        """The module of the user's model that runs the failure's `user_line`."""
+        return ""
 
     def user_line(self, failure: Failure, error: BaseException | None) -> str:
         """The line of the user's code that leads to the failure. `error` is what a step raised, if one did."""

@@ -1,18 +1,26 @@
-"""Leads from a failure back to the line of the user's script that caused it."""
+"""Leads from a failure back to the line of the user's code that caused it, and to the module that runs that line."""
 
 import linecache
 import re
+import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from types import FrameType
+from typing import Any
 
 import torch
 
-from generators.origins import raise_if_ours
+from generators.origins import is_our_file, raise_if_ours
 from oracles import messages
-from oracles.cases import BadInput
-from oracles.exporters.freezing import is_in_torch
+from oracles.cases import PLUGIN_MODULE, BadInput
+
+# The model's code is all that is neither ours nor one of these: a script, its siblings, and libraries of models.
+_BENEATH_THE_MODEL = ("torch", "onnx", "onnx_ir", "onnxscript", "numpy", "sympy", "mpmath", "typing_extensions")
+_PYTHON_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_TORCHSCRIPT_FRAME = re.compile(r"^(.+?)\((\d+)\): ", re.MULTILINE)
 
 
 @contextmanager
@@ -23,42 +31,88 @@ def users_code(path: str, what: str, calls_our_api: bool = False) -> Iterator[No
     except (Exception, SystemExit) as error:
         if not calls_our_api:
             raise_if_ours(error, but_for_objections=True)
-        line = _line_in_traceback(path, error)
+        line = _line_in_traceback(error, lambda frame: frame.f_code.co_filename == path)
         if isinstance(error, BadInput) and not line:  # already in our words, and not raised by their code
             raise
+        line = line or _line_in_traceback(error, _runs_the_model)
         raise BadInput(f"{what} raises {messages.summarize(error)}" + (f" ({line})" if line else "")) from error
 
 
-def _line_in_traceback(path: str, error: BaseException | None) -> str:
-    """The innermost line of the user's file that an error passed through."""
-    while error is not None:
-        for frame in reversed(traceback.extract_tb(error.__traceback__)):
-            if frame.filename == path:
-                return describe_line(path, frame.lineno or 0)
-        error = error.__cause__
-    return ""
-
-
 def describe_line(path: str, number: int) -> str:
-    return f"{Path(path).name}:{number}: {linecache.getline(path, number).strip()}"
+    """Nothing, for a line that is not the model's."""
+    if not is_the_models(path):
+        return ""
+    return f"{Path(path).name}:{number}: {linecache.getline(path, number).strip()}".removesuffix(": ")
+
+
+@cache
+def is_the_models(path: str) -> bool:
+    if not path.endswith(".py") or is_our_file(path):
+        return False
+    file = Path(path)
+    if "site-packages" not in file.parts and file.is_relative_to(Path(traceback.__file__).parent):
+        return False
+    modules = (sys.modules[name] for name in _BENEATH_THE_MODEL if name in sys.modules)
+    return not any(file.is_relative_to(getattr(one, "__path__", [one.__file__])[0]) for one in modules)
 
 
 def line_in_frames(stack: Sequence[traceback.FrameSummary]) -> str:
-    """The innermost that is neither torch's nor ours."""
-    for frame in reversed(stack):
-        if _is_ours(frame):
-            break
-        if not is_in_torch(frame):
-            return describe_line(frame.filename, frame.lineno or 0)
+    return _first(describe_line(frame.filename, frame.lineno or 0) for frame in reversed(stack))
+
+
+def line_of_error(error: BaseException) -> str:
+    return _line_in_traceback(error, _runs_the_model) or _first(map(line_in_stack, _nodes_at_work(error)))
+
+
+def line_in_stack(text: str) -> str:
+    """Python lists the innermost frame last, TorchScript first."""
+    frames = _PYTHON_FRAME.findall(text)[::-1] or _TORCHSCRIPT_FRAME.findall(text)
+    return _first(describe_line(path, int(number)) for path, number in frames)
+
+
+def describe_module(model: torch.nn.Module, frame: FrameType | None) -> str:
+    """The innermost of the model's parts that is at work in this frame or its callers."""
+    names = {id(module): name for name, module in model.named_modules()}
+    while frame is not None:
+        module = frame.f_locals.get("self")
+        if id(module) in names:
+            return f"{names[id(module)]} ({type(module).__name__})" if names[id(module)] else type(module).__name__
+        frame = frame.f_back
     return ""
 
 
-def _is_ours(frame: traceback.FrameSummary) -> bool:
-    return Path(frame.filename).is_relative_to(Path(__file__).parents[1])
+def module_running(line: str, model: torch.nn.Module, run: Callable[[], object]) -> str:
+    """The first of the model's parts to run a line, given as `describe_line` gives it."""
+    found: list[str] = []
+
+    def follow(frame: FrameType, event: str, _: object) -> Any:
+        if found or not line.startswith(f"{Path(frame.f_code.co_filename).name}:"):
+            return None
+        if event == "line" and describe_line(frame.f_code.co_filename, frame.f_lineno) == line:
+            found.append(describe_module(model, frame))
+        return follow
+
+    before = sys.gettrace()
+    sys.settrace(follow)
+    try:
+        run()
+    finally:
+        sys.settrace(before)
+    return _first(iter(found))
 
 
-def line_of_error(path: str, error: BaseException) -> str:
-    return _line_in_traceback(path, error) or line_in_stacks(path, _nodes_at_work(error))
+def _runs_the_model(frame: FrameType) -> bool:
+    return is_the_models(frame.f_code.co_filename) and frame.f_globals.get("__name__") != PLUGIN_MODULE
+
+
+def _line_in_traceback(error: BaseException | None, counts: Callable[[FrameType], bool]) -> str:
+    """The innermost of those that an error passed through."""
+    while error is not None:
+        for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
+            if counts(frame):
+                return describe_line(frame.f_code.co_filename, number)
+        error = error.__cause__
+    return ""
 
 
 def _nodes_at_work(error: BaseException | None) -> list[str]:
@@ -75,9 +129,5 @@ def _nodes_at_work(error: BaseException | None) -> list[str]:
     return _nodes_at_work(error.__cause__) + places[::-1] + [str(messages.root_cause(error))]
 
 
-def line_in_stacks(path: str, stacks: Sequence[str]) -> str:
-    text = "\n".join(stacks)
-    # Python lists the innermost frame last, TorchScript first.
-    python_style = re.search(rf'(?:File "{re.escape(path)}", line (\d+), in .*\n.*\n?)+', text)
-    found = python_style or re.search(rf"{re.escape(path)}\((\d+)\)", text)
-    return describe_line(path, int(found[1])) if found else ""
+def _first(lines: Iterator[str]) -> str:
+    return next(filter(None, lines), "")

@@ -4,7 +4,7 @@ import contextlib
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from generators.eager.aten_mode import is_special
 from oracles.cases import BadInput
 from oracles.checks import torch_rounding
 from oracles.checks.tolerance import Spread
-from oracles.exporters.base import Export, ExportCall, Inputs, Request
+from oracles.exporters.base import Default, Export, ExportCall, Feed, Inputs, Request
 from oracles.exporters.freezing import Freeze
 from oracles.exporters.registry import EXPORTERS
 from oracles.onnx_graphs import graphs
@@ -37,13 +37,26 @@ class TorchModel:
     inputs: list[Inputs]  # the first set is the example for the export
     dynamic_axes: Mapping[int, list[int]]
     options: Mapping[str, Any]
+    keywords: tuple[str, ...] = ()  # these three as in a `Request`
+    program: Any = None
+    leaf_names: Mapping[int, str] = field(default_factory=dict)
 
 
 class LoadedTorchModel(LoadedSubject):
     def __init__(self, model: TorchModel, call: ExportCall) -> None:
         self.exporter = EXPORTERS[call.exporter]
         self.inputs = model.inputs
-        self._request = Request(model.module, (), call.opset, call.optimize, model.dynamic_axes, model.options)
+        self._request = Request(
+            model.module,
+            (),
+            call.opset,
+            call.optimize,
+            model.dynamic_axes,
+            model.options,
+            keywords=model.keywords,
+            program=model.program,
+            leaf_names=model.leaf_names,
+        )
         self._spreads: dict[int, Spread] = {}
         self._freezes: dict[int, Freeze | None] = {0: None}
 
@@ -78,6 +91,7 @@ class LoadedTorchModel(LoadedSubject):
                 partial(self._spread, run),
                 partial(self._freeze, run),
                 partial(self._misses_a_write, run),
+                label=f"input set {run}, " if run else "",
             )
             for run, inputs in enumerate(self.inputs)
         ]
@@ -87,18 +101,18 @@ class LoadedTorchModel(LoadedSubject):
         with during(Stage.EXPORT):
             return self.exporter.translations(self.request, lambda: self.export)
 
-    def input_positions(self, model: onnx.ModelProto) -> dict[str, int]:
-        """Of each input of the model, among the flattened inputs of the module."""
-        positions = {name: i for i, name in enumerate(self.export.input_names)}
+    def graph_feeds(self, model: onnx.ModelProto) -> dict[str, Feed]:
+        """What each input of the model takes."""
+        feeds = self.export.feeds
         # An input that is also an output gets a suffix.
         stems = {one.name: re.sub(r"(\.\d+|_orig)$", "", one.name) for one in graphs.real_inputs(model)}
-        found = {name: positions.get(name, positions.get(stem)) for name, stem in stems.items()}
-        return {name: position for name, position in found.items() if position is not None}
+        found = {name: feeds.get(name, feeds.get(stem)) for name, stem in stems.items()}
+        return {name: feed for name, feed in found.items() if feed is not None}
 
     def compute(self, inputs: Inputs, mode: Mode | None = None) -> list[np.ndarray]:
         fresh = _copy(inputs)  # outside the mode, to which a copy would be one more op to disturb
         with torch.no_grad(), mode or contextlib.nullcontext():
-            result = self._request.module(*fresh, **self._request.options.get("kwargs", {}))
+            result = self._request.call(self._request.module, fresh)
         leaves = [leaf for leaf in pytree.tree_leaves(result) if leaf is not None]
         if odd := [leaf for leaf in leaves if not isinstance(leaf, torch.Tensor | int | float)]:
             raise BadInput(f"the model returns a {type(odd[0]).__name__}, which is not a tensor")
@@ -131,12 +145,12 @@ class LoadedTorchModel(LoadedSubject):
         return torch_rounding.spread(partial(self.compute, self.inputs[run]))
 
     def _feeds(self, model: onnx.ModelProto, inputs: Inputs) -> Feeds:
-        flat = self.exporter.graph_inputs((inputs, self._request.options.get("kwargs")))
+        leaves, feeds = pytree.tree_leaves(inputs), self.graph_feeds(model)
+        values = {name: feed.value if isinstance(feed, Default) else leaves[feed] for name, feed in feeds.items()}
         dtypes = {value.name: graphs.dtype_of(value) for value in model.graph.input}
         return {
-            name: execution.torch_to_array(flat[i]) if torch.is_tensor(flat[i]) else np.asarray(flat[i], dtypes[name])
-            for name, i in self.input_positions(model).items()
-            if i < len(flat)
+            name: execution.torch_to_array(value) if torch.is_tensor(value) else np.asarray(value, dtypes[name])
+            for name, value in values.items()
         }
 
 

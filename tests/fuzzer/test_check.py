@@ -66,7 +66,7 @@ def test_each_unusable_file_gets_one_line_that_names_the_cause(fuzz):
     script("no_inputs.py", "x", "")
     script("raises.py", "x", "1 / 0")
     script("unfit.py", "x @ torch.ones(3)")
-    script("bare.py", "x", "inputs = torch.ones(2)")
+    script("bare.py", "x", "inputs = 2")
     for name in ("cut", "shape", "dtype", "names"):
         model(f"{name}.onnx")
     Path("cut.onnx").write_bytes(Path("cut.onnx").read_bytes()[:20])

@@ -26,8 +26,8 @@ def write(body, rest=LONGER):
             "False, and here it is True",
         ),
         (TORCHSCRIPT, "return x.reshape(int(x.shape[0]), 1)", 4, "this is 4, and here it is 9"),
-        (DYNAMO, "if x.shape[0] > 6:\n    x = x * 2\nreturn x + 1", 4, "inputs[0].shape[0] <= 6"),
-        (DYNAMO, "if x.shape[0] % 2:\n    x = x * 2\nreturn x + 1", 4, "Mod(inputs[0].shape[0], 2)"),
+        (DYNAMO, "if x.shape[0] > 6:\n    x = x * 2\nreturn x + 1", 4, "x.shape[0] <= 6"),
+        (DYNAMO, "if x.shape[0] % 2:\n    x = x * 2\nreturn x + 1", 4, "Mod(x.shape[0], 2)"),
     ],
 )
 def test_a_frozen_export_names_the_line_and_the_condition(fuzz, flags, body, line, words):

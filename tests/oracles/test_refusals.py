@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx.parser
@@ -23,7 +24,8 @@ SIN = program_case(program([[1, 2]], call("torch.sin", X)), "torchscript", 17)
 
 
 def run_as(module, source, file="library.py"):
-    exec(compile(source, file, "exec"), {"__name__": module})
+    where = Path(__file__).parents[2] / f"{module.replace('.', '/')}.py"
+    exec(compile(source, file, "exec"), {"__name__": module, "__file__": str(where)})
 
 
 def handling(statement, handler):
@@ -240,3 +242,13 @@ def test_a_users_error_is_still_theirs(worker, tmp_path):
 @pytest.mark.parametrize("args", [(X,), (X, 1.0)])
 def test_a_precondition_says_no_to_what_a_shrinker_tries(worker, args):
     assert worker.judge(program_case(program([[1, 2]], call("F.kl_div", *args)), "torchscript", 17), ORT).rejected
+
+
+def test_a_message_goes_on_past_its_colon_and_its_kind_does_not():
+    def diagnosed(reason):
+        with pytest.raises(StepFailed) as failed, under_test():
+            run_as("library", f"raise RuntimeError('Guards failed:\\n\\n  - {reason}\\nSee the log.')")
+        return refusals.diagnose_transform(failed.value)
+
+    one, other = diagnosed("the batch is fixed"), diagnosed("the length is odd")
+    assert (one.message, one.kind) == ("RuntimeError: Guards failed: - the batch is fixed", other.kind)
