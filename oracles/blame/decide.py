@@ -61,7 +61,7 @@ class _Inquiry:
 
     def decide(self, backends: Sequence[str]) -> Blame:
         case, failure = self.case, self.failure
-        if isinstance(case.subject, Comparison) and failure.symptom not in DEATHS:
+        if isinstance(case.subject, Comparison) and failure.symptom not in (*DEATHS, Symptom.SPECIALIZED):
             found = self._ask("Following the difference", comparisons.blame_short_of_the_backend, case, failure)
             if found != []:
                 return found[0] if found else self._blame(UNDETERMINED)

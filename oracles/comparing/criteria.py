@@ -50,6 +50,11 @@ class Criterion(ABC):
             found = self._wrong_values(values, spread, more_open) + found
         return [replace(failure, message=self._with_names(failure.message)) for failure in found]
 
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """Follows "judged by"."""
+
     @abstractmethod
     def _wrong_values(self, values: Values, spread: Callable[[], Spread], more_open: MoreOpen) -> list[Failure]: ...
 
@@ -92,6 +97,8 @@ class Criterion(ABC):
 class FullPrecision(Criterion):
     """As `fuzz check` judges, by reruns that round in other ways. The smallest errors need none."""
 
+    description = "what rounding explains at full precision"
+
     def _wrong_values(self, values: Values, spread: Callable[[], Spread], more_open: MoreOpen) -> list[Failure]:
         doubts = {i: distance(self.expected[i], got) > _least_doubt(self.expected[i]) for i, got in values.items()}
         return self._as_usual(values, doubts, spread, more_open)
@@ -108,6 +115,10 @@ class GivenTolerance(Criterion):
     def __init__(self, trial: Trial, tolerance: Tolerance) -> None:
         super().__init__(trial)
         self._tolerance = tolerance
+
+    @property
+    def description(self) -> str:
+        return str(self._tolerance)
 
     def _wrong_values(self, values: Values, spread: Callable[[], Spread], more_open: MoreOpen) -> list[Failure]:
         if overflow := self._float16_overflow(values, self._wrong):
@@ -131,6 +142,11 @@ class GivenTolerance(Criterion):
 
 class OwnPrecision(Criterion):
     """By the noise that float16, or the file's own scales, put on its outputs."""
+
+    @property
+    def description(self) -> str:
+        own = self.trial.precisions
+        return f"its own precision ({' and '.join(own)})" if own else "the original's low precision"
 
     def _wrong_values(self, values: Values, spread: Callable[[], Spread], more_open: MoreOpen) -> list[Failure]:
         if self.trial.trouble:

@@ -35,6 +35,7 @@ class Interface:
     """`inputs` and `outputs` give, by the name of each of the file's, the position of its partner."""
 
     def __init__(self, model: onnx.ModelProto, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
+        self.model = model
         self._taken, self._given = graphs.real_inputs(model), list(model.graph.output)
         self._input_ports, self._output_ports = inputs, outputs
         self.inputs = pair(self._taken, inputs)
@@ -47,6 +48,27 @@ class Interface:
             with np.errstate(over="ignore"):
                 feeds[value.name] = np.array(arrays[position], dtype, order="C")
         return feeds
+
+    def free_axes(self) -> dict[int, dict[int, str]]:
+        """By the position of a partner, the axes that the file leaves open, with any names that they have."""
+        return {
+            self.inputs[value.name]: {
+                axis: dim.dim_param if dim.dim_param.isidentifier() else ""
+                for axis, dim in enumerate(value.type.tensor_type.shape.dim)
+                if (graphs.shape_of(value) or ())[axis] is None
+            }
+            for value in self._taken
+        }
+
+    def fixed_axes(self) -> dict[int, dict[int, int]]:
+        """Likewise the others, with their sizes."""
+        return {
+            self.inputs[value.name]: {
+                axis: size for axis, size in enumerate(graphs.shape_of(value) or ()) if size is not None
+            }
+            for value in self._taken
+            if value.name in self.inputs
+        }
 
     def mismatch(self, arrays: Sequence[np.ndarray]) -> Failure | None:
         """Why the file cannot stand in for the original on these inputs, whatever it computes."""

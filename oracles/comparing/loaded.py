@@ -10,22 +10,24 @@ import numpy as np
 import onnx
 
 from generators.eager.execution import Rejected
+from generators.inputs.space import InputSpace
 from oracles.cases import BadInput
 from oracles.comparing.criteria import Criterion, FullPrecision, GivenTolerance, OwnPrecision
+from oracles.comparing.given_inputs import arrays_for
 from oracles.comparing.interface import Interface
 from oracles.comparing.noise import low_precisions
 from oracles.comparing.onnx_original import OnnxOriginal
 from oracles.comparing.original import Original
 from oracles.comparing.recorded_original import RecordedOriginal
 from oracles.comparing.stepper import Stepper, in_order
-from oracles.comparing.subject import Comparison
+from oracles.comparing.subject import Comparison, Recording
 from oracles.comparing.torch_original import TorchOriginal
 from oracles.comparing.trial import Trial
 from oracles.onnx_graphs import graphs, reading
 from oracles.results.failures import Failure
 from oracles.subjects.base import InputSet, LoadedSubject
 from oracles.subjects.onnx_file import LoadedOnnxFile
-from oracles.subjects.torch_model import LoadedTorchModel
+from oracles.subjects.script import LoadedScript
 
 _ONNX_RUNTIMES_DOMAIN = "com.microsoft"
 
@@ -36,6 +38,9 @@ class LoadedComparison(LoadedSubject):
         self._model = model = read_shipped(comparison.path)
         self.original = _original(comparison, original, model)
         self.interface = Interface(model, self.original.input_ports, self.original.output_ports)
+        if comparison.inputs and isinstance(self.original, TorchOriginal):
+            self.original = _on_given_inputs(self.original, self.interface, Path(comparison.inputs))
+        self.is_made_up = comparison.is_made_up  # said of the inputs
         self.precisions = low_precisions(model)
         # Its tools put ops of its own into the standard domain, too.
         self.is_held_to_the_spec = all(entry.domain != _ONNX_RUNTIMES_DOMAIN for entry in model.opset_import)
@@ -62,9 +67,10 @@ class LoadedComparison(LoadedSubject):
         names = [output.name for output in self.model.graph.output]
         positions = [self.interface.outputs[name] for name in names]
         return [
-            Trial(self._stepper, self.precisions, self.interface.feeds(one.inputs), one, names, positions, is_made_up)
+            Trial(
+                self._stepper, self.precisions, self.interface.feeds(one.inputs), one, names, positions, self.is_made_up
+            )
             for one in self.original.examples
-            for is_made_up in [self.original.is_made_up]
         ]
 
     def input_sets(self, model: onnx.ModelProto) -> list[InputSet]:
@@ -78,7 +84,9 @@ class LoadedComparison(LoadedSubject):
             trial.feeds,
             expected,
             lambda: trial.spread,
+            cache(trial.example.freeze),
             caveat=self._caveat(trial),
+            label=f"input set {run}, " if run else "",
             differences=criterion.differences,
         )
 
@@ -88,9 +96,12 @@ class LoadedComparison(LoadedSubject):
             return GivenTolerance(trial, self.tolerance)
         return OwnPrecision(trial) if trial.has_low_precision else FullPrecision(trial)
 
+    def input_space(self) -> InputSpace | None:
+        return None if self.misfit() else self.original.input_space(self.interface)
+
     def on(self, arrays: Sequence[np.ndarray]) -> "LoadedComparison":
         other = copy.copy(self)
-        other.original = self.original.on(arrays)
+        other.original, other.is_made_up = self.original.on(arrays), True
         vars(other).pop("trials", None)
         if not other.misfit() and (clipping := other.trials[0].heavy_clipping):
             raise Rejected(f"the file was not calibrated for these inputs: {clipping.description}")
@@ -118,8 +129,17 @@ def read_shipped(path: str) -> onnx.ModelProto:
 
 
 def _original(comparison: Comparison, loaded: LoadedSubject | None, shipped: onnx.ModelProto) -> Original:
-    if isinstance(loaded, LoadedTorchModel):
-        return TorchOriginal(loaded)
+    if isinstance(comparison.original, Recording):
+        inputs = Path(comparison.inputs) if comparison.inputs else None
+        return RecordedOriginal(Path(comparison.original.path), shipped, inputs)
     if isinstance(loaded, LoadedOnnxFile):
-        return OnnxOriginal(loaded.model, loaded._feeds, is_made_up=not comparison.inputs)
-    return RecordedOriginal(Path(comparison.inputs), shipped)
+        return OnnxOriginal(loaded)
+    assert isinstance(loaded, LoadedScript)
+    return TorchOriginal(loaded)
+
+
+def _on_given_inputs(original: TorchOriginal, interface: Interface, path: Path) -> TorchOriginal:
+    try:
+        return original.on_ports(arrays_for(original.input_ports, interface, path))
+    except Rejected as reason:
+        raise BadInput(f"eager PyTorch does not take the inputs in {path.name}: {reason}") from reason

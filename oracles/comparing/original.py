@@ -8,8 +8,9 @@ import numpy as np
 
 from generators.inputs.space import InputSpace
 from oracles.checks.tolerance import Spread
-from oracles.comparing.interface import Port
+from oracles.comparing.interface import Interface, Port
 from oracles.comparing.noise import Noise
+from oracles.exporters.freezing import Freeze
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Example:
     outputs: Sequence[np.ndarray]
     spread: Callable[[], Spread] | None = None  # how far rounding can move the outputs, if it can be rerun; costly
     noise: Callable[[], Noise] | None = None  # in the place of that, if it has low precision itself
+    freeze: Callable[[], Freeze | None] = lambda: None  # why no export from the first example holds here; costly
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,18 @@ class InnerValue:
 
 
 class Original(ABC):
-    input_ports: Sequence[Port]
-    output_ports: Sequence[Port]
     examples: Sequence[Example]
-    is_made_up = False  # whether its examples come from us, and not from the user
 
-    def input_space(self) -> InputSpace | None:
-        """Its inputs are the first ports, in their order."""
+    @property
+    @abstractmethod
+    def input_ports(self) -> Sequence[Port]: ...
+
+    @property
+    @abstractmethod
+    def output_ports(self) -> Sequence[Port]: ...
+
+    def input_space(self, interface: Interface) -> InputSpace | None:
+        """What else both it and the shipped file are meant to take. None if it cannot be run."""
         return None
 
     def on(self, arrays: Sequence[np.ndarray]) -> "Original":

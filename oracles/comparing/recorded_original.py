@@ -11,12 +11,17 @@ from oracles.cases import BadInput
 from oracles.comparing.interface import HALF_FLOATS, Port
 from oracles.comparing.original import Example, InnerValue, Original
 from oracles.onnx_graphs import graphs
-from oracles.subjects.onnx_inputs.npz import read_arrays
+from oracles.subjects.onnx_inputs.npz import read_arrays, read_inputs
 
 
 class RecordedOriginal(Original):
-    def __init__(self, path: Path, shipped: onnx.ModelProto) -> None:
+    def __init__(self, path: Path, shipped: onnx.ModelProto, inputs: Path | None) -> None:
+        """The inputs may lie in a file of their own."""
         arrays, taken = read_arrays(path), [value.name for value in graphs.real_inputs(shipped)]
+        if inputs:
+            if any(name in arrays for name in taken):
+                raise BadInput(f"{path.name} holds inputs of its own, and outputs for those alone: leave out --inputs")
+            arrays = dict(zip(taken, read_inputs(inputs, shipped), strict=True)) | arrays
         if list(arrays) == [f"arr_{i}" for i in range(len(arrays))]:  # np.savez without names
             names = [*taken, *(value.name for value in shipped.graph.output)]
             arrays = dict(zip(names, arrays.values(), strict=True)) if len(names) == len(arrays) else arrays
@@ -29,11 +34,17 @@ class RecordedOriginal(Original):
         # NumPy computes in float64 unless told not to, which says nothing about the model.
         narrows = "float64" not in given.values()
         results = [one.astype(np.float32) if narrows and one.dtype == np.float64 else one for one in outputs.values()]
-        self.input_ports = [
-            Port((value.name,), _as_taken(arrays, value, path)) for value in graphs.real_inputs(shipped)
-        ]
-        self.output_ports = [Port((name,), array) for name, array in zip(outputs, results, strict=True)]
-        self.examples = [Example([port.example for port in self.input_ports], results)]
+        self._inputs = [Port((value.name,), _as_taken(arrays, value, path)) for value in graphs.real_inputs(shipped)]
+        self._outputs = [Port((name,), array) for name, array in zip(outputs, results, strict=True)]
+        self.examples = [Example([port.example for port in self._inputs], results)]
+
+    @property
+    def input_ports(self) -> list[Port]:
+        return self._inputs
+
+    @property
+    def output_ports(self) -> list[Port]:
+        return self._outputs
 
     def inner_values(self, run: int) -> Sequence[InnerValue]:
         return ()

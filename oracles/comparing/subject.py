@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import ClassVar
 
-from oracles.cases import Case
+from oracles.cases import Case, OnnxFile
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,17 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
+class Recording:
+    """An .npz file with inputs and outputs."""
+
+    path: str
+
+
+@dataclass(frozen=True)
 class Comparison:
     """A subject whose model is a shipped file, and whose inputs and expected outputs are another's."""
 
-    original: Case | None  # None where the .npz file at `inputs` holds the outputs too
+    original: Case | Recording
     path: str  # of the shipped file
     inputs: str = ""  # the path of an .npz file, in the place of the original's own inputs
     tolerance: Tolerance | None = None  # None for what the file's own precision explains
@@ -36,7 +43,13 @@ class Comparison:
 
     @property
     def script(self) -> str:
-        return self.original.subject.script if self.original else ""
+        return self.original.subject.script if isinstance(self.original, Case) else ""
+
+    @property
+    def is_made_up(self) -> bool:
+        """Said of its inputs."""
+        subject = self.original.subject if isinstance(self.original, Case) else None
+        return isinstance(subject, OnnxFile) and subject.is_made_up
 
     @property
     def case(self) -> Case:
@@ -46,19 +59,19 @@ class Comparison:
 
 @dataclass(frozen=True)
 class OutputError:
-    """How far one output lies from the expected one. A figure is None where there is none, as for another shape."""
+    """How far one output lies from the expected one."""
 
     name: str
     backend: str
-    max_error: float | None  # the largest absolute difference; None too where only one side is finite
-    relative_error: float | None  # the root mean square of the difference, over that of the expected values
-    differing: int | None  # elements that are not equal
+    max_error: float | None  # the largest absolute difference; None where only one side is finite
+    relative_error: float | None  # the root mean square of the difference, over that of the expected floats
+    differing: int  # elements that are not equal
     elements: int
 
 
 @dataclass(frozen=True)
 class Measurement:
-    judged_by: str  # the tolerance, in words
+    judged_by: str = ""  # the tolerance, in words
     errors: tuple[OutputError, ...] = ()
 
 

@@ -134,7 +134,8 @@ def load_torch_model(case: Case) -> LoadedTorchModel:
 
 
 def _load_comparison(comparison: Comparison, quick: bool) -> LoadedComparison:
-    return LoadedComparison(comparison, load(comparison.original, quick).subject if comparison.original else None)
+    original = comparison.original
+    return LoadedComparison(comparison, load(original, quick).subject if isinstance(original, Case) else None)
 
 
 def _load_torch_model(case: Case, quick: bool) -> LoadedTorchModel:

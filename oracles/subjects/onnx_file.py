@@ -31,7 +31,7 @@ _last_read: Recent[onnx.ModelProto] = Recent()
 class LoadedOnnxFile(LoadedSubject):
     def __init__(self, file: OnnxFile) -> None:
         self._file = file
-        self._feeds = {name: values.to_array(tensor) for name, tensor in file.feeds}
+        self.feeds = {name: values.to_array(tensor) for name, tensor in file.feeds}
 
     @cached_property
     def model(self) -> onnx.ModelProto:
@@ -45,32 +45,32 @@ class LoadedOnnxFile(LoadedSubject):
 
     @cached_property
     def consensus(self) -> Consensus:
-        return find_consensus(self.model, self._feeds)
+        return find_consensus(self.model, self.feeds)
 
     def input_sets(self, model: onnx.ModelProto) -> list[InputSet]:
         wanted = {value.name for value in model.graph.input}
-        feeds = {name: array for name, array in self._feeds.items() if name in wanted}
+        feeds = {name: array for name, array in self.feeds.items() if name in wanted}
         consensus = self.consensus
         return [InputSet(0, feeds, consensus.expected, consensus.spread, caveat=consensus.caveat)]
 
     def input_space(self) -> InputSpace | None:
-        if not self._feeds or self._suitability is None:
+        if not self.feeds or self._suitability is None:
             return None
-        return find_space(self._suitability, self._feeds, self._file.pinned)
+        return find_space(self._suitability, self.feeds, self._file.pinned)
 
     def on(self, arrays: Sequence[np.ndarray]) -> "LoadedOnnxFile":
-        feeds = dict(zip(self._feeds, arrays, strict=True))
+        feeds = dict(zip(self.feeds, arrays, strict=True))
         if objection := self._suitability.objection(feeds) if self._suitability else "":
             raise Rejected(objection)
         other = LoadedOnnxFile(self._file)
-        other.model, other._feeds = self.model, feeds
+        other.model, other.feeds = self.model, feeds
         return other
 
     @cached_property
     def _suitability(self) -> Suitability | None:
         """None if nothing runs the model on its own inputs, and so nothing can tell which others fit."""
         try:
-            suitability = Suitability(Trials(self.model), self._feeds)
+            suitability = Suitability(Trials(self.model), self.feeds)
         except NoWitness:
             return None
         return suitability if suitability.takes_the_example else None

@@ -45,11 +45,11 @@ class LoadedScript(LoadedTorchModel):
             raise BadInput("the model returns no tensor")
 
     def input_space(self) -> InputSpace:
-        with during(Stage.EAGER), self._running():
+        with during(Stage.EAGER), self.running():
             return torch_inputs.with_edges(self.space_without_export(), self.user, self.export)
 
     def space_without_export(self) -> InputSpace:
-        with during(Stage.EAGER), self._running():
+        with during(Stage.EAGER), self.running():
             return torch_inputs.input_space(self.user, self.compute)
 
     def on(self, arrays: Sequence[np.ndarray]) -> "LoadedScript":
@@ -99,7 +99,7 @@ class LoadedScript(LoadedTorchModel):
             return super().translations()
 
     def compute(self, inputs: Inputs, mode: Mode | None = None) -> list[np.ndarray]:
-        with self._running():
+        with self.running():
             return super().compute(inputs, mode)
 
     def _export(self) -> Export:
@@ -108,7 +108,7 @@ class LoadedScript(LoadedTorchModel):
 
     def _find_freeze(self, inputs: Inputs, expected: Sequence[np.ndarray]) -> Freeze | None:
         export = self.export
-        with self._running():
+        with self.running():
             return export.freeze(inputs, expected)
 
     def _narrow_spread(self, run: int) -> Spread:
@@ -129,7 +129,7 @@ class LoadedScript(LoadedTorchModel):
         return replace(spread, open=[*spread.open, OpenElements(_UNREPEATABLE, masks)])
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         with self.user.surroundings(), plain_eager():
             yield
 

@@ -88,7 +88,7 @@ class LoadedTorchModel(LoadedSubject):
                 run,
                 self._feeds(model, inputs),
                 self.expected[run],
-                partial(self._spread, run),
+                partial(self.spread, run),
                 partial(self._freeze, run),
                 partial(self._misses_a_write, run),
                 label=f"input set {run}, " if run else "",
@@ -135,7 +135,7 @@ class LoadedTorchModel(LoadedSubject):
     @abstractmethod
     def _find_freeze(self, inputs: Inputs, expected: Sequence[np.ndarray]) -> Freeze | None: ...
 
-    def _spread(self, run: int) -> Spread:
+    def spread(self, run: int) -> Spread:
         if run not in self._spreads:
             with during(Stage.EAGER):
                 self._spreads[run] = self._measure_spread(run)

@@ -86,7 +86,7 @@ def test_what_the_deadline_cuts_off_is_taken_up_by_the_next_campaign(fuzz, tmp_p
 
 
 def test_an_error_of_ours_is_no_finding(fuzz, tmp_path):
-    plugin = "from oracles.subjects import torch_model\ntorch_model.LoadedTorchModel._spread = None\n"
+    plugin = "from oracles.subjects import torch_model\ntorch_model.LoadedTorchModel.spread = None\n"
     (tmp_path / "break.py").write_text(plugin)
     ran = fuzz(f"{SIN} --cases 2 --time 4s --json --plugin break.py --plugin", plant(tmp_path, "sin", "return x"))
     assert (ran.status, ran.json["new_bugs"], ran.json["internal_errors"] > 0) == (3, 0, True)
