@@ -8,21 +8,26 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import TypeVar
 
+from corpus.paths import ELSEWHERE
+
 K = TypeVar("K")
 
 
 @dataclass(frozen=True)
 class ScriptFile:
     path: str
-    digest: str = ""  # of its content when it was checked; format 1 kept none
+    # Format 1 kept neither of these.
+    digest: str = ""  # of its content when it was checked
+    path_digest: str = ""  # of its whole path then, which a corpus does not keep
 
     @classmethod
     def at(cls, path: str) -> "ScriptFile":
+        path_digest = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:16]
         try:
             with open(path, "rb") as file:
-                return cls(os.path.normpath(path), hashlib.file_digest(file, "sha256").hexdigest())
+                return cls(os.path.abspath(path), hashlib.file_digest(file, "sha256").hexdigest(), path_digest)
         except OSError:
-            return cls(path)
+            return cls(os.path.abspath(path), "", path_digest)
 
     @property
     def parts(self) -> list[str]:
@@ -42,7 +47,10 @@ class ScriptFile:
         if not shared:
             return ()
         are_both_here = os.path.exists(self.path) and os.path.exists(other.path)
-        is_same_file = self.path == other.path or (are_both_here and os.path.samefile(self.path, other.path))
+        is_same_file = bool(self.path_digest) and self.path_digest == other.path_digest
+        is_same_file |= are_both_here and os.path.samefile(self.path, other.path)
         is_same_text = bool(self.digest) and self.digest == other.digest
-        has_moved = not are_both_here and (shared > 1 or not self.digest or not other.digest)
-        return (is_same_file, is_same_text, shared) if is_same_file or is_same_text or has_moved else ()
+        # Two files that are both here are two scripts, whatever their text: they may import different neighbours.
+        is_in_a_like_folder = shared > 1 and self.parts[1] != ELSEWHERE
+        has_moved = not are_both_here and (is_same_text or is_in_a_like_folder or not self.digest or not other.digest)
+        return (is_same_file, is_same_text, shared) if is_same_file or has_moved else ()

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
+from corpus.paths import without_paths
+
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
@@ -27,10 +29,13 @@ def junit(suite: str, entries: Sequence[Entry]) -> bytes:
     for entry in entries:
         case = ElementTree.SubElement(parent, "testcase", classname=_text(entry.group), name=_text(entry.name))
         if entry.outcome:
-            ElementTree.SubElement(case, entry.outcome, message=_text(entry.message))
+            message = _text(entry.message)
+            ElementTree.SubElement(
+                case, entry.outcome, message=message
+            ).text = message  # CI systems show one or the other
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))
 
 
 def _text(text: str) -> str:
-    return _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], text)
+    return _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], without_paths(text))

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from corpus.findings import Cell, Finding, Outcome, Specimen, Versions
-from corpus.output.reports import template, without_home
+from corpus.output.reports import template
+from corpus.paths import texts_without_paths
 from generators.program.dtypes import FLOATS, INTEGERS
 from generators.program.render import render
 from oracles.results.repro import Repro
@@ -32,7 +33,7 @@ def page(corpus: PageData, findings: Sequence[Finding], repros: Mapping[str, Rep
         "maps": _maps(corpus),
     }
     # With no "<" in it, nothing in the data can end its script element.
-    text = without_home(json.dumps(data, separators=(",", ":"))).replace("<", "\\u003c")
+    text = json.dumps(texts_without_paths(data), separators=(",", ":")).replace("<", "\\u003c")
     return template("page.html").render(data=text)
 
 

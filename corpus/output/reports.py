@@ -4,14 +4,19 @@ import platform
 import re
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import jinja2
 
 from corpus.findings import Extent, Finding, Specimen, Versions
 from corpus.output import titles
+from corpus.paths import without_paths
 from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, ONNX
 from oracles.results.repro import Repro
+
+# GitHub's limits, in characters.
+LONGEST_TITLE, LONGEST_BODY = 256, 65_536
+_LONGEST_EXCERPT = 6000  # of a graph or a traceback
+_LONGEST_LINE = 1000
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,7 @@ class Tracker:
     repository: str
     template: str = "plain"
     prefix: str = ""
+    form: str = ""  # the tracker's own template, without which a link to a new issue may lose its text
 
 
 _PYTORCH = Tracker("pytorch/pytorch", "pytorch", "[ONNX] ")
@@ -31,10 +37,10 @@ _TRACKERS = {
     "onnxruntime-cuda": _ONNXRUNTIME,
     ONNX: Tracker("onnx/onnx", "onnx"),
     "reference": Tracker("onnx/onnx", "onnx"),
-    "tensorrt-rtx": Tracker("NVIDIA/TensorRT-RTX", "tensorrt"),
+    "tensorrt-rtx": Tracker("NVIDIA/TensorRT-RTX", "tensorrt-rtx", "[BUG] ", "bug_report.md"),
     "tensorrt": Tracker("NVIDIA/TensorRT", "tensorrt"),
     "torch-mlir": Tracker("llvm/torch-mlir"),
-    "tvm": Tracker("apache/tvm", prefix="[Bug] "),
+    "tvm": Tracker("apache/tvm", prefix="[Bug] ", form="bug-report.md"),
     "openvino": Tracker("openvinotoolkit/openvino", prefix="[Bug]: "),
 }
 
@@ -62,11 +68,20 @@ class Report:
     @property
     def title(self) -> str:
         title = self.finding.pattern if self.alike else self.finding.title
-        return (self.tracker.prefix if self.tracker else "") + without_home(title)
+        return _cut((self.tracker.prefix if self.tracker else "") + without_paths(title), LONGEST_TITLE)
+
+    @property
+    def holds_its_script(self) -> bool:
+        """Whether the script fits into the body."""
+        return len(self.repro.script) <= LONGEST_BODY and len(self._render(with_script=True)) <= LONGEST_BODY
 
     def body(self) -> str:
+        return _cut(self._render(self.holds_its_script), LONGEST_BODY)
+
+    def _render(self, with_script: bool) -> str:
         text = template(f"{self.tracker.template if self.tracker else 'plain'}.md").render(
             report=self,
+            with_script=with_script,
             finding=self.finding,
             failure=self.specimen.failure,
             blame=self.specimen.blame,
@@ -76,7 +91,7 @@ class Report:
             from_fuzzing=not self.specimen.case.subject.name and not self.specimen.failure.user_line,
             platform=platform,
         )
-        return without_home(text)
+        return without_paths(text)
 
     def files(self) -> dict[str, bytes]:
         text = f"# {_escape(self.title)}\n\n{self.body()}"
@@ -97,21 +112,31 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(text=_escape, fenced=_fenced)
+    environment.filters.update(text=_escape, fenced=_fenced, excerpt=_excerpt)
     return environment
 
 
 def _escape(text: object) -> str:
     """One line in which Markdown finds no markup, no link and no mention."""
-    line = re.sub(r"[\\`*<>\[\]#|&~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])", r"\\\g<0>", " ".join(str(text).split()))
+    line = _cut(" ".join(without_paths(str(text)).split()), _LONGEST_LINE)  # escaping would hide a path
+    line = re.sub(r"[\\`*<>\[\]#|&~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])", r"\\\g<0>", line)
     return line.replace("@", "@\N{ZERO WIDTH SPACE}")
+
+
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def _excerpt(text: str) -> str:
+    """Without the middle of a long line, such as a weight's, or of a long text."""
+
+    def ends(whole: str, limit: int, gap: str) -> str:
+        return whole if len(whole) <= limit else whole[: limit // 2] + gap + whole[-limit // 2 :]
+
+    lines = (ends(line, _LONGEST_LINE, " … ") for line in without_paths(text).splitlines())
+    return _fenced(ends("\n".join(lines), _LONGEST_EXCERPT, "\n…\n"))
 
 
 def _fenced(text: str, language: str = "text") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.strip()}\n{fence}"
-
-
-def without_home(text: str) -> str:
-    home = str(Path.home())
-    return re.sub(rf"(?<![\w/]){re.escape(home)}(?=[/\\])", "~", text) if len(home) > 1 else text

@@ -1,9 +1,12 @@
 """Specimens, triggers and extents as JSON. Nothing is pickled: corpora travel between people."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from pathlib import Path
 
 from corpus.findings import Extent, OpTrait, Outline, Specimen, Trigger
+from corpus.paths import place_of
 from corpus.scripts import ScriptFile
 from corpus.store import format_1
 from generators.program import codec
@@ -34,10 +37,11 @@ from oracles.stages import Stage
 _SITES: dict[str, Callable[[str], Site]] = {site.__name__: site for site in (Pass, Function, Node, TorchOp)}
 
 
-def specimen_to_json(specimen: Specimen, blobs: Blobs) -> Json:
+def specimen_to_json(specimen: Specimen, blobs: Blobs, folder: Path) -> Json:
+    """For a corpus in `folder`."""
     case = specimen.case
     return {
-        "subject": _subject_to_json(case.subject, blobs),
+        "subject": _subject_to_json(case.subject, blobs, folder),
         "exporter": case.exporter,
         "opset": case.opset,
         "transforms": [[step.transform, step.option] for step in case.steps],
@@ -66,9 +70,20 @@ def specimen_from_json(data: Json, blobs: Mapping[str, bytes]) -> Specimen:
     )
 
 
-def script_from_json(specimen: Json) -> ScriptFile | None:
+def script_from_json(specimen: Json, folder: Path) -> ScriptFile | None:
     subject = specimen["subject"]
-    return ScriptFile(str(subject["script"]), str(subject.get("digest", ""))) if "script" in subject else None
+    if "script" not in subject:
+        return None
+    digests = (str(subject.get(key, "")) for key in ("digest", "path_digest"))
+    return ScriptFile(str(folder / subject["script"]), *digests)
+
+
+def moved(specimen: Json, source: Path, target: Path) -> Json:
+    """From a corpus in one folder to one in another. A file that is not at the source has its place in a project."""
+    subject = specimen["subject"]
+    files = {key: source / subject[key] for key in ("script", "inputs", "path") if key in subject}
+    places = {key: place_of(str(file), target) for key, file in files.items() if os.path.exists(file)}
+    return specimen | {"subject": subject | places}
 
 
 def trigger_to_json(trigger: Trigger) -> Json:
@@ -103,16 +118,18 @@ def _traits_from_json(keys: Json) -> frozenset[AnyTrait]:
     return frozenset(map(trait_from_key, keys))
 
 
-def _subject_to_json(subject: Subject, blobs: Blobs) -> Json:
+def _subject_to_json(subject: Subject, blobs: Blobs, folder: Path) -> Json:
     match subject:
         case ProgramSubject(program):
             return {"program": codec.program_to_json(program, blobs), "digest": program.digest}
-        case Script(path):
-            return {"script": path, "digest": ScriptFile.at(path).digest}
+        case Script(path, inputs):
+            script = ScriptFile.at(path)
+            file: Json = {"script": place_of(path, folder), "digest": script.digest, "path_digest": script.path_digest}
+            return file | {"inputs": place_of(inputs, folder)} if inputs else file
         case OnnxFile(name, model, feeds, ops, path):
             tensors = [[feed, codec.tensor_to_json(tensor, blobs)] for feed, tensor in feeds]
             file = {"name": name, "model": codec.bytes_to_json(model, blobs), "feeds": tensors, "ops": ops}
-            return file | {"path": path} if path else file
+            return file | {"path": place_of(path, folder)} if path else file
     raise TypeError(f"a {type(subject).__name__} cannot be stored")
 
 
@@ -123,7 +140,7 @@ def _subject_from_json(data: Json, blobs: Mapping[str, bytes]) -> Subject:
             raise InvalidProgram("the program was changed after it was stored")
         return ProgramSubject(program)
     if "script" in data:
-        return Script(data["script"])
+        return Script(data["script"], data.get("inputs", ""))
     feeds = tuple((name, codec.tensor_from_json(tensor, blobs)) for name, tensor in data["feeds"])
     model = codec.bytes_from_json(data["model"], blobs)
     return OnnxFile(data["name"], model, feeds, tuple(data["ops"]), data.get("path", ""))

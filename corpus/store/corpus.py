@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from corpus import identity
 from corpus.findings import Cell, Extent, Finding, Hit, Outcome, Specimen, Status, Trigger, Versions
+from corpus.paths import messages_without_paths, texts_without_paths, without_paths
 from corpus.scripts import ScriptFile
 from corpus.store import changes, codec, rows
 from corpus.store.changes import Change
@@ -49,7 +50,7 @@ class Corpus:
     """What reads many rows names a damaged one in the log, and skips it. What reads one finding raises `Damaged`."""
 
     def __init__(self, path: Path, create: bool = False, as_copy: bool = False) -> None:
-        self.path = path
+        self.path, self.folder = path, path.absolute().parent
         self.file = CorpusFile(path, create, as_copy)
         self._warnings: set[str] = set()
 
@@ -139,7 +140,7 @@ class Corpus:
     def script(self, finding: str) -> ScriptFile | None:
         """The user's script that it comes from, as that was when it was stored."""
         with rows.reading(f"finding {finding}"):
-            return codec.script_from_json(json.loads(self._specimen_text(finding)))
+            return codec.script_from_json(json.loads(self._specimen_text(finding)), self.folder)
 
     def versions(self, finding: str) -> Versions:
         """Of the libraries with which the finding was last seen to fail."""
@@ -200,8 +201,9 @@ class Corpus:
         for row in self.file.query("select id from findings where signature = ?", json.dumps(signature)):
             with suppress(Damaged):
                 namesakes[row["id"]] = self.script(row["id"]) or script
-        longer = (identity.short_id((*signature, *script.parts[1:end])) for end in range(1, len(script.parts) + 1))
-        return script.which_of(namesakes) or next((one for one in longer if one not in namesakes), plain)
+        by_folders = (identity.short_id((*signature, *script.parts[1:end])) for end in range(1, len(script.parts) + 1))
+        free = (one for one in by_folders if one not in namesakes)
+        return script.which_of(namesakes) or next(free, identity.short_id((*signature, script.digest)))
 
     # Writing
 
@@ -209,7 +211,8 @@ class Corpus:
         names = tuple(Path(plugin).name for plugin in plugins)
         with self.writing():
             origin = Origin(uuid.uuid4().hex[:16], self.environment(versions), names)
-            row = {"id": origin.campaign, "started": changes.now(), "seed": seed, "options": json.dumps(options)}
+            text = json.dumps(texts_without_paths(dict(options)))
+            row = {"id": origin.campaign, "started": changes.now(), "seed": seed, "options": text}
             self.file.insert("campaigns", row | {"environment": origin.environment, "seconds": 0.0, "cases": 0})
         return origin
 
@@ -296,8 +299,8 @@ class Corpus:
 
     def record_replay(self, finding: str, environment: str, result: str, message: str) -> None:
         with self.writing():
-            row = {"finding": finding, "environment": environment, "time": _now(), "result": result, "message": message}
-            self.file.insert("replays", row, "replace")
+            row = {"finding": finding, "environment": environment, "time": _now(), "result": result}
+            self.file.insert("replays", row | {"message": without_paths(message)}, "replace")
 
     def record_hits(self, origin: Origin, hits: Mapping[Hit, int]) -> None:
         with self.writing():
@@ -364,10 +367,11 @@ class Corpus:
         self._replace_specimen(finding, specimen, origin)
 
     def _replace_specimen(self, finding: str, specimen: Specimen, origin: Origin) -> None:
+        specimen = messages_without_paths(specimen)
         setting = {"plugins": json.dumps(origin.plugins), "environment": origin.environment}
         self.file.update("findings", finding, rows.description(specimen) | setting)
         blobs: dict[str, bytes] = {}
-        text = json.dumps(codec.specimen_to_json(specimen, blobs))
+        text = json.dumps(codec.specimen_to_json(specimen, blobs, self.folder))
         self.file.insert("specimens", {"id": finding, "specimen": text}, "replace")
         for address, data in blobs.items():
             self.file.insert("blobs", {"id": address, "data": data}, "replace")

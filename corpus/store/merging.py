@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from corpus.findings import Finding, Status
-from corpus.store import changes, rows
+from corpus.store import changes, codec, rows
 from corpus.store.changes import Change
 from corpus.store.corpus import Corpus, blobs_of
 from corpus.store.database import Row
@@ -89,10 +89,11 @@ def _regression_between(sides: list[_Side], history: list[Change]) -> list[Chang
 
 
 def _copy_case(target: Corpus, source: Corpus, finding: str, home: str) -> None:
-    for table in ("findings", "specimens"):
-        (row,) = _rows(target, source, table, finding)
-        target.file.insert(table, row | {"id": home}, "replace")
-    for address in blobs_of(row["specimen"]):
+    (row,), (case,) = (_rows(target, source, table, finding) for table in ("findings", "specimens"))
+    text = json.dumps(codec.moved(json.loads(case["specimen"]), source.folder, target.folder))
+    target.file.insert("findings", row | {"id": home}, "replace")
+    target.file.insert("specimens", {"id": home, "specimen": text}, "replace")
+    for address in blobs_of(text):
         for blob in _rows(target, source, "blobs", address):
             target.file.insert("blobs", blob, "replace")
 

@@ -1,5 +1,6 @@
 """`fuzz file`: the one command that sends anything, and only once a person has agreed."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -48,6 +49,12 @@ def file(
             raise BadInput(
                 f"no tracker fits its blame, {finding.blame}: write it out with `fuzz report`, and choose one"
             )
+        afterwards = f"fuzz triage {finding.id} filed --url URL{flags.corpus_flag(corpus_path)}"
+        if not report.holds_its_script:
+            raise BadInput(
+                f"its script is too long for an issue, and gh attaches no file: write it out with `fuzz report`,"
+                f" file it in {report.tracker.repository} with repro.py attached, and record that with `{afterwards}`"
+            )
         repository, body = report.tracker.repository, report.body()
         issues = f"https://github.com/{repository}/issues"
         show((report.title, "bold"), "\n\n", body)
@@ -55,9 +62,7 @@ def file(
             f"Look for duplicates first: {issues}?{urlencode({'q': ' '.join(['is:issue', 'onnx', *finding.ops[-1:]])})}"
         )
         if not (gh := shutil.which("gh")):
-            _show_link(
-                issues, report.title, body, f"fuzz triage {finding.id} filed --url URL{flags.corpus_flag(corpus_path)}"
-            )
+            _show_link(issues, report.tracker.form, report.title, body, afterwards)
         elif _agrees(f"File this in {repository}, in public and in your name? [y/N] "):
             url = _create_issue(gh, repository, report.title, body)
             show(f"Filed: {url}")  # before the corpus is written, which may fail
@@ -88,18 +93,22 @@ def _agrees(question: str) -> bool:
         return False
 
 
-def _show_link(issues: str, title: str, body: str, afterwards: str) -> None:
-    link = f"{issues}/new?{urlencode({'title': title, 'body': body})}"
+def _show_link(issues: str, form: str, title: str, body: str, afterwards: str) -> None:
+    fields = {"title": title} | ({"template": form} if form else {})
+    link = f"{issues}/new?{urlencode(fields | {'body': body})}"
     if len(link) > _LONGEST_LINK:
         draft = Path(tempfile.mkdtemp(), "report.md")
         draft.write_text(body, encoding="utf-8")
-        link = f"{issues}/new?{urlencode({'title': title})}\nThe text is too long for a link: paste it from {draft}"
+        link = f"{issues}/new?{urlencode(fields)}\nThe text is too long for a link: paste it from {draft}"
     show(f"There is no gh here. To file it yourself, open:\n{link}\nThen record it with: {afterwards}")
 
 
 def _create_issue(gh: str, repository: str, title: str, body: str) -> str:
     command = [gh, "issue", "create", f"--repo={repository}", f"--title={title}", "--body-file=-"]
-    done = subprocess.run(command, input=body, capture_output=True, encoding="utf-8", errors="replace", check=False)
+    environment = os.environ | {"GH_HOST": "github.com"}  # the user's may name their company's
+    done = subprocess.run(
+        command, env=environment, input=body, capture_output=True, encoding="utf-8", errors="replace", check=False
+    )
     if done.returncode:
         raise BadInput(f"gh did not file it: {done.stderr.strip() or f'exit status {done.returncode}'}")
     return next((word for word in done.stdout.split()[::-1] if word.startswith("https://")), "")

@@ -75,9 +75,7 @@ Plugins = Annotated[
 ]
 Scripts = Annotated[
     list[Path] | None,
-    typer.Option(
-        "--script", exists=True, dir_okay=False, help="A checked .py file that findings come from. Repeatable."
-    ),
+    typer.Option("--script", exists=True, dir_okay=False, help="A checked file that findings come from. Repeatable."),
 ]
 CaseTime = Annotated[str, typer.Option(metavar="TIME", help="Time limit for each stage of one case.")]
 CaseMemory = Annotated[int, typer.Option(min=64, metavar="MB", help="Memory that one case may take.")]

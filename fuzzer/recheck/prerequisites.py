@@ -1,5 +1,6 @@
 """Takes stored findings up again. A corpus names the files that a finding needs, but only the user can load them."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from corpus.findings import Finding, Specimen
 from corpus.scripts import ScriptFile
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.toolchain import Toolchain, assemble, take_inventory
-from oracles.cases import BadInput, Script
+from oracles.cases import BadInput, OnnxFile, Script, Subject
 
 if TYPE_CHECKING:
     from corpus.store.corpus import Corpus
@@ -21,6 +22,9 @@ class UserFiles:
 
     plugins: tuple[str, ...] = ()
     scripts: tuple[str, ...] = ()
+
+    def named(self, name: str) -> list[str]:
+        return [path for path in self.scripts if Path(path).name == name]
 
     def missing_plugins(self, finding: Finding) -> str:
         """What to tell the user, or nothing."""
@@ -49,12 +53,25 @@ def runnable(corpus: "Corpus", finding: Finding, toolchain: Toolchain, user_file
         raise BadInput(user_files.missing_plugins(finding) or f"it calls {unknown[0]!r}, which is not in the catalogue")
     if missing := [step.transform for step in case.steps if step.transform not in inventory.transforms]:
         raise BadInput(user_files.missing_plugins(finding) or f"there is no transform {missing[0]!r}")
-    stored = corpus.script(finding.id)
-    if stored is None:
-        return specimen
-    namesakes = [path for path in user_files.scripts if Path(path).name == stored.parts[0]]
+    return replace(specimen, case=replace(case, subject=_on_this_machine(corpus, finding, case.subject, user_files)))
+
+
+def _on_this_machine(corpus: "Corpus", finding: Finding, subject: Subject, user_files: UserFiles) -> Subject:
+    """A corpus never causes code to be loaded, so a script must be named. Data is also looked for beside the corpus."""
+    if isinstance(subject, OnnxFile) and subject.path:
+        return replace(subject, path=_data_file(corpus, subject.path, user_files))
+    if not isinstance(subject, Script) or not (stored := corpus.script(finding.id)):
+        return subject
+    namesakes = user_files.named(stored.parts[0])
     if path := stored.which_of({path: ScriptFile.at(path) for path in namesakes}):
-        return replace(specimen, case=replace(case, subject=Script(path)))
+        return Script(path, subject.inputs and _data_file(corpus, subject.inputs, user_files))
     if namesakes:
-        raise BadInput(f"it comes from {stored.path}, and not from another of that name: name it with --script")
+        raise BadInput(f"it comes from {subject.script}, and not from another of that name: name it with --script")
     raise BadInput(f"it comes from the script {stored.parts[0]}: name it with --script")
+
+
+def _data_file(corpus: "Corpus", place: str, user_files: UserFiles) -> str:
+    for path in (*user_files.named(Path(place).name), str(corpus.folder / place)):
+        if os.path.isfile(path):
+            return path
+    raise BadInput(f"it needs the file {place}, which is gone or has moved: name it with --script")

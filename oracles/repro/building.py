@@ -39,7 +39,7 @@ def to_numpy(tensor):
     tensor = torch.as_tensor(tensor).detach().clone()
     return tensor.float().numpy().astype("bfloat16") if tensor.dtype == torch.bfloat16 else tensor.numpy()
 """
-_STANDARD_MODULES = ("base64", "faulthandler", "io", "os", "resource", "runpy", "sys", "traceback", "zlib")
+_STANDARD_MODULES = ("base64", "faulthandler", "io", "os", "runpy", "sys", "traceback", "zlib")
 _ALWAYS_USED = ("os", "sys", "traceback")
 _LIBRARIES = {"np": "numpy as np", "onnx": "onnx", "onnx.parser": "onnx.parser", "torch": "torch"}
 _LIBRARIES |= {"onnx.version_converter": "onnx.version_converter", "F": "torch.nn.functional as F"}

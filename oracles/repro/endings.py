@@ -108,7 +108,12 @@ except Exception as error:
     print(f"an error: {{error}}")
 """
 _MEMORY = """\
-megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+if sys.platform == "win32":
+    import psutil
+    megabytes = psutil.Process().memory_info().peak_wset >> 20
+else:
+    import resource
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
 print(f"It took {{megabytes}} MB of memory.")
 sys.exit(1 if megabytes > {limit} else 0)
 """

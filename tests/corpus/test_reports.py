@@ -1,8 +1,9 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from corpus.output.reports import Report
+from corpus.output.reports import LONGEST_BODY, LONGEST_TITLE, Report
 from corpus.store.corpus import Corpus
 from oracles.cases import BadInput
 from oracles.repro.building import build_repro
@@ -31,6 +32,7 @@ def report_on(found, folder):
         (Blame("onnxruntime-optimizer"), "microsoft/onnxruntime", "Execution Provider"),
         (Blame("onnx"), "onnx/onnx", "Reproduction instructions"),
         (Blame("tensorrt"), "NVIDIA/TensorRT", "Steps To Reproduce"),
+        (Blame("tensorrt-rtx"), "NVIDIA/TensorRT-RTX", "**Steps to reproduce**"),
     ],
 )
 def test_a_report_takes_the_form_of_the_blamed_projects_tracker(tmp_path, blame, repository, heading):
@@ -48,6 +50,21 @@ def test_error_text_stays_text_and_shows_no_home(tmp_path):
     assert "<img src=x>" in fenced
     assert not any(markup in before + after for markup in (" <img", "[a]", "@someone"))
     assert f"{Path.home()}/" not in text
+
+
+def test_a_plugins_backend_goes_to_no_tracker_by_its_first_word(tmp_path):
+    assert report_on(specimen(blame=Blame("onnx-mlir"), backend="onnx-mlir"), tmp_path).tracker is None
+
+
+@pytest.mark.parametrize(("lines", "fits"), [(5000, True), (9000, False)])
+def test_a_report_keeps_to_githubs_limits(tmp_path, lines, fits):
+    report = report_on(specimen(), tmp_path)
+    repro = Repro("print(1)\n" * lines, b"", f"w = {{{'1.5, ' * 50_000}}}\ny = Neg(w)")
+    report = replace(report, repro=repro, finding=replace(report.finding, title="long " * 99))
+    assert len(report.title) <= LONGEST_TITLE
+    assert len(report.body()) <= LONGEST_BODY
+    assert "y = Neg(w)" in report.body()
+    assert (report.holds_its_script, repro.script in report.body()) == (fits, fits)
 
 
 def test_a_program_that_is_no_longer_valid_gets_a_reason_and_no_script(worker):

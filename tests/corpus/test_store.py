@@ -1,13 +1,15 @@
 import sqlite3
+from contextlib import closing
 
 import pytest
 from sqlite_utils import Database
 
 from corpus.findings import Cell, Extent, Hit, Outcome, Outline, Status, Trigger
-from corpus.store import schema
+from corpus.store import database, schema
 from corpus.store.corpus import Corpus
 from generators.program.traits import Trait
 from oracles.cases import BadInput
+from oracles.results.failures import Symptom
 from tests.support import specimen
 
 
@@ -132,3 +134,31 @@ def test_a_variant_joins_the_known_finding_and_another_cause_does_not(corpus, or
 
     assert add("ceil_mode=", "stride=") == add("ceil_mode=", "padding=") == add("ceil_mode=")
     assert len({add("ceil_mode="), add(), add("integers", "keepdim="), add("integers", "an empty tensor")}) == 4
+
+
+def test_waiting_failures_of_one_op_have_a_row_each(corpus, origin):
+    ids = {corpus.add_pending(one, origin) for one in (specimen(), specimen(size=2), specimen(opset=12), specimen())}
+    assert len(ids) == len(corpus.findings()) == 3
+
+
+def test_a_regression_takes_the_title_of_its_new_case(corpus, origin):
+    def raising(op):
+        return specimen(op, symptom=Symptom.EXPORT_ERROR, mismatch=None)
+
+    finding, _ = corpus.add(raising("sin"), origin)
+    corpus.update(finding, status=Status.FIXED)
+    assert corpus.add(raising("cos"), origin) == (finding, True)
+    assert corpus.finding(finding).title.startswith("cos")
+
+
+def test_the_wait_for_a_lock_is_announced_and_can_be_interrupted(corpus, origin, monkeypatch):
+    def interrupt(text):
+        raise KeyboardInterrupt(text)
+
+    monkeypatch.setattr(database, "_ANNOUNCE_SECONDS", 0)
+    monkeypatch.setattr(database.log, "warning", interrupt)
+    with closing(sqlite3.connect(corpus.path)) as other:
+        other.execute("begin immediate")
+        with pytest.raises(KeyboardInterrupt, match="another program has locked"):
+            corpus.add(specimen(), origin)
+    assert corpus.add(specimen(), origin)[1]
