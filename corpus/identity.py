@@ -6,6 +6,7 @@ cause: no opset, shape, spelling, value or path. So an id is the same on every m
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 
 from corpus.findings import Outline, Specimen, Trigger
@@ -22,7 +23,7 @@ from generators.program.traits import (
 )
 from oracles.blame.library_habits import FindingFacts, is_shared, shared_cause
 from oracles.cases import Case
-from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, ONNX, UNDETERMINED, Function, Site, TorchOp
+from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, MODEL, ONNX, UNDETERMINED, Function, Site, TorchOp
 from oracles.results.failures import SILENT, STEP_ERRORS, TYPE_FLAWS, Failure, Flaw, Symptom, Verdict
 
 SCHEME = 1  # raise it with any change to `signature`; old ids then become aliases
@@ -136,6 +137,9 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
     facts = FindingFacts(failure, blame, strong_traits(specimen), specimen.ops[-1] if specimen.ops else "")
     if failure.verdict != Verdict.BUG:
         return (facts.kind, "" if failure.backend else culprit(specimen))
+    if failure.symptom == Symptom.SPECIALIZED and blame.project == MODEL and failure.user_line:
+        # By the line's text, since an edit above it changes its number.
+        return (specimen.case.subject.name, re.sub(r":\d+", "", failure.user_line, count=1))
     if shared := shared_cause(facts):
         return shared
     if facts.is_in_a_backend and (blame.site or failure.symptom == Symptom.RUNTIME_ERROR):

@@ -9,40 +9,14 @@ import jinja2
 
 from corpus.findings import Extent, Finding, Specimen, Versions
 from corpus.output import titles
+from corpus.owners import Tracker, tracker_of
 from corpus.paths import without_paths
-from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, ONNX
 from oracles.results.repro import Repro
 
 # GitHub's limits, in characters.
 LONGEST_TITLE, LONGEST_BODY = 256, 65_536
 _LONGEST_EXCERPT = 6000  # of a graph or a traceback
 _LONGEST_LINE = 1000
-
-
-@dataclass(frozen=True)
-class Tracker:
-    repository: str
-    template: str = "plain"
-    prefix: str = ""
-    form: str = ""  # the tracker's own template, without which a link to a new issue may lose its text
-
-
-_PYTORCH = Tracker("pytorch/pytorch", "pytorch", "[ONNX] ")
-_ONNXSCRIPT = Tracker("microsoft/onnxscript")
-_ONNXRUNTIME = Tracker("microsoft/onnxruntime", "onnxruntime")
-# By the blamed project. A backend's optimizer goes with its backend.
-_TRACKERS = {
-    EXPORT_OPTIMIZER: _ONNXSCRIPT,
-    "onnxruntime": _ONNXRUNTIME,
-    "onnxruntime-cuda": _ONNXRUNTIME,
-    ONNX: Tracker("onnx/onnx", "onnx"),
-    "reference": Tracker("onnx/onnx", "onnx"),
-    "tensorrt-rtx": Tracker("NVIDIA/TensorRT-RTX", "tensorrt-rtx", "[BUG] ", "bug_report.md"),
-    "tensorrt": Tracker("NVIDIA/TensorRT", "tensorrt"),
-    "torch-mlir": Tracker("llvm/torch-mlir"),
-    "tvm": Tracker("apache/tvm", prefix="[Bug] ", form="bug-report.md"),
-    "openvino": Tracker("openvinotoolkit/openvino", prefix="[Bug]: "),
-}
 
 
 @dataclass(frozen=True)
@@ -56,14 +30,7 @@ class Report:
 
     @property
     def tracker(self) -> Tracker | None:
-        """None where the blame is open, or falls on the user's own code."""
-        blame, backend = self.specimen.blame, self.specimen.failure.backend
-        if blame.project != EXPORTER:
-            return _TRACKERS.get(backend if blame.is_on(backend) else blame.project)
-        files = [source.file for source in blame.translators]
-        if not self.finding.exporter or any(file in self.finding.plugins for file in files):
-            return None
-        return _ONNXSCRIPT if files and files[0].startswith("onnxscript/") else _PYTORCH
+        return tracker_of(self.specimen, self.finding.plugins)
 
     @property
     def title(self) -> str:

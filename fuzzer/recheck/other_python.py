@@ -38,7 +38,7 @@ class OtherPython:
         self._end()
         self._folder.cleanup()
 
-    def run(self, finding: Finding, script: str) -> ReplayResult:
+    def run(self, symptom: Symptom, script: str) -> ReplayResult:
         path = Path(self._folder.name, "repro.py")
         path.write_text(script, encoding="utf-8")
         for _ in range(_KILLS):
@@ -49,7 +49,7 @@ class OtherPython:
             return ReplayResult.COULD_NOT_RUN
         # Windows has no signals: a crash shows as a large exit status.
         if status < 0 or status > 255:
-            return ReplayResult.STILL_FAILING if finding.symptom == Symptom.CRASH else ReplayResult.CHANGED
+            return ReplayResult.STILL_FAILING if symptom == Symptom.CRASH else ReplayResult.CHANGED
         return {0: ReplayResult.FIXED, 1: ReplayResult.STILL_FAILING}.get(status, ReplayResult.COULD_NOT_RUN)
 
     def _start(self) -> dict[str, str]:
@@ -101,7 +101,7 @@ def compare(
         if isinstance(report, BaseException) and not isinstance(report, BadInput):
             raise report
         script = None if isinstance(report, BadInput) else report.repro.script
-        results = [other.run(finding, script) if script else ReplayResult.COULD_NOT_RUN for other in others]
+        results = [other.run(finding.symptom, script) if script else ReplayResult.COULD_NOT_RUN for other in others]
         try:
             for other, result in zip(others, results, strict=True):
                 corpus.record_replay(finding.id, corpus.environment(other.versions), result, "")

@@ -47,7 +47,8 @@ def reports(
         finding, specimen, extent = item
         if with_extent and not extent and not user_files.missing_plugins(finding):
             extent = measure_extent(worker, specimen, toolchain.inventory)
-        return _repro(worker, finding, specimen), extent
+        from_onnx = specimen.blame.is_on(specimen.failure.backend)  # its maintainers need no PyTorch
+        return repro_of(worker, specimen, finding.plugins, from_onnx), extent
 
     for (finding, specimen, _), task in pool.map(prepare, ready, toolchain.slots):
         if failed := task.exception():
@@ -69,12 +70,9 @@ def _keep(corpus: Corpus, finding: Finding, extent: Extent | None) -> Extent | N
     return extent
 
 
-def _repro(worker: WorkerClient, finding: Finding, specimen: Specimen) -> Repro:
+def repro_of(worker: WorkerClient, specimen: Specimen, plugins: Sequence[str], from_onnx: bool) -> Repro:
     case, failure = specimen.case, specimen.failure
-    from_onnx = specimen.blame.is_on(failure.backend)  # its maintainers need no PyTorch
     # A backend may look into the model for a better script, and die of the very bug that the script is about.
     return worker.attempt(
-        building.build_repro, case, failure, from_onnx=from_onnx, plugins=finding.plugins, look_inside=True
-    ) or worker.call(
-        building.build_repro, case, failure, from_onnx=from_onnx, plugins=finding.plugins, look_inside=False
-    )
+        building.build_repro, case, failure, from_onnx=from_onnx, plugins=plugins, look_inside=True
+    ) or worker.call(building.build_repro, case, failure, from_onnx=from_onnx, plugins=plugins, look_inside=False)

@@ -8,19 +8,19 @@ from corpus.findings import Specimen
 from corpus.identity import signature
 from fuzzer.triage.failing_case import FailingCase
 from fuzzer.triage.known_triggers import KnownTriggers
-from fuzzer.triage.triage import triage
+from fuzzer.triage.triage import triage_a_piece
 from fuzzer.workers.toolchain import Toolchain
 from oracles.blame.decide import blame
 from oracles.cases import Case
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died, in_worker
 from oracles.results.blame import UNDETERMINED
-from oracles.results.failures import DEATHS, Failure, Symptom
-from oracles.stages import Stage
+from oracles.results.failures import DEATHS, SILENT, Failure, Symptom
 
 if TYPE_CHECKING:
-    from oracles.pipeline import submodels
+    from oracles.pipeline import piece_effects, submodels
 else:
+    piece_effects = in_worker("oracles.pipeline.piece_effects")
     submodels = in_worker("oracles.pipeline.submodels")
 
 MAX_FAULTS = 8
@@ -51,29 +51,36 @@ def _torch_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain, l
     backends = (whole.failure.backend or toolchain.names[0],)
     settled: set[str] = set()  # forms; a single call that passed may yet fail on other values
     for end in range(worker.call(submodels.count_calls, case, run)):
-        program, line = worker.call(submodels.torch_piece, case, run, end, length)
+        program, line, module = worker.call(submodels.torch_piece, case, run, end, length)
         if program.form in settled or (length > 1 and len(program.calls) == 1):
             continue
         piece = case.with_program(program)
         judgement = worker.judge(piece, backends, quick=True)
-        bugs = [bug for bug in judgement.bugs if not _comes_from_cutting(bug, whole.failure)]
+        bugs = [bug for bug in judgement.bugs if _is_the_models(worker, whole, end, piece, bug)]
         if length > 1 or bugs:
             settled.add(program.form)
         for failing in (FailingCase(piece, bug, judgement.traits_of(bug)) for bug in bugs):
             if known.recognise_at_once(failing, toolchain.inventory):
                 continue
-            result = triage(worker, failing, known, toolchain)
+            result = triage_a_piece(worker, failing, known, toolchain)
             for trigger in result.triggers:
                 known.add(trigger, line)
             if result.specimen:
-                yield replace(result.specimen, failure=replace(result.specimen.failure, user_line=line))
+                failure = replace(result.specimen.failure, user_line=line, user_module=module)
+                yield replace(result.specimen, failure=failure)
                 if (faults := faults + 1) == MAX_FAULTS:
                     return
 
 
-def _comes_from_cutting(bug: Failure, whole: Failure) -> bool:
-    """A model that ran has exported and passed the checker, so these are faults of the piece alone."""
-    return whole.stage == Stage.RUN and bug.symptom in (Symptom.EXPORT_ERROR, Symptom.INVALID_MODEL)
+def _is_the_models(worker: WorkerClient, whole: Specimen, end: int, piece: Case, bug: Failure) -> bool:
+    """A piece may have a fault that the model has not: its constants have become inputs, and all its results count."""
+    failure = whole.failure
+    if bug.symptom in SILENT:
+        may_follow = failure.has_model and failure.symptom not in DEATHS
+        return may_follow and worker.call(piece_effects.shows_in_the_model, whole.case, failure, end, piece, bug)
+    if bug.symptom in DEATHS or failure.symptom in (*DEATHS, *SILENT):
+        return (bug.symptom, bug.stage) == (failure.symptom, failure.stage)
+    return (bug.symptom, bug.kind) == (failure.symptom, failure.kind) or bug.node == failure.node != ""
 
 
 def _onnx_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) -> Iterator[Specimen]:
@@ -100,7 +107,9 @@ def _onnx_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) ->
         blamed = blame(worker, case, failure, toolchain.witnesses)
         if blamed.project == UNDETERMINED and _is_a_backends(whole):  # PyTorch was one more witness for the whole
             blamed = replace(blamed, project=whole.blame.project, evidence=(*whole.blame.evidence, *blamed.evidence))
-        yield Specimen(case, replace(failure, user_line=whole.failure.user_line), blamed)
+        yield Specimen(
+            case, replace(failure, user_line=whole.failure.user_line, user_module=whole.failure.user_module), blamed
+        )
         rest = [node for node in rest if node not in nodes]  # what they made becomes an input, with its right value
 
 

@@ -6,8 +6,11 @@ from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from corpus.identity import WEAK_TRAITS
 from fuzzer.triage.failing_case import FailingCase
 from generators.program.program import Program, Tensor
+from generators.program.traits import Trait
+from generators.shrink import tensors
 from generators.shrink.order import Spellings, is_simpler
 from generators.shrink.problem import Problem, ShrinkPass
 from oracles.pipeline.client import WorkerClient
@@ -125,6 +128,21 @@ class Shrinker:
             if self.adopt(candidate):
                 return place
         return None
+
+
+class FaithfulShrinker(Shrinker):
+    """For a piece of a user's model. Its dtypes stay, and it gains nothing odd that could bring on another bug."""
+
+    def run(self, passes: Sequence[ShrinkPass], batches: int = _ATTEMPTS) -> None:
+        super().run([one for one in passes if one is not tensors.simplify_dtypes], batches)
+
+    def fails_alike(self, candidate: Program) -> FailingCase | None:
+        found = super().fails_alike(candidate)
+        return found if found and _oddities(found) <= _oddities(self.best) else None
+
+
+def _oddities(failing: FailingCase) -> set[Trait]:
+    return {trait for traits in failing.traits.values() for trait in traits if isinstance(trait, Trait)} - WEAK_TRAITS
 
 
 def _is_whole(program: Program) -> bool:

@@ -10,13 +10,15 @@ from fuzzer.triage.examination import examine
 from fuzzer.triage.failing_case import FailingCase
 from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.plainer_causes import plainer_cause
-from fuzzer.triage.shrinker import Shrinker
+from fuzzer.triage.shrinker import FaithfulShrinker, Shrinker
 from fuzzer.triage.stand_ins import substitute_plain_ops
 from fuzzer.workers.toolchain import Toolchain
 from generators.program.program import family
 from generators.shrink import arguments, graph, tensors
+from oracles.blame.decide import blame
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
+from oracles.results.blame import UNDETERMINED, Blame, Pass
 from oracles.results.installed import Inventory
 
 if TYPE_CHECKING:
@@ -87,6 +89,40 @@ def triage(
     return TriageResult(specimen, triggers=triggers, others=tuple(shrinker.others.values()))
 
 
+def triage_a_piece(
+    worker: WorkerClient, piece: FailingCase, known: KnownTriggers, toolchain: Toolchain
+) -> TriageResult:
+    """For a piece of a user's model, which must not turn into a plainer bug than its own."""
+    piece, inventory = _without_conversion(worker, piece, toolchain.inventory), toolchain.inventory
+    shrinker = _with_reduced_graph(worker, piece, inventory, FaithfulShrinker)
+    reduced = shrinker.best
+    if finding := known.recognise(reduced.outline(inventory)):
+        return TriageResult(known_as=finding)
+    _shrink_with_separate_leaves(shrinker)
+    _polish(shrinker)
+    with_its_own_ops = shrinker.best
+    _decompose(worker, shrinker)
+    specimen = _settle_on_a_specimen(worker, shrinker, piece, toolchain.witnesses, known.findings)
+    if specimen and not _is_blamed_alike(
+        specimen.blame, blame(worker, reduced.case, reduced.failure, toolchain.witnesses)
+    ):
+        specimen, with_its_own_ops = examine(worker, reduced, toolchain.witnesses, known.findings), reduced
+    if specimen is None:
+        return TriageResult()
+    triggers = _triggers(reduced, with_its_own_ops, specimen, inventory)
+    # What the failure needs, and so its id, is as a campaign would find it: without a dtype that does not matter.
+    plainer = Shrinker(worker, FailingCase(specimen.case, specimen.failure, specimen.traits), inventory.spellings)
+    plainer.run([tensors.simplify_dtypes])
+    return TriageResult(replace(specimen, traits=plainer.best.traits), triggers=triggers)
+
+
+def _is_blamed_alike(shrunk: Blame, original: Blame) -> bool:
+    if original.project == UNDETERMINED:
+        return True
+    are_passes = isinstance(shrunk.site, Pass) and isinstance(original.site, Pass)
+    return shrunk.project == original.project and (shrunk.site == original.site or not are_passes)
+
+
 def is_on_topic(failing: FailingCase, focus: Collection[str]) -> bool:
     return not focus or not set(map(family, focus)).isdisjoint(map(family, failing.case.subject.ops))
 
@@ -101,9 +137,11 @@ def _without_conversion(worker: WorkerClient, failing: FailingCase, inventory: I
     return FailingCase(plain, same, judgement.traits_of(same)) if same else failing
 
 
-def _with_reduced_graph(worker: WorkerClient, failing: FailingCase, inventory: Inventory) -> Shrinker:
+def _with_reduced_graph(
+    worker: WorkerClient, failing: FailingCase, inventory: Inventory, kind: type[Shrinker] = Shrinker
+) -> Shrinker:
     lookahead = min(inventory.exporter(failing.case.exporter).batch_size - 1, _LOOKAHEAD)
-    shrinker = Shrinker(worker, failing, inventory.spellings, lookahead)
+    shrinker = kind(worker, failing, inventory.spellings, lookahead)
     if len(shrinker.program.calls) > 1:
         shrinker.run(_FIRST_PASSES)
     return shrinker

@@ -1,16 +1,17 @@
 """Cuts small programs out of the recorded torch calls of a user's model, with the values that reached them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from types import FrameType
 from typing import Any
 
 import torch
 
 from generators.catalogue import catalogue
 from generators.eager.execution import MAX_ELEMENTS, as_tensors, dtype_name, from_torch, resolve
-from generators.eager.recorder import FunctionRecorder, RecordedCall
+from generators.eager.recorder import FunctionRecorder, OneResultReplaced, Place, RecordedCall
 from generators.program.dtypes import DTYPES
 from generators.program.program import Arg, Call, DType, Leaf, Program, Ref, map_atoms
 
@@ -24,13 +25,17 @@ class _UnfitArgument(Exception):
 @dataclass(frozen=True)
 class PlacedCall:
     call: Call
-    file: str  # of the innermost frame outside PyTorch
-    line: int
+    place: Place
+    index: int  # among all that were recorded
 
 
-def new_recorder() -> FunctionRecorder:
+def new_recorder(locate: Callable[[FrameType], Place]) -> FunctionRecorder:
     """Calls outside the catalogue are left out; their results look like inputs."""
-    return FunctionRecorder(_spellings())
+    return FunctionRecorder(_spellings(), locate)
+
+
+def with_another_result(call: PlacedCall, tensors: Sequence[torch.Tensor]) -> OneResultReplaced:
+    return OneResultReplaced(_spellings(), call.index, tensors)
 
 
 class ModelCalls:
@@ -39,9 +44,9 @@ class ModelCalls:
     def __init__(self, recorder: FunctionRecorder) -> None:
         self.calls: list[PlacedCall] = []
         self._values: dict[str, torch.Tensor] = {}
-        for recorded, place in zip(recorder.calls, recorder.places, strict=True):
+        for index, (recorded, place) in enumerate(zip(recorder.calls, recorder.places, strict=True)):
             with suppress(_UnfitArgument):
-                self.calls.append(PlacedCall(self._call(recorded), *place))
+                self.calls.append(PlacedCall(self._call(recorded), place, index))
 
     def window(self, end: int, length: int) -> Program:
         """The call at `end`, with the nearest of those that lead to it.

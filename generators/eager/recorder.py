@@ -1,7 +1,7 @@
 """Records what eager PyTorch runs, with copies of the values that go in and come out."""
 
 import sys
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -9,10 +9,16 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from generators.eager.aten_mode import AtenMode, is_special
+from generators.eager.aten_mode import AtenMode, call_torch, is_special
 from generators.program.program import map_atoms
 
-_TORCH_FOLDER = torch.__path__[0]
+
+@dataclass(frozen=True)
+class Place:
+    """Where in a user's model a call is made. Either part may be unknown."""
+
+    line: str = ""
+    module: str = ""
 
 
 @dataclass(frozen=True)
@@ -73,16 +79,16 @@ class AtenRecorder(_Recorder, AtenMode):
 class FunctionRecorder(_Recorder, TorchFunctionMode):
     """Records the calls that a model makes to some of torch's functions."""
 
-    def __init__(self, functions: Container[Any]) -> None:
+    def __init__(self, functions: Container[Any], locate: Callable[[FrameType], Place]) -> None:
         super().__init__()
-        self.places: list[tuple[str, int]] = []  # of each call: the file and the line, outside PyTorch
-        self._functions = functions
+        self.places: list[Place] = []  # of each call
+        self._functions, self._locate = functions, locate
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func not in self._functions or is_special(args):
             return func(*args, **kwargs or {})
         result = self._record(func, args, kwargs or {})
-        self.places.append(_caller(sys._getframe(1)))
+        self.places.append(self._locate(sys._getframe(1)))
         return result
 
     def _snapshot(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -91,12 +97,25 @@ class FunctionRecorder(_Recorder, TorchFunctionMode):
         return tensor.detach().clone()
 
 
+class OneResultReplaced(TorchFunctionMode):
+    """Gives one call another result. Calls are counted as a `FunctionRecorder` counts them."""
+
+    def __init__(self, functions: Container[Any], index: int, tensors: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self._functions, self._calls_before, self._tensors = functions, index, tensors
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        counts = func in self._functions and not is_special(args)
+        self._calls_before -= counts
+        if not counts or self._calls_before != -1:
+            return call_torch(func, args, kwargs or {})
+        versions = [(tensor, tensor._version) for tensor in args[:1] if torch.is_tensor(tensor)]
+        result = call_torch(func, args, kwargs or {})
+        if any(tensor._version != version for tensor, version in versions):  # it writes in place
+            return call_torch(torch.Tensor.copy_, (args[0], self._tensors[0]), {})
+        return self._tensors[0] if torch.is_tensor(result) else type(result)(self._tensors)
+
+
 def same_values(one: torch.Tensor, other: torch.Tensor) -> bool:
     alike = (one.dtype, one.shape) == (other.dtype, other.shape)
     return alike and bool(((one == other) | ((one != one) & (other != other))).all())
-
-
-def _caller(frame: FrameType | None) -> tuple[str, int]:
-    while frame and frame.f_code.co_filename.startswith(_TORCH_FOLDER):
-        frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)

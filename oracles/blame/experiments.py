@@ -24,7 +24,7 @@ from oracles.pipeline.backend_runs import differences_in, is_right, try_backend
 from oracles.pipeline.implied_steps import ways_to_run
 from oracles.pipeline.judging import fault_behind_a_refusal, judge
 from oracles.pipeline.loaded_case import LoadedCase, load, load_torch_model
-from oracles.results.blame import Opinion
+from oracles.results.blame import NamedCause, Opinion, Translation
 from oracles.results.failures import Failure, Flaw, Mismatch, Symptom, Verdict
 from oracles.results.installed import TransformInfo
 from oracles.results.outputs import Feeds, Output
@@ -174,7 +174,17 @@ def translators(case: Case, failure: Failure) -> Located:
             facts = replace(facts, cast_took_the_dtype=_comes_from_a_cast(subject.model, mismatch))
         elif failure.symptom == Symptom.SHAPE and failure.kind == Flaw.DECLARED:
             facts = replace(facts, misdeclared_node=_misdeclared_node(subject, mismatch))
-    return site_in_the_exporter(facts)
+    located = site_in_the_exporter(facts)
+    return _beyond_doubt(located, made, failure) if case.subject.script else located
+
+
+def _beyond_doubt(located: Located, made: Sequence[Translation], failure: Failure) -> Located:
+    """In a minimal program every function has a part in the failure. In a whole model, most have none."""
+    site, functions = located
+    suspects = [one for one in made if one.node == failure.node] or [one for one in made if one.node != "Constant"]
+    if len({one.translator for one in suspects}) == 1 or len({one.emitter for one in suspects}) == 1:
+        return site, functions
+    return (site if isinstance(site, NamedCause) else None), ()
 
 
 def _cast_targets(model: onnx.ModelProto) -> frozenset[str]:

@@ -1,6 +1,7 @@
 """Cuts pieces out of a user's model, with the real values that reach them. Runs in a worker."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
 
 import numpy as np
 import onnx
@@ -18,20 +19,24 @@ from oracles.pipeline.loaded_case import load, load_torch_model
 from oracles.results.failures import Failure
 from oracles.stages import Stage, during
 from oracles.subjects.onnx_file import portable
-from oracles.subjects.source_lines import describe_line
+from oracles.subjects.source_lines import parts_of, place_of
 
 _calls: Recent[ModelCalls] = Recent()
 _graph: Recent[tuple[onnx.ModelProto, Mapping[str, np.ndarray]]] = Recent()
 
 
 def count_calls(case: Case, run: int) -> int:
-    return len(_model_calls(case, run).calls)
+    return len(model_calls(case, run).calls)
 
 
-def torch_piece(case: Case, run: int, end: int, length: int) -> tuple[Program, str]:
-    """A few calls of a script's model, and the line that the last is on."""
-    calls = _model_calls(case, run)
-    return calls.window(end, length), describe_line(calls.calls[end].file, calls.calls[end].line)
+def torch_piece(case: Case, run: int, end: int, length: int) -> tuple[Program, str, str]:
+    """A few calls of a script's model, and the line and the module of the last."""
+    calls = model_calls(case, run)
+    return calls.window(end, length), calls.calls[end].place.line, calls.calls[end].place.module
+
+
+def user_module(case: Case, failure: Failure) -> str:
+    return load(case).subject.user_module(failure)
 
 
 def cuttable_nodes(case: Case, failure: Failure) -> list[int]:
@@ -53,9 +58,10 @@ def onnx_piece(case: Case, failure: Failure, positions: Collection[int]) -> Case
     return Case(file, "", graphs.opset_of(model)) if file else None
 
 
-def _model_calls(case: Case, run: int) -> ModelCalls:
+def model_calls(case: Case, run: int) -> ModelCalls:
     def record() -> ModelCalls:
-        model, recorder = load_torch_model(case), new_recorder()
+        model = load_torch_model(case)
+        recorder = new_recorder(partial(place_of, parts_of(model.own_module)))
         with during(Stage.EAGER):
             model.compute(model.inputs[run], recorder)
         return ModelCalls(recorder)

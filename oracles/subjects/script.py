@@ -44,6 +44,10 @@ class LoadedScript(LoadedTorchModel):
         if not self.expected[0]:
             raise BadInput("the model returns no tensor")
 
+    @property
+    def own_module(self) -> torch.nn.Module:
+        return self.user.own_module
+
     def input_space(self) -> InputSpace:
         with during(Stage.EAGER), self.running():
             return torch_inputs.with_edges(self.space_without_export(), self.user, self.export)
@@ -92,7 +96,7 @@ class LoadedScript(LoadedTorchModel):
     def user_module(self, failure: Failure) -> str:
         with during(Stage.EAGER):
             run = partial(self.compute, self.inputs[failure.run])
-            return source_lines.module_running(failure.user_line, self.user.own_module, run)
+            return source_lines.module_running(failure.user_line, self.own_module, run)
 
     def translations(self) -> list[Translation]:
         with self.user.surroundings():

@@ -4,16 +4,18 @@ import linecache
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import torch
 
-from generators.origins import is_our_file, raise_if_ours
+from generators.eager.recorder import Place
+from generators.origins import is_our_file, is_our_frame, raise_if_ours
 from oracles import messages
 from oracles.cases import PLUGIN_MODULE, BadInput
 
@@ -21,6 +23,8 @@ from oracles.cases import PLUGIN_MODULE, BadInput
 _BENEATH_THE_MODEL = ("torch", "onnx", "onnx_ir", "onnxscript", "numpy", "sympy", "mpmath", "typing_extensions")
 _PYTHON_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _TORCHSCRIPT_FRAME = re.compile(r"^(.+?)\((\d+)\): ", re.MULTILINE)
+
+Parts = Mapping[int, str]  # of a model: the description of each module within it, by its id
 
 
 @contextmanager
@@ -70,15 +74,15 @@ def line_in_stack(text: str) -> str:
     return _first(describe_line(path, int(number)) for path, number in frames)
 
 
-def describe_module(model: torch.nn.Module, frame: FrameType | None) -> str:
-    """The innermost of the model's parts that is at work in this frame or its callers."""
-    names = {id(module): name for name, module in model.named_modules()}
-    while frame is not None:
-        module = frame.f_locals.get("self")
-        if id(module) in names:
-            return f"{names[id(module)]} ({type(module).__name__})" if names[id(module)] else type(module).__name__
-        frame = frame.f_back
-    return ""
+def parts_of(model: torch.nn.Module) -> Parts:
+    return {id(module): f"{name} ({type(module).__name__})" for name, module in model.named_modules() if name}
+
+
+def place_of(parts: Parts, frame: FrameType) -> Place:
+    """For a call that the model makes in this frame."""
+    inside = takewhile(lambda entry: not is_our_frame(entry[0]), traceback.walk_stack(frame))
+    line = _first(describe_line(caller.f_code.co_filename, number) for caller, number in inside)
+    return Place(line, _module_at_work(parts, frame))
 
 
 def module_running(line: str, model: torch.nn.Module, run: Callable[[], object]) -> str:
@@ -89,7 +93,7 @@ def module_running(line: str, model: torch.nn.Module, run: Callable[[], object])
         if found or not line.startswith(f"{Path(frame.f_code.co_filename).name}:"):
             return None
         if event == "line" and describe_line(frame.f_code.co_filename, frame.f_lineno) == line:
-            found.append(describe_module(model, frame))
+            found.append(_module_at_work(parts_of(model), frame))
         return follow
 
     before = sys.gettrace()
@@ -99,6 +103,11 @@ def module_running(line: str, model: torch.nn.Module, run: Callable[[], object])
     finally:
         sys.settrace(before)
     return _first(iter(found))
+
+
+def _module_at_work(parts: Parts, frame: FrameType) -> str:
+    """The innermost, in this frame or its callers."""
+    return _first(parts.get(id(caller.f_locals.get("self")), "") for caller, _ in traceback.walk_stack(frame))
 
 
 def _runs_the_model(frame: FrameType) -> bool:

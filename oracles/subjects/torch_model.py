@@ -64,6 +64,11 @@ class LoadedTorchModel(LoadedSubject):
     def request(self) -> Request:
         return replace(self._request, inputs=_copy(self.inputs[0]))
 
+    @property
+    def own_module(self) -> torch.nn.Module:
+        """Without any wrapper of ours."""
+        return self._request.module
+
     @cached_property
     def export(self) -> Export:
         with during(Stage.EXPORT):
