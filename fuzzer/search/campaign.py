@@ -154,7 +154,7 @@ class Campaign:
     def _give_work(self, slot: int) -> None:
         room = self._cases_left()
         searching = not self._has_run_dry() and (room is None or room > 0)
-        while lane := self._scheduler.next_lane(slot, searching):
+        while lane := self._scheduler.next_lane(slot < self._pool.gpu_slots, searching):
             if not lane.is_due_for_triage(searching):
                 return self._start_search(slot, lane, lane.batch_size if room is None else min(lane.batch_size, room))
             entry = lane.pop()

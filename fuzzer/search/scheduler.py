@@ -13,7 +13,7 @@ from fuzzer.search.fresh_programs import FreshPrograms, Space
 from fuzzer.search.novelty import Novelty
 from fuzzer.search.sources import Observation, Proposal, Source
 from fuzzer.triage.failing_case import FailingCase
-from fuzzer.workers.toolchain import GPU_WORKERS, Toolchain, named, uses_gpu
+from fuzzer.workers.toolchain import Toolchain, named, uses_gpu
 from generators.program.traits import EDGE_TRAITS
 from oracles.results.failures import DEATHS, Failure, Flaw, Symptom
 from oracles.results.installed import BackendInfo, ExporterInfo
@@ -196,12 +196,12 @@ class Scheduler:
             for some in filter(None, (targeted, converted if group is groups[0] or not targeted else ())):
                 self.lanes.append(_lane(exporter, group, some, space, seed))
 
-    def next_lane(self, slot: int, searching: bool) -> Lane | None:
+    def next_lane(self, may_use_a_gpu: bool, searching: bool) -> Lane | None:
         """The one that is furthest behind its share, of those with work for this worker."""
         open_lanes = [
             lane
             for lane in self.lanes
-            if (slot < GPU_WORKERS or not lane.on_gpu) and (searching or lane.is_due_for_triage(searching))
+            if (may_use_a_gpu or not lane.on_gpu) and (searching or lane.is_due_for_triage(searching))
         ]
         return min(open_lanes, key=lambda lane: lane.lead, default=None)
 

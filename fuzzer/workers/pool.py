@@ -13,6 +13,7 @@ Item = TypeVar("Item")
 P = ParamSpec("P")
 Task = Callable[Concatenate[WorkerClient, P], T]
 
+GPU_WORKERS = 2  # for each GPU, since a worker that touches one keeps a CUDA context on it
 _POLL_SECONDS = 0.2  # on Windows, Ctrl-C does not interrupt a wait
 
 
@@ -21,6 +22,7 @@ class Pool:
 
     def __init__(self, size: int, settings: WorkerSettings) -> None:
         self.size = size
+        self.gpu_slots = GPU_WORKERS  # only the slots below this may use a GPU
         self._stop = threading.Event()
         self._processes = [WorkerProcess(settings, self._stop) for _ in range(size)]
         self._threads = [ThreadPoolExecutor(1) for _ in range(size)]

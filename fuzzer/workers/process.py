@@ -67,6 +67,7 @@ class WorkerProcess:
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A call whose worker is killed is made again in a new one."""
         kills: Counter[Activity] = Counter()
+        has_crashed = False
         while not self._stop.is_set():
             try:
                 self._make_ready()
@@ -79,6 +80,10 @@ class WorkerProcess:
                     raise BadInput(f"workers keep being killed ({death.kind}): is there enough memory?") from death
                 else:
                     raise Died(death.activity, death.kind) from None
+            except Died as death:  # whoever sent a fault's signal, it is no bug of ours unless it comes again
+                if has_crashed or death.activity.stage != Stage.OURS or not isinstance(death.kind, Crash):
+                    raise
+                has_crashed = True
         raise Stopped
 
     def retire(self) -> None:

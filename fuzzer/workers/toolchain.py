@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
-from fuzzer.workers.pool import Pool
+from fuzzer.workers.pool import GPU_WORKERS, Pool
 from oracles.cases import OLDEST_OPSET, BadInput
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died, in_worker
@@ -17,8 +17,6 @@ else:
     probing = in_worker("oracles.pipeline.probing")
 
 C = TypeVar("C", bound=Component)
-
-GPU_WORKERS = 2  # each worker that touches the GPU keeps a CUDA context on it
 
 
 @dataclass(frozen=True)

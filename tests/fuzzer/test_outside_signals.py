@@ -65,6 +65,15 @@ def test_kills_without_end_in_our_own_code_are_not_our_bug(worker_with):
         worker_with().call(signal.raise_signal, signal.SIGKILL)
 
 
+def test_a_fault_in_our_own_code_counts_only_if_it_comes_again(worker_with, tmp_path):
+    (strike := tmp_path / "strike").touch()
+    worker = worker_with()
+    worker.call(exec, "import os\nif strike.exists():\n    strike.unlink()\n    os.abort()", {"strike": strike})
+    assert not strike.exists()
+    with pytest.raises(Died, match="SIGABRT"):
+        worker.call(os.abort)
+
+
 def test_a_worker_that_dies_while_idle_is_replaced(worker_with):
     worker = worker_with()
     idle = psutil.Process(worker.call(os.getpid))

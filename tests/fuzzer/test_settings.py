@@ -39,3 +39,17 @@ def test_a_mistake_is_named(fuzz, text, words):
     Path("pyproject.toml").write_text(text)
     ran = fuzz("run")
     assert (ran.status, words in ran.err) == (2, True)
+
+
+def test_a_flag_beats_a_setting_that_does_not_go_with_it(fuzz):
+    Path("pyproject.toml").write_text(f'{TABLE}fail-on = "any"\nknown = "missing.txt"\n')
+    assert fuzz("run --fail-on never").status == 0
+    assert "--workers" not in fuzz("run --fail-on never --cluster nonsense://").err
+    assert "does not go with" in fuzz("run --fail-on never --cluster nonsense:// --workers 1").err
+
+
+def test_a_tilde_is_the_home_folder(fuzz, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    Path("pyproject.toml").write_text('[tool.fuzz]\ncorpus = "~/mine.db"')
+    assert str(tmp_path / "home" / "mine.db") in fuzz("list").err
