@@ -1,5 +1,6 @@
 """Records what eager PyTorch runs, with copies of the values that go in and come out."""
 
+import itertools
 import sys
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
@@ -7,10 +8,14 @@ from types import FrameType
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from generators.eager.aten_mode import AtenMode, call_torch, is_special
 from generators.program.program import map_atoms
+
+_WHOLE_BLOCKS = {F.multi_head_attention_forward}  # watched from inside
+_REDISPATCH = getattr(torch.overrides, "redispatch_function", None)  # older versions of torch have none
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,8 @@ class RecordedCall:
 
 
 class _Recorder:
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         self.calls: list[RecordedCall] = []
         # By a tensor's id: its copy, its version then, and the tensor itself, so that the id stays its own.
         self._copies: dict[int, tuple[torch.Tensor, int, torch.Tensor]] = {}
@@ -76,19 +81,34 @@ class AtenRecorder(_Recorder, AtenMode):
         return same_values(tensor, copy)  # this far down, a write does not count as a new version
 
 
-class FunctionRecorder(_Recorder, TorchFunctionMode):
-    """Records the calls that a model makes to some of torch's functions."""
+class _FunctionWatcher(TorchFunctionMode):
+    """Sees the calls that a model makes to some of torch's functions."""
 
-    def __init__(self, functions: Container[Any], locate: Callable[[FrameType], Place]) -> None:
+    def __init__(self, functions: Container[Any]) -> None:
         super().__init__()
-        self.places: list[Place] = []  # of each call
-        self._functions, self._locate = functions, locate
+        self._functions = functions
+
+    def on_call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func not in self._functions or is_special(args):
-            return func(*args, **kwargs or {})
-        result = self._record(func, args, kwargs or {})
-        self.places.append(self._locate(sys._getframe(1)))
+        if func in _WHOLE_BLOCKS and _REDISPATCH:
+            with self:
+                return call_torch(_REDISPATCH, (func, types, args, kwargs), {})
+        if func in self._functions and not is_special(args):
+            return self.on_call(func, args, kwargs or {})
+        return call_torch(func, args, kwargs or {})
+
+
+class FunctionRecorder(_Recorder, _FunctionWatcher):
+    def __init__(self, functions: Container[Any], locate: Callable[[FrameType], Place]) -> None:
+        super().__init__(functions)
+        self.places: list[Place] = []  # of each call
+        self._locate = locate
+
+    def on_call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = self._record(func, args, kwargs)
+        self.places.append(self._locate(sys._getframe(2)))
         return result
 
     def _snapshot(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -97,20 +117,18 @@ class FunctionRecorder(_Recorder, TorchFunctionMode):
         return tensor.detach().clone()
 
 
-class OneResultReplaced(TorchFunctionMode):
-    """Gives one call another result. Calls are counted as a `FunctionRecorder` counts them."""
+class OneResultReplaced(_FunctionWatcher):
+    """Gives the call with this index, among those that a `FunctionRecorder` sees, another result."""
 
     def __init__(self, functions: Container[Any], index: int, tensors: Sequence[torch.Tensor]) -> None:
-        super().__init__()
-        self._functions, self._calls_before, self._tensors = functions, index, tensors
+        super().__init__(functions)
+        self._index, self._tensors, self._count = index, tensors, itertools.count()
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        counts = func in self._functions and not is_special(args)
-        self._calls_before -= counts
-        if not counts or self._calls_before != -1:
-            return call_torch(func, args, kwargs or {})
+    def on_call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if next(self._count) != self._index:
+            return call_torch(func, args, kwargs)
         versions = [(tensor, tensor._version) for tensor in args[:1] if torch.is_tensor(tensor)]
-        result = call_torch(func, args, kwargs or {})
+        result = call_torch(func, args, kwargs)
         if any(tensor._version != version for tensor, version in versions):  # it writes in place
             return call_torch(torch.Tensor.copy_, (args[0], self._tensors[0]), {})
         return self._tensors[0] if torch.is_tensor(result) else type(result)(self._tensors)

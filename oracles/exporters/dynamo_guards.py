@@ -98,9 +98,13 @@ def _broken_conditions(program: Any, leaves: Mapping[int, Any], leaf_names: Mapp
         return
     for condition, stack in _conditions(environment):
         if condition.subs(sizes) is sympy.false:
-            words = str(condition.subs(names))
+            words = _in_words(condition.subs(names))
             is_declared = bool(stack) and stack[-1].filename.endswith(_DECLARED_IN)
             yield Freeze(f"{words}, as declared", is_torchs=False) if is_declared else Freeze.at(words, stack)
+
+
+def _in_words(condition: Any) -> str:
+    return f"{condition.lhs} {condition.rel_op} {condition.rhs}" if condition.is_Relational else str(condition)
 
 
 def _conditions(environment: Any) -> Iterator[tuple[Any, Stack]]:
@@ -109,15 +113,17 @@ def _conditions(environment: Any) -> Iterator[tuple[Any, Stack]]:
         yield guard.expr, _stack_of(guard.sloc)
     for symbol, value in environment.replacements.items():
         yield sympy.Eq(symbol, value), _stack_of(environment.replacements_slocs.get(symbol))
+    assertions = [one.expr for some in environment.deferred_runtime_asserts.values() for one in some]
     for symbol, origins in environment.var_to_range_sloc.items():
         bounds = environment.var_to_range[symbol]
+        if (bounds.lower, bounds.upper) == (1, 2) and sympy.Eq(symbol, 1) in assertions:  # how it notes a size of 1
+            yield sympy.Eq(symbol, 1), _stack_of(origins.upper)
         if bounds.lower.is_Integer and bounds.lower > 2:
             yield symbol >= bounds.lower, _stack_of(origins.lower)
         if bounds.upper.is_Integer:
             yield symbol <= bounds.upper, _stack_of(origins.upper)
-    for assertions in environment.deferred_runtime_asserts.values():
-        for assertion in assertions:
-            yield assertion.expr, ()  # its note does not outlive the capture
+    for assertion in assertions:
+        yield assertion, ()  # its note does not outlive the capture
 
 
 def _stack_of(origin: Any) -> Stack:

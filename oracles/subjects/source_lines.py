@@ -15,9 +15,10 @@ from typing import Any
 import torch
 
 from generators.eager.recorder import Place
-from generators.origins import is_our_file, is_our_frame, raise_if_ours
+from generators.origins import is_our_file, raise_if_ours
 from oracles import messages
 from oracles.cases import PLUGIN_MODULE, BadInput
+from oracles.exporters.base import Request
 
 # The model's code is all that is neither ours nor one of these: a script, its siblings, and libraries of models.
 _BENEATH_THE_MODEL = ("torch", "onnx", "onnx_ir", "onnxscript", "numpy", "sympy", "mpmath", "typing_extensions")
@@ -80,7 +81,7 @@ def parts_of(model: torch.nn.Module) -> Parts:
 
 def place_of(parts: Parts, frame: FrameType) -> Place:
     """For a call that the model makes in this frame."""
-    inside = takewhile(lambda entry: not is_our_frame(entry[0]), traceback.walk_stack(frame))
+    inside = takewhile(lambda entry: entry[0].f_code is not Request.call.__code__, traceback.walk_stack(frame))
     line = _first(describe_line(caller.f_code.co_filename, number) for caller, number in inside)
     return Place(line, _module_at_work(parts, frame))
 

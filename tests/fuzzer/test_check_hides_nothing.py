@@ -27,7 +27,7 @@ def write(body, rest=LONGER):
         ),
         (TORCHSCRIPT, "return x.reshape(int(x.shape[0]), 1)", 4, "this is 4, and here it is 9"),
         (DYNAMO, "if x.shape[0] > 6:\n    x = x * 2\nreturn x + 1", 4, "x.shape[0] <= 6"),
-        (DYNAMO, "if x.shape[0] % 2:\n    x = x * 2\nreturn x + 1", 4, "Mod(x.shape[0], 2)"),
+        (DYNAMO, "if x.shape[0] % 2:\n    x = x * 2\nreturn x + 1", 4, "Mod(x.shape[0], 2) == 0"),
     ],
 )
 def test_a_frozen_export_names_the_line_and_the_condition(fuzz, flags, body, line, words):
@@ -87,7 +87,7 @@ def test_control_flow_is_judged(fuzz, body):
         "import torch\nfrom onnxscript import opset18 as op\n"
         "custom_translation_table = {torch.ops.aten.sin.default: lambda x: op.Cos(x)}\n"
     )
-    assert [row["verdict"] for row in fuzz(f"check m.py {DYNAMO} --json").json] == ["pass"]
+    assert [row["verdict"] for row in fuzz(f"check m.py {DYNAMO} --no-search --json").json] == ["pass"]
     assert fuzz(f"check m.py {DYNAMO} --json --plugin wrong.py").json[0]["symptom"] == "value"
 
 
@@ -111,7 +111,7 @@ def test_control_flow_is_judged(fuzz, body):
 )
 def test_nested_and_quantized_tensors_are_judged(fuzz, tmp_path, source):
     Path("m.py").write_text("import torch\ntorch.manual_seed(0)\n" + textwrap.dedent(source))
-    assert [row["verdict"] for row in fuzz(f"check m.py {TORCHSCRIPT} --json").json] == ["pass"]
+    assert [row["verdict"] for row in fuzz(f"check m.py {TORCHSCRIPT} --no-search --json").json] == ["pass"]
     ran = fuzz(f"check m.py {TORCHSCRIPT} --json --plugin", plant(tmp_path, "sin", "return g.op('Cos', x)"))
     assert (ran.status, ran.json[-1]["symptom"], ran.json[-1]["ops"]) == (1, "value", ["sin"])
 
