@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from fuzzer.cli import terminal
 from fuzzer.cli.app import invoke
 from fuzzer.workers.process import WorkerProcess, WorkerSettings
 from fuzzer.workers.toolchain import Toolchain
@@ -52,6 +53,7 @@ def fuzz(worker, capsys, tmp_path, monkeypatch):
     """Runs a command in this process, in a folder of its own."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FUZZ_CORPUS", raising=False)
+    monkeypatch.setattr(terminal, "_PLAIN_PROGRESS_SECONDS", 3600)  # or the output would depend on the machine's load
 
     def run(line, *more):
         status = invoke([*line.split(), *map(str, more)])

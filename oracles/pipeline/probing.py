@@ -41,7 +41,7 @@ def inventory() -> Inventory:
     exporters = tuple(
         ExporterInfo(
             name=one.name,
-            install="pip install torch onnxscript",
+            install="pip install --upgrade torch onnxscript",
             cost=one.cost,
             is_torchs_default=one.is_torchs_default,
             opsets=tuple(one.opsets),
