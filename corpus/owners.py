@@ -51,6 +51,8 @@ def stage_of(specimen: Specimen) -> str:
     failure, project = specimen.failure, specimen.blame.project
     if failure.symptom == Symptom.SPECIALIZED:
         return "capture"
+    if specimen.blame.fault:
+        return specimen.blame.fault.stage
     if specimen.is_a_transforms:
         return Stage.TRANSFORM
     if project == EXPORT_OPTIMIZER:

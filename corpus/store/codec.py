@@ -14,7 +14,7 @@ from generators.program.codec import Blobs, Json
 from generators.program.program import InvalidProgram
 from generators.program.traits import AnyTrait, keys_of, trait_from_key
 from oracles.cases import Case, OnnxFile, ProgramSubject, Script, Step, Subject
-from oracles.results.blame import Blame, Function, Machinery, NamedCause, Node, Pass, Site, TorchOp
+from oracles.results.blame import Blame, ExportStage, Fault, Function, Machinery, NamedCause, Node, Pass, Site, TorchOp
 from oracles.results.failures import (
     DEATHS,
     CodeLocation,
@@ -195,6 +195,7 @@ def _blame_from_json(data: Json) -> Blame:
         "site": data["site"] and _site_from_json(data["site"]),
         "traits": tuple(map(trait_from_key, data["traits"])),
         "translators": tuple(CodeLocation(**location) for location in data["translators"]),
+        "fault": data.get("fault") and Fault(**data["fault"] | {"stage": ExportStage(data["fault"]["stage"])}),
     }
     return Blame(**data | typed)
 

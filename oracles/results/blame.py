@@ -92,6 +92,29 @@ class Translation:
     to: str = ""  # the dtype that a Cast gives, where known
 
 
+class ExportStage(StrEnum):
+    """The parts of an export, in order."""
+
+    CAPTURE = "capture"  # torch.export, or the tracer
+    DECOMPOSE = "decompose"  # decompositions, functionalization and type promotion, or the JIT's passes on torch's ops
+    TRANSLATE = "translate"  # one function for each op
+    OPTIMIZE = "optimize"  # onnxscript's optimizer, or the JIT's passes on ONNX nodes
+    FINISH = "finish"  # naming the inputs and the outputs, and declaring their types
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The first stage of an export that goes wrong, and the innermost function or pass within it."""
+
+    stage: ExportStage
+    name: str = ""  # of that function or pass; empty if only the stage is known
+    op: str = ""  # the ATen op that it was at work on, such as `aten.copy`
+    # Whether the failure goes when that function's result is replaced by PyTorch's, or that pass is left out.
+    is_confirmed: bool = False
+    user_line: str = ""  # of a user's model, that calls the op
+    user_module: str = ""
+
+
 @dataclass(frozen=True)
 class Blame:
     project: str
@@ -100,6 +123,7 @@ class Blame:
     traits: tuple[AnyTrait, ...] = ()  # of the inputs of the node at fault
     translators: tuple[CodeLocation, ...] = ()
     backend_view: str = ""  # what the backend made of the model
+    fault: Fault | None = None  # within the export
 
     def is_on(self, backend: str) -> bool:
         """Whether it falls on this backend or on its optimizer."""
