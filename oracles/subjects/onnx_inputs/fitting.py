@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oracles import messages
 from oracles.subjects.onnx_inputs.axes import dims_of, shapes_at
 from oracles.subjects.onnx_inputs.filling import FILLINGS, Filler
 from oracles.subjects.onnx_inputs.trials import Misfit, Trials, Trouble
@@ -50,6 +51,7 @@ class Fitting:
         sizes = {dim: _BATCH if dim in self._batch else _OTHER for dim in self.free} | dict(pinned)
         self.first = Choice(tuple(sizes.items()))
         self._tried: dict[Choice, Misfit | None] = {}
+        self._met: set[tuple[int | None, str]] = set()
         self._runs_left = _MAX_RUNS
         self._operands = cache(self._find_operands)
         self.furthest: tuple[Choice, Misfit] | None = None  # where it came to a stop
@@ -75,12 +77,22 @@ class Fitting:
         if self.furthest is None or (misfit.node or 0) > (self.furthest[1].node or 0):
             self.furthest = choice, misfit
         before = set(range(len(self._trials.nodes))) if misfit.node is None else self._trials.leading_to(misfit.node)
-        for other in self._changes(choice, misfit, before):
+        self._met.add(_complaint(misfit))
+        for other in _ones_last(self._changes(choice, misfit, before), choice):
             if other in visited or not self._is_affordable(other):
                 continue
-            if _is_further(self._misfit(other), misfit, before) and (found := self._search(other, visited)):
+            if self._is_further(self._misfit(other), misfit, before) and (found := self._search(other, visited)):
                 return found
         return None
+
+    def _is_further(self, new: Misfit | None, old: Misfit, before: set[int]) -> bool:
+        if new is None:
+            return True
+        if new.trouble != old.trouble:
+            return new.trouble > old.trouble
+        if new.node == old.node:  # a convolution minds the channels first, and then the sides
+            return _complaint(new) not in self._met
+        return new.node is not None and new.node not in before
 
     def _changes(self, choice: Choice, misfit: Misfit, before: set[int]) -> Iterator[Choice]:
         """The likeliest and cheapest first."""
@@ -174,12 +186,19 @@ class _Operands(NamedTuple):
         return cls(axes + totals, [number for number in dict.fromkeys([*held, *axes[::-1]]) if number > 1])
 
 
-def _is_further(new: Misfit | None, old: Misfit, before: set[int]) -> bool:
-    if new is None:
-        return True
-    if new.trouble != old.trouble:
-        return new.trouble > old.trouble
-    return new.node is not None and new.node not in before
+def _complaint(misfit: Misfit) -> tuple[int | None, str]:
+    return misfit.node, messages.normalize(misfit.reason)
+
+
+def _ones_last(changes: Iterator[Choice], old: Choice) -> Iterator[Choice]:
+    """A size of 1 fits almost anything, by broadcasting, and is seldom what the model means."""
+    ones = []
+    for choice in changes:
+        if any(size == 1 for _, size in set(choice.sizes) - set(old.sizes)):
+            ones.append(choice)
+        else:
+            yield choice
+    yield from sorted(ones, key=lambda choice: sum(size == 1 for _, size in choice.sizes))
 
 
 def _sizes_that_give(number: int, measure: Callable[[int], int | None], longest: int) -> Iterator[int]:
