@@ -9,6 +9,7 @@ from corpus.identity import signature
 from fuzzer.models.checked import Checked, Problem
 from fuzzer.models.files import Opened
 from fuzzer.models.input_search import Budget, Search, search
+from fuzzer.models.refusals import Refusal, Refusals, all_refusals
 from fuzzer.triage.confirmation import confirm
 from fuzzer.triage.failing_case import FailingCase, unexamined
 from fuzzer.triage.reduce_model import reduce
@@ -19,7 +20,7 @@ from oracles.cases import Case, OnnxFile
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
 from oracles.results.blame import UNDETERMINED
-from oracles.results.failures import Failure, Judgement, Verdict
+from oracles.results.failures import Failure, Flaw, Judgement, Verdict
 
 if TYPE_CHECKING:
     from oracles.pipeline import submodels
@@ -69,10 +70,11 @@ class Checker:
     def _judged(self, worker: WorkerClient, file: str, case: Case) -> Checked:
         own = worker.judge(case, self.toolchain.names)
         searched = self._search(worker, case, own)
-        seen = [(case, failure) for failure in own.failures]
+        refusals = all_refusals(worker, case, own) if self.reduces else Refusals()
+        seen = [(case, failure) for failure in own.failures if not refusals.explain(failure)]
         seen += [(one.case, one.failure) for one in searched.breaks] if searched else []
         problems: dict[tuple[str, ...], Problem] = {}
-        caveats, has_a_bug = list(own.caveats), False
+        caveats, has_a_bug = [*own.caveats, *refusals.caveats], False
         for its_case, failure in seen:
             if failure.verdict == Verdict.BUG and confirm(worker, its_case, failure) is None:
                 caveats.append(f"this showed once, and not again: {failure.message}")
@@ -80,11 +82,13 @@ class Checker:
             has_a_bug |= failure in own.bugs
             for problem in self._problems(worker, its_case, failure):
                 problems.setdefault(signature(problem.specimen), problem)
+        # These are not merged by their signatures: one cause on two lines is two things to change.
+        found = [*problems.values(), *(self._refused(worker, case, one) for one in refusals.found)]
         unchecked = replace(own, caveats=(*caveats, *([_NOT_SEARCHED] if self.budget and has_a_bug else []))).unchecked
         return Checked(
             file,
             case,
-            tuple(sorted(problems.values(), key=lambda problem: problem.verdict != Verdict.BUG)),
+            tuple(sorted(found, key=lambda problem: problem.verdict != Verdict.BUG)),
             own.depths,
             unchecked=unchecked,
             caveats=tuple(dict.fromkeys(caveats)),
@@ -94,7 +98,11 @@ class Checker:
 
     def _search(self, worker: WorkerClient, case: Case, own: Judgement) -> Search | None:
         """Beside a bug on its own inputs, each further failure might be that one again."""
-        refusing = {failure.backend for failure in own.failures if failure.verdict == Verdict.GAP}
+        refusing = {
+            failure.backend
+            for failure in own.failures
+            if failure.verdict == Verdict.GAP and failure.kind != Flaw.SHAPE_RANGE
+        }
         backends = [name for name in own.depths if name not in refusing]
         return search(worker, case, backends, own, self.budget) if self.budget and backends and not own.bugs else None
 
@@ -106,6 +114,10 @@ class Checker:
             return [Problem(whole, whole)]
         whole = Specimen(case, failure, blame(worker, case, failure, self.toolchain.witnesses))
         return [Problem(part, whole) for part in self._cut_down(worker, whole)]
+
+    def _refused(self, worker: WorkerClient, case: Case, refusal: Refusal) -> Problem:
+        (problem,) = self._problems(worker, case, refusal.failure)
+        return replace(problem, specimen=replace(problem.whole, case=refusal.piece or case))
 
     def _cut_down(self, worker: WorkerClient, whole: Specimen) -> list[Specimen]:
         """The whole model's failure stays beside its pieces, unless one of them says the same."""

@@ -35,8 +35,7 @@ def _details(checked: Checked, problem: Problem) -> Iterator[str]:
         yield f"It {whole.breaking_input}: {_tensors(checked.breaking_tensors(problem))}"
     if specimen.case != problem.whole.case:
         yield whole.message
-        yield f"Cut down to: {titles.title(specimen)}"
-    elif specimen.ops:
+    if problem.verdict == Verdict.BUG and (specimen.case != problem.whole.case or specimen.ops):
         yield f"Cut down to: {titles.title(specimen)}"
     yield failure.message if specimen.case == problem.whole.case or failure.message != whole.message else ""
     yield failure.user_line

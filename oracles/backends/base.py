@@ -1,9 +1,10 @@
 """What a backend is: something that turns an ONNX model and its inputs into outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
+from typing import NamedTuple
 
 import onnx
 
@@ -44,6 +45,20 @@ class Result:
     outputs: Sequence[Output]
     depth: Depth
     note: str = ""  # why values are missing, if they are
+    refused_range: str = ""  # why it takes the model for these shapes only, and not for their whole range
+
+
+class ShapeRange(NamedTuple):
+    least: tuple[int, ...]
+    usual: tuple[int, ...]
+    most: tuple[int, ...]
+
+    def holds(self, shape: Sequence[int]) -> bool:
+        ends = zip(self.least, shape, self.most, strict=False)
+        return len(shape) == len(self.usual) and all(least <= size <= most for least, size, most in ends)
+
+
+ShapeRanges = Mapping[str, ShapeRange]  # by the name of an input
 
 
 class Backend(ABC):
@@ -71,6 +86,10 @@ class Backend(ABC):
         It imports only the libraries under test. It raises `RuntimeError` where the backend fails on the model,
         and `NotImplementedError` where it cannot tell.
         """
+
+    def over(self, ranges: Callable[[], ShapeRanges]) -> "Backend":
+        """The same backend, building for a whole range of shapes, if it is one that needs to know. They are costly."""
+        return self
 
     def explain(self, model: onnx.ModelProto, feeds: Feeds) -> str:
         """What the backend made of the model, as text for a report."""

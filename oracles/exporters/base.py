@@ -129,6 +129,10 @@ class Exporter(ABC):
     def translations(self, request: Request, export: Callable[[], Export]) -> list[Translation]:
         """Where each node came from: by watching another export, or from the one that `export` has at hand."""
 
+    def node_stacks(self, request: Request) -> dict[str, str]:
+        """The Python stack behind each node, by its name, if the nodes do not carry that themselves."""
+        return {}
+
     @contextmanager
     def shortcuts(self) -> Iterator[None]:
         """While active, exports may take faster ways than the plain one."""

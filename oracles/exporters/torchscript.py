@@ -7,6 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import FrameType
@@ -96,6 +97,11 @@ class TorchScript(Exporter):
         finally:
             sys.setprofile(None)
         return found
+
+    def node_stacks(self, request: Request) -> dict[str, str]:
+        """Only a verbose export keeps them."""
+        model = self.export(replace(request, options={**request.options, "verbose": True})).model
+        return {node.name: node.doc_string for node in model.graph.node}
 
     def graph_inputs(self, request: Request) -> list[Feed]:
         """Numbers too, and the defaults of the parameters that are left out."""

@@ -45,6 +45,10 @@ class Cutter:
         )
         return self._as_model(graph), feeds
 
+    def is_variable(self, name: str) -> bool:
+        """Whether a piece is fed this value, and does not hold it as a constant."""
+        return name in self._variable
+
     def leading_to(self, outputs: Sequence[str], inputs: Sequence[str]) -> onnx.ModelProto:
         """All that these outputs depend on, with the types that the model declares."""
         needed, waiting = set(), list(outputs)

@@ -8,12 +8,12 @@ import onnx
 
 from oracles import messages, remote
 from oracles.backends.base import Backend, Failed, Refused, Result, TooLarge
-from oracles.backends.registry import FAST_WITNESS, WITNESSES
+from oracles.backends.registry import BACKENDS, FAST_WITNESS, WITNESSES
 from oracles.backends.running import run_on
 from oracles.cases import Step
 from oracles.checks.onnx_unspecified import Scope
 from oracles.checks.tolerance import OpenElements
-from oracles.results.failures import Depth, Excuse, Failure, Flaw, Kind, Symptom, Verdict, Wording
+from oracles.results.failures import DEATHS, Depth, Excuse, Failure, Flaw, Kind, Symptom, Verdict, Wording
 from oracles.results.outputs import Output
 from oracles.stages import Stage
 from oracles.subjects.base import InputSet
@@ -26,14 +26,18 @@ class BackendRun:
     failures: Sequence[Failure] = ()  # the gravest first
     depth: Depth | None = None  # if it took the model
     caveat: str = ""  # why some of its values could not be compared
+    refused_range: Failure | None = None  # a gap of the model as such, which did not stop this run
 
 
 def run_backend(
     model: onnx.ModelProto, inputs: InputSet, backend: Backend, optimizer: Step | None = None
 ) -> BackendRun:
     optimized, was_spoiled = optimizer is not None, remote.spoiled.is_set()
+    located = partial(replace, stage=Stage.RUN, backend=backend.name, optimized=optimized, run=inputs.index)
     try:
-        result = run_on(backend, model, inputs.feeds, optimized, optimizer.skip if optimizer else "")
+        result = run_on(
+            backend.over(inputs.ranges), model, inputs.feeds, optimized, optimizer.skip if optimizer else ""
+        )
     except TooLarge as error:
         run = BackendRun(caveat=str(error))
     except (Refused, Failed) as error:
@@ -43,7 +47,9 @@ def run_backend(
         run = BackendRun([failure])
     else:
         run = BackendRun(differences_in(result, inputs, backend, optimized), result.depth, _caveat(result, inputs))
-    located = partial(replace, stage=Stage.RUN, backend=backend.name, optimized=optimized, run=inputs.index)
+        if result.refused_range:
+            gap = Failure(Verdict.GAP, Symptom.RUNTIME_ERROR, Flaw.SHAPE_RANGE, result.refused_range)
+            run = replace(run, refused_range=located(gap, depth=result.depth))
     return replace(run, failures=[located(failure) for failure in run.failures])
 
 
@@ -53,6 +59,15 @@ def try_backend(
     """Its bug or its gap. A difference at an open point is neither."""
     failures = run_backend(model, inputs, backend, optimizer).failures
     return next((failure for failure in failures if failure.verdict != Verdict.UNSPECIFIED), None)
+
+
+def backend_behind(failure: Failure, model: onnx.ModelProto, inputs: InputSet) -> Backend:
+    """As it showed the failure: over the range of the shapes, unless it fell back on those of these inputs."""
+    backend = BACKENDS[failure.backend]
+    ranged = backend.over(inputs.ranges)
+    if ranged is backend or failure.kind == Flaw.SHAPE_RANGE or failure.symptom in DEATHS:
+        return ranged
+    return backend if run_backend(model, inputs, backend).refused_range else ranged
 
 
 def is_right(model: onnx.ModelProto, inputs: InputSet, backend: Backend) -> bool:

@@ -128,6 +128,8 @@ class _Hearing:
                     failures = list(map(_gap_as_bug, failures))
                 for failure in failures:
                     self._weigh(inputs, backend, failure)
+                if run.refused_range and not takes_the_model:  # once, with the model's own first inputs
+                    self._add(run.refused_range)
                 if self._until and self._until.identity in self._failures:
                     return
                 if run.caveat:

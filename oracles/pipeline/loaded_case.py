@@ -28,6 +28,7 @@ from oracles.subjects.base import InputSet, LoadedSubject
 from oracles.subjects.onnx_file import LoadedOnnxFile
 from oracles.subjects.program import LoadedProgram, export_together
 from oracles.subjects.script import LoadedScript
+from oracles.subjects.shape_ranges import shape_ranges
 from oracles.subjects.torch_model import LoadedTorchModel
 from oracles.transforms.base import Contract
 from oracles.transforms.registry import rewriter_for
@@ -49,6 +50,7 @@ class LoadedCase:
     def __init__(self, subject: LoadedSubject, steps: Sequence[Step]) -> None:
         self.subject = subject
         self._model: Recent[onnx.ModelProto] = Recent()  # shared with the same case on other inputs
+        self._ranges = cache(lambda: shape_ranges(subject, subject.model))  # and so are these
         self.rewriters = [(step, rewriter_for(step)) for step in steps]
         self.contracts = {rewriter.contract for _, rewriter in self.rewriters}
 
@@ -75,7 +77,8 @@ class LoadedCase:
     def input_sets(self) -> list[InputSet]:
         compares_values = Contract.STRUCTURE not in self.contracts
         sets = self.subject.input_sets(self.model)
-        return [self.with_open_points(self.model, replace(one, compares_values=compares_values)) for one in sets]
+        sets = [replace(one, compares_values=compares_values, ranges=self._ranges) for one in sets]
+        return [self.with_open_points(self.model, one) for one in sets]
 
     def on(self, inputs: Sequence[Tensor]) -> "LoadedCase":
         """With other inputs, and without another export."""

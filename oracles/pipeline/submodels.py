@@ -17,6 +17,7 @@ from oracles.onnx_graphs import graphs
 from oracles.onnx_graphs.cutting import Cutter
 from oracles.pipeline.loaded_case import load, load_torch_model
 from oracles.results.failures import Failure
+from oracles.results.outputs import Feeds
 from oracles.stages import Stage, during
 from oracles.subjects.onnx_file import portable
 from oracles.subjects.source_lines import parts_of, place_of
@@ -48,14 +49,15 @@ def cuttable_nodes(case: Case, failure: Failure) -> list[int]:
 def onnx_piece(case: Case, failure: Failure, positions: Collection[int]) -> Case | None:
     model, values = _model_and_values(case, failure)
     cut = Cutter(model).piece(positions, values)
-    if cut is None:
-        return None
-    piece, feeds = cut
+    return case_of_piece(case, *cut) if cut else None
+
+
+def case_of_piece(case: Case, piece: onnx.ModelProto, feeds: Feeds) -> Case | None:
     tensors = tuple((name, from_array(array)) for name, array in feeds.items())
     ops = tuple(node.op_type for node in piece.graph.node)
     source = case.subject.path if isinstance(case.subject, OnnxFile) else ""
     file = portable(OnnxFile(case.subject.name, b"", tensors, ops, source), piece)
-    return Case(file, "", graphs.opset_of(model)) if file else None
+    return Case(file, "", graphs.opset_of(piece)) if file else None
 
 
 def model_calls(case: Case, run: int) -> ModelCalls:

@@ -9,11 +9,11 @@ from torch.utils import _pytree as pytree
 
 from generators.eager.execution import Rejected
 from generators.program.render import render
-from oracles.backends.registry import BACKENDS
 from oracles.cases import BadInput, Case
 from oracles.checks import spec
 from oracles.exporters.base import Default
 from oracles.onnx_graphs import weights
+from oracles.pipeline.backend_runs import backend_behind
 from oracles.pipeline.loaded_case import LoadedCase, load, load_torch_model
 from oracles.repro import endings, literals, user_source
 from oracles.results.failures import Failure, Flaw
@@ -57,9 +57,10 @@ def build_repro(case: Case, failure: Failure, *, from_onnx: bool, plugins: Seque
     inputs = loaded.inputs_of(failure) if failure.backend or failure.mismatch else None
     backend = ""
     if model and inputs and failure.backend:
+        runner = backend_behind(failure, model, inputs)
         with during(Stage.RUN, failure.backend):
             shown = model if look_inside else onnx.ModelProto()
-            backend = BACKENDS[failure.backend].script(shown, inputs.feeds, failure.optimized)
+            backend = runner.script(shown, inputs.feeds, failure.optimized)
     if model and (from_onnx or not (case.exporter or case.steps)):
         definitions = ""
         values = f"onnx_model = {literals.model_source(model)}\n" + _literal_values(failure, inputs)

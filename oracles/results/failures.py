@@ -55,6 +55,7 @@ class Flaw(StrEnum):
     FLOAT32_PRECISION = "float32 precision"
     LOST_WRITE = "lost write"
     INTERFACE = "interface"  # a shipped file has other inputs or outputs than its original
+    SHAPE_RANGE = "range of shapes"  # a backend takes the model for single shapes, and not for their whole range
     OVERFLOW = "overflow"  # of float16, or of a quantizer's range
 
 

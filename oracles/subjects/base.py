@@ -9,6 +9,7 @@ import onnx
 
 from generators.inputs.space import InputSpace
 from generators.program.traits import TraitsByOp
+from oracles.backends.base import ShapeRanges
 from oracles.checks import compare
 from oracles.checks.onnx_unspecified import Scope
 from oracles.checks.tolerance import OpenElements, Spread
@@ -34,6 +35,7 @@ class InputSet:
     label: str = ""  # starts each message about it
     # A cheap spread that allows less than the true one. Outputs within it need no closer look.
     narrow_spread: Callable[[], Spread] | None = None
+    ranges: Callable[[], ShapeRanges] = dict  # of all the inputs that the model is meant to take; costly
 
 
 class LoadedSubject(ABC):
@@ -61,6 +63,10 @@ class LoadedSubject(ABC):
         """What else it is meant to take, if other inputs can be searched."""
         return None
 
+    def input_positions(self, model: onnx.ModelProto) -> dict[str, int]:
+        """Of the model's inputs, among those of its `input_space`."""
+        return {}
+
     def on(self, arrays: Sequence[np.ndarray]) -> "LoadedSubject":
         """The same model, on inputs from its `input_space`. Raises `Rejected` if they mean nothing to it."""
         raise NotImplementedError
@@ -70,6 +76,10 @@ class LoadedSubject(ABC):
 
     def operand_dtypes(self) -> tuple[str, ...]:
         return ()
+
+    def line_of_node(self, node: onnx.NodeProto) -> str:
+        """The line of the user's code from which this node of its model comes."""
+        return ""
 
     def user_module(self, failure: Failure) -> str:
         """The module of the user's model that runs the failure's `user_line`."""

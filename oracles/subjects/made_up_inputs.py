@@ -52,10 +52,6 @@ def make_up(model: onnx.ModelProto, given: GivenSizes, witnesses: Sequence[Backe
     return MadeUp(list(fitting.feeds(choice or fitting.first).values()), tuple(pinned))
 
 
-def make_up_inputs(model: onnx.ModelProto) -> list[np.ndarray]:
-    return make_up(model, GivenSizes()).arrays
-
-
 def _dtype(value: onnx.ValueInfoProto, axes: Axes) -> str:
     dtype = graphs.dtype_of(value)
     if dtype is None or dtype not in DTYPES:

@@ -58,6 +58,9 @@ class LoadedOnnxFile(LoadedSubject):
             return None
         return find_space(self._suitability, self.feeds, self._file.pinned)
 
+    def input_positions(self, model: onnx.ModelProto) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.feeds)}
+
     def on(self, arrays: Sequence[np.ndarray]) -> "LoadedOnnxFile":
         feeds = dict(zip(self.feeds, arrays, strict=True))
         if objection := self._suitability.objection(feeds) if self._suitability else "":

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import onnx
@@ -20,7 +20,7 @@ from oracles import messages
 from oracles.cases import BadInput, Script
 from oracles.checks import torch_rounding
 from oracles.checks.tolerance import OpenElements, Spread, changed_elements
-from oracles.exporters.base import Export, ExportCall, Inputs
+from oracles.exporters.base import Export, ExportCall, Feed, Inputs
 from oracles.exporters.freezing import Freeze
 from oracles.results.blame import Translation
 from oracles.results.failures import Failure, Symptom
@@ -55,6 +55,14 @@ class LoadedScript(LoadedTorchModel):
     def space_without_export(self) -> InputSpace:
         with during(Stage.EAGER), self.running():
             return torch_inputs.input_space(self.user, self.compute)
+
+    def input_positions(self, model: onnx.ModelProto) -> dict[str, int]:
+        leaves: list[Feed] = list(self.user.model.leaf_names)
+        return {
+            name: leaves.index(feed)
+            for name, feed in self.graph_feeds(model).items()
+            if isinstance(feed, int) and feed in leaves
+        }
 
     def on(self, arrays: Sequence[np.ndarray]) -> "LoadedScript":
         inputs = torch_inputs.like(self.inputs[0], arrays)
@@ -92,6 +100,15 @@ class LoadedScript(LoadedTorchModel):
             stacks = [one.origin for one in self.translations() if one.node == node_type]
         lines = set(filter(None, map(source_lines.line_in_stack, stacks)))
         return lines.pop() if len(lines) == 1 else ""  # of several, any one may be innocent
+
+    def line_of_node(self, node: onnx.NodeProto) -> str:
+        stacks = [entry.value for entry in node.metadata_props] or [self._node_stacks.get(node.name, "")]
+        return next(filter(None, map(source_lines.line_in_stack, stacks)), "")
+
+    @cached_property
+    def _node_stacks(self) -> dict[str, str]:
+        with during(Stage.EXPORT), self.user.surroundings():
+            return self.exporter.node_stacks(self.request)
 
     def user_module(self, failure: Failure) -> str:
         with during(Stage.EAGER):

@@ -11,12 +11,11 @@ from generators.program.values import from_array
 from oracles.backends import reference_driver
 from oracles.backends.base import Backend, Failed, Refused, Result
 from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE
-from oracles.cases import BadInput, Case, OnnxFile
+from oracles.cases import Case, OnnxFile
 from oracles.pipeline.judging import judge
 from oracles.results.failures import Depth, Symptom
 from oracles.results.outputs import Output
 from oracles.subjects import onnx_rounding, opinions
-from oracles.subjects.made_up_inputs import make_up_inputs
 
 X = np.random.default_rng(0).standard_normal((2, 2, 4)).astype(np.float32)
 SAME = "(float[2,2,4] x) => (float[2,2,4] y)"
@@ -226,27 +225,6 @@ def test_only_the_average_that_reaches_beyond_the_pads_is_open(monkeypatch, erro
     pool = "AveragePool<kernel_shape=[3], strides=[2], ceil_mode=1, count_include_pad=1>"
     optimizer_adds(monkeypatch, np.array(error))
     assert bool(hear(parse(f"(float[2,2,4] x) => (float[2,2,2] y) {{ y = {pool}(x) }}")).bugs) == is_a_bug
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "(int64[8] a, int64[8] b) => (int64[8] y) { y = Mod(a, b) }",
-        "(int64[8] a, int64[8] b) => (int64[8] y) <int64 one={1}> { d = Sub(b, one) y = Div(a, d) }",
-        "(float[n,1,h,w] x) => (float[n,1,p,q] y) { y = MaxPool<kernel_shape=[11,11]>(x) }",
-        '(float[n,a] x, float[n,b] p, float[n,"a + b"] m) => (float[n,c] y) { j = Concat<axis=1>(x, p) y = Add(j, m) }',
-        "(float[n,4] x) => (float[n,4] y) { y = Log(x) }",
-    ],
-)
-def test_made_up_inputs_suit_the_model(text):
-    model = parse(text)
-    feeds = {value.name: array for value, array in zip(model.graph.input, make_up_inputs(model), strict=True)}
-    assert passes(hear(model, **feeds))
-
-
-def test_where_no_made_up_input_suits_the_user_is_asked_for_some():
-    with pytest.raises(BadInput, match="--inputs"):
-        make_up_inputs(parse("(float[n,2] x) => (float[7,11] y) <int64[2] s={7,11}> { y = Reshape(x, s) }"))
 
 
 DIES_WHEN_ASKED = """

@@ -10,7 +10,7 @@ import onnx.parser
 import onnxruntime
 import pytest
 
-from oracles.backends.base import Failed, Refused, Unavailable
+from oracles.backends.base import Failed, Refused, ShapeRange, Unavailable
 from oracles.backends.registry import BACKENDS
 from oracles.backends.tensorrt import gpu
 from oracles.backends.tensorrt.backend import TensorRT
@@ -300,6 +300,14 @@ def test_a_script_runs_on_the_gpu(backend):
     model, names = model_of(graph), {"np": np, "onnx": onnx, "__name__": "__main__"}
     exec(backend.script(model, feeds), names)
     assert_same(names["run"](model.SerializeToString(), feeds)[0], expected)
+
+
+def test_each_shape_of_a_range_runs(backend):
+    ranged = backend.over(lambda: {"x": ShapeRange((1, 3), (2, 3), (4, 3))})
+    for x in (X, X[:1], np.tile(X, (2, 1))):
+        result = ranged.run(model_of(MODELS["dynamic axis"][0]), {"x": x})
+        assert (result.depth, result.refused_range) == (Depth.GPU, "")
+        assert_same(result.outputs[0].values, x.T)
 
 
 @pytest.mark.gpu

@@ -1,9 +1,11 @@
 """The backend, for the `tensorrt` and `tensorrt_rtx` packages alike."""
 
 import contextlib
+import copy
 import functools
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -11,13 +13,14 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from oracles.backends.base import TRIVIAL_MODEL, Backend, Failed, Refused, Result, Unavailable
+from oracles.backends.base import TRIVIAL_MODEL, Backend, Failed, Refused, Result, ShapeRanges, Unavailable
 from oracles.backends.tensorrt import errors, precision
 from oracles.backends.tensorrt.evaluator import NoVerdict
 from oracles.backends.tensorrt.gpu import run_engine
 from oracles.backends.tensorrt.library import Parsed, TensorRTError, has_gpu, shared_builder
 from oracles.backends.tensorrt.network import Network, describe, read_network
 from oracles.backends.tensorrt.script import parser_survives, write_script
+from oracles.cache import Recent
 from oracles.results.failures import Depth
 from oracles.results.installed import Installation
 from oracles.results.outputs import Feeds, Output
@@ -72,13 +75,23 @@ def _where_known(values: np.ndarray, translated: Output) -> Output:
 class TensorRT(Backend):
     by_default = True
     reruns_are_cheap = True
-    _last_built: object = None
-    _plan: Any = None
     narrows = MappingProxyType({"float64": "float32"})
 
     def __init__(self, name: str, module: str, oldest: int, cost: float) -> None:
         self.name, self.module, self.oldest, self.cost = name, module, oldest, cost
         self.install = f'pip install ".[{name}]"'
+        self._ranges: ShapeRanges = {}
+        # Apart, so that an input outside the range does not push the range's engine out.
+        self._range_plan: Recent[Any] = Recent()
+        self._exact_plan: Recent[Any] = Recent()
+
+    def over(self, ranges: Callable[[], ShapeRanges]) -> "TensorRT":
+        if not ranges():
+            return self
+        self.probe()  # which the copy need not do again
+        other = copy.copy(self)
+        other._ranges = ranges()
+        return other
 
     @property
     def trt(self) -> Any:
@@ -119,16 +132,41 @@ class TensorRT(Backend):
         on_gpu = self.probe().depth is Depth.GPU
         with self._stage(Depth.PARSE, model):
             parsed = Parsed(self.trt, data := model.SerializeToString(), feeds)
-        # Of the inputs, a build depends on the shapes, and on the contents of those that may be shapes themselves.
-        forms = [(one.shape, one.tobytes() if one.dtype.kind in "ib" else b"") for one in feeds.values()]
-        if self._last_built != (data, forms):
+        # The range of an input that is itself a shape is not known.
+        ranges = {} if any(one.is_shape_tensor for one in parsed.inputs) else self._ranges_around(feeds)
+        refused_range = ""
+        if ranges:
+            others = tuple(feed.shape for name, feed in feeds.items() if name not in ranges)
+            key = data, tuple(ranges.items()), others, on_gpu
+            plan, refused_range = self._range_plan.fetch(key, lambda: self._try_to_build(parsed, ranges, model))
+        if not ranges or refused_range:
+            # Of the inputs, a build depends on the shapes, and on the contents of those that are shapes themselves.
+            given = [(parsed.feeds[one.name], one.is_shape_tensor) for one in parsed.inputs]
+            forms = tuple((feed.shape, feed.tobytes() if is_a_shape else b"") for feed, is_a_shape in given)
             with self._stage(Depth.BUILD, model):
-                self._plan = parsed.build(on_gpu)
-            self._last_built = data, forms
-        if not on_gpu:
+                plan = self._exact_plan.fetch((data, forms, on_gpu), lambda: parsed.build(on_gpu))
+        return replace(self._run_plan(parsed, plan, model, feeds), refused_range=refused_range)
+
+    def _ranges_around(self, feeds: Feeds) -> ShapeRanges:
+        is_within = all(name in feeds and ends.holds(feeds[name].shape) for name, ends in self._ranges.items())
+        return self._ranges if is_within else {}
+
+    def _try_to_build(self, parsed: Parsed, ranges: ShapeRanges, model: onnx.ModelProto) -> tuple[Any, str]:
+        """The plan, or else why there is none. That is never a bug: the model itself may not hold at the ends."""
+        try:
+            with self._stage(Depth.BUILD, model):
+                return parsed.build(self.probe().depth is Depth.GPU, ranges), ""
+        except (Refused, Failed) as error:
+            if error.depth is Depth.GPU:
+                raise
+            ends = (f"{name} from {list(one.least)} to {list(one.most)}" for name, one in ranges.items())
+            return None, f"it takes single shapes, but not their range: {error} ({', '.join(ends)})"
+
+    def _run_plan(self, parsed: Parsed, plan: Any, model: onnx.ModelProto, feeds: Feeds) -> Result:
+        if self.probe().depth is not Depth.GPU:
             return translate(read_network(parsed), model, feeds)
         with self._stage(Depth.GPU, model):
-            values = run_engine(parsed, self._plan)
+            values = run_engine(parsed, plan)
         if precision.uses_float64(model, feeds):
             translated = translate(read_network(parsed), model, feeds)
             return Result(list(map(_where_known, values, translated.outputs)), Depth.GPU, translated.note)
@@ -152,7 +190,8 @@ class TensorRT(Backend):
         if network is not None and translate(network, model, feeds).depth is Depth.TRANSLATION:
             kinds = [layer.kind for layer in network.layers]
         gpu_values = kinds is not None or not precision.uses_float64(model, feeds)
-        return write_script(self.module, kinds, on_gpu=self.probe().depth is Depth.GPU, gpu_values=gpu_values)
+        on_gpu = self.probe().depth is Depth.GPU
+        return write_script(self.module, kinds, on_gpu=on_gpu, gpu_values=gpu_values, ranges=self._ranges_around(feeds))
 
     def network(self, model: onnx.ModelProto, feeds: Feeds) -> Network | None:
         """What the parser makes of the model, if it takes it."""

@@ -44,11 +44,14 @@ def error_log(trt: Any) -> Any:
         def __init__(self) -> None:
             trt.ILogger.__init__(self)
             self.errors: list[str] = []
+            self.bad_ends: list[str] = []  # of a profile, at which the engine would not run; these are only warnings
 
         def log(self, severity: Any, message: str) -> None:
             # With no driver, CUDA error 35 trails every real error.
             if int(severity) <= int(trt.ILogger.ERROR) and "cudaError 35" not in message:
                 self.errors.append(message)
+            elif "values are not self-consistent" in message:
+                self.bad_ends.append(message)
 
     return Log()
 
@@ -108,7 +111,8 @@ class Parsed:
             self.outputs = [named[info.name] for info in graph.output]
         # The parser may rename an input, but keeps their order.
         constants = {initializer.name for initializer in graph.initializer}
-        given = [feeds[info.name] for info in graph.input if info.name not in constants]
+        self.input_names = [info.name for info in graph.input if info.name not in constants]
+        given = [feeds[name] for name in self.input_names]
         with np.errstate(over="ignore"):
             self.feeds = {
                 tensor.name: np.asarray(feed).astype(numpy_dtype(numpy_name(tensor.dtype)))
@@ -129,7 +133,7 @@ class Parsed:
     def first_error(self, default: str) -> str:
         return shorten(self.log.errors[0]) if self.log.errors else default
 
-    def config(self, for_this_gpu: bool = False) -> Any:
+    def config(self, for_this_gpu: bool = False, ranges: Mapping[str, Any] | None = None) -> Any:
         config = self.builder.create_builder_config()
         config.clear_flag(self.trt.BuilderFlag.TF32)
         if hasattr(self.trt.BuilderFlag, "STRICT_NANS"):  # or else 0 * x may become 0
@@ -140,19 +144,22 @@ class Parsed:
             config.num_compute_capabilities = 1
             config.set_compute_capability(self.trt.ComputeCapability.CURRENT, 0)
         profile = self.builder.create_optimization_profile()
-        for tensor in self.inputs:
+        for name, tensor in zip(self.input_names, self.inputs, strict=True):
             feed = self.feeds[tensor.name]
             if tensor.is_shape_tensor and feed.dtype.kind == "i" and feed.size:  # it takes no empty values
                 profile.set_shape_input(tensor.name, *[feed.ravel().tolist()] * 3)
             if -1 in tuple(tensor.shape):
-                profile.set_shape(tensor.name, *[feed.shape] * 3)
+                profile.set_shape(tensor.name, *(ranges or {}).get(name, [feed.shape] * 3))
         config.add_optimization_profile(profile)
         return config
 
-    def build(self, for_this_gpu: bool = False) -> Any:
-        """The serialized engine, for exactly the feeds' shapes."""
+    def build(self, for_this_gpu: bool = False, ranges: Mapping[str, Any] | None = None) -> Any:
+        """The serialized engine, for the least, usual and most shape of each input, or else for exactly its feed's."""
         self.log.errors.clear()
-        engine = self.builder.build_serialized_network(self.network, self.config(for_this_gpu))
+        self.log.bad_ends.clear()
+        engine = self.builder.build_serialized_network(self.network, self.config(for_this_gpu, ranges))
         if engine is None:
             raise TensorRTError(self.first_error("the builder failed without a message"))
+        if ranges and self.log.bad_ends:
+            raise TensorRTError(shorten(self.log.bad_ends[0].partition(" Instruction:")[0]))
         return engine

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterable
 
+from oracles.backends.base import ShapeRanges
 from oracles.backends.tensorrt import evaluator, gpu, library, network
 from oracles.backends.tensorrt.layers import RULES, common, control, movement, pointwise, reductions, windows
 
@@ -25,7 +26,7 @@ def run(model: bytes, feeds: dict) -> list[np.ndarray]:
         raise NotImplementedError(f"TensorRT does not start on this machine: {{error}}") from None
     parsed = Parsed(trt, model, feeds)
     try:
-        plan = parsed.build(has_gpu())
+        plan = parsed.build(has_gpu(){ranges})
     finally:
         network = read_network(parsed)
         print(f"TensorRT {{trt.__version__}} parsed the model as:\\n{{describe(network)}}\\n")
@@ -133,7 +134,14 @@ def _needed_by(source: str) -> list[str]:
     return [text for name, text in sources.items() if name in needed]
 
 
-def write_script(module: str, kinds: Iterable[str] | None, *, on_gpu: bool = False, gpu_values: bool = True) -> str:
+def write_script(
+    module: str,
+    kinds: Iterable[str] | None,
+    *,
+    on_gpu: bool = False,
+    gpu_values: bool = True,
+    ranges: ShapeRanges | None = None,
+) -> str:
     """A script that evaluates these kinds of layer or, given None, reports only dtypes and shapes.
 
     `on_gpu` is for a result from a GPU, which the CPU can neither confirm nor clear.
@@ -146,7 +154,8 @@ def write_script(module: str, kinds: Iterable[str] | None, *, on_gpu: bool = Fal
         wanted = sorted(_LIKELY_KINDS.union(kinds) & RULES.keys())
         rules = ", ".join(f'"{kind}": {RULES[kind].__name__}' for kind in wanted)
         ending = _EVALUATE.format(rules=f"{{{rules}}}")
-    run = _START.format(on_gpu=on_gpu, gpu_values=gpu_values) + ending
+    profile = f", ranges={ {name: tuple(ends) for name, ends in ranges.items()} }" if ranges else ""
+    run = _START.format(on_gpu=on_gpu, gpu_values=gpu_values, ranges=profile) + ending
     parts = _needed_by(run)
     imports = [part for part in parts if part.startswith(("import ", "from "))]
     head = "\n".join([*imports, "", f"import {module} as trt", "", f"VALUES_KNOWN = {kinds is not None}"])
