@@ -107,6 +107,11 @@ class Finding:
     found: str  # when, in ISO 8601
     note: str
     url: str
+    # The rest is worked out from its specimen on reading, so that it improves for old findings too.
+    cause: str = ""  # an id that it shares with the findings that one change would fix
+    tracker: str | None = None  # as owner/repo
+    stage: str | None = None
+    transform: str | None = None  # the one that is to blame
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,12 @@ def specimen_from_json(data: Json, blobs: Mapping[str, bytes]) -> Specimen:
     )
 
 
+def without_a_model(specimen: Json) -> Json:
+    """For a list, which has no use for an ONNX file's graph and inputs. They may be large."""
+    subject = specimen["subject"]
+    return specimen | {"subject": subject | {"model": "", "feeds": []} if "model" in subject else subject, "inputs": []}
+
+
 def script_from_json(specimen: Json, folder: Path) -> ScriptFile | None:
     subject = specimen["subject"]
     if "script" not in subject:

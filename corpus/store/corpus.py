@@ -327,7 +327,13 @@ class Corpus:
                 yield decoded
 
     def _finding(self, row: Row) -> Finding:
-        return rows.finding_from(row, self._extent(row))
+        finding = rows.finding_from(row, self._extent(row))
+        try:
+            with rows.reading(f"finding {finding.id}"):
+                data = codec.without_a_model(json.loads(self._specimen_text(finding.id)))
+                return rows.interpreted(finding, codec.specimen_from_json(data, _Blobs(self.file)))
+        except Damaged:  # what asks for its specimen says so
+            return rows.interpreted(finding, None)
 
     def _extent(self, row: Row) -> Extent | None:
         def extent(row: Row) -> Extent:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from corpus import identity
+from corpus import causes, identity, owners
 from corpus.findings import Extent, Finding, Specimen, Status, Versions
 from corpus.output import titles
 from corpus.store import codec
@@ -81,6 +81,20 @@ def finding_from(row: Row, extent: Extent | None) -> Finding:
         group="g" + identity.short_id((row["pattern"],))[:5],
     )
     return checked(finding)
+
+
+def interpreted(finding: Finding, specimen: Specimen | None) -> Finding:
+    """With what follows from its specimen, unless that is damaged."""
+    if specimen is None:
+        return dataclasses.replace(finding, cause=causes.cause_id((finding.id,)))
+    tracker = owners.tracker_of(specimen, finding.plugins)
+    return dataclasses.replace(
+        finding,
+        cause=causes.cause_of(specimen),
+        tracker=tracker.repository if tracker else None,
+        stage=owners.stage_of(specimen),
+        transform=specimen.blame.project if specimen.is_a_transforms else None,
+    )
 
 
 def specimen_from(text: str, blobs: Mapping[str, bytes]) -> Specimen:
