@@ -11,6 +11,7 @@ import typer
 from fuzzer.cli import (
     browse,
     check,
+    compare,
     doctor,
     file_issue,
     merge,
@@ -38,6 +39,7 @@ for command in (
     replay.replay,
     report.report,
     check.check,
+    compare.compare,
     doctor.doctor,
     ops.ops,
     merge.merge,

@@ -40,13 +40,8 @@ def check(
         Path | None,
         typer.Option(exists=True, dir_okay=False, help="An .npz file with the inputs of an .onnx, .pt or .pt2 file."),
     ] = None,
-    shape: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=1x3x224x224", help="The shape of a made-up input of an .onnx model. Repeatable."),
-    ] = None,
-    dim: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=N", help="The size of a named axis of those inputs. Repeatable.")
-    ] = None,
+    shape: gate.Shapes = None,
+    dim: gate.Dims = None,
     search: gate.Searches = True,
     time: gate.SearchTime = None,
     reduce: Annotated[bool, typer.Option(help="Cut a failing model down to the ops at fault.")] = True,

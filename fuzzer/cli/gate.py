@@ -43,6 +43,16 @@ FailOnLevel = Annotated[
     FailOn,
     typer.Option("--fail-on", help="Also exit 1 on a refusal (gap), or on all that was not compared (unspecified)."),
 ]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape", metavar="NAME=1x3x224x224", help="The shape of a made-up input of an .onnx model. Repeatable."
+    ),
+]
+Dims = Annotated[
+    list[str] | None,
+    typer.Option("--dim", metavar="NAME=N", help="The size of a named axis of those inputs. Repeatable."),
+]
 Searches = Annotated[bool, typer.Option("--search/--no-search", help="Look for other inputs that break the model.")]
 SearchTime = Annotated[
     str | None,
@@ -144,5 +154,7 @@ class Gate:
         elif not checked.problems:
             depths = "; ".join(f"{name}: {depth.meaning}" for name, depth in checked.depths.items())
             verdict(Verdict.PASS, (f"({depths})", "dim"))
+        for line in words.output_errors(checked):
+            self.write(f"    {line}")
         for line in words.coverage(checked):
             self.write((f"    {line}", "dim"))

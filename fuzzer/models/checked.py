@@ -9,6 +9,7 @@ from corpus.identity import short_id, signature
 from fuzzer.models.input_search import Search
 from generators.program.program import Tensor
 from oracles.cases import Case, OnnxFile
+from oracles.comparing.subject import Comparison, Measurement
 from oracles.results.failures import Depth, Verdict
 
 
@@ -51,6 +52,7 @@ class Checked:
     warnings: tuple[str, ...] = ()
     own_inputs_judged: int = 0
     search: Search | None = None  # None if no other inputs were tried
+    measurement: Measurement | None = None  # of a comparison
 
     @property
     def inputs_judged(self) -> int:
@@ -60,6 +62,8 @@ class Checked:
     def made_up(self) -> dict[str, Tensor]:
         """Its inputs, if the file came without any."""
         subject = self.case and self.case.subject
+        if isinstance(subject, Comparison) and isinstance(subject.original, Case):
+            subject = subject.original.subject
         return dict(subject.feeds) if isinstance(subject, OnnxFile) and subject.is_made_up else {}
 
     def breaking_tensors(self, problem: Problem) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ _NULL_UNLESS_KNOWN = (
 
 def rows_of(checked: Checked, plugins: Collection[str] = ()) -> list[Row]:
     """At least one. `plugins` are file names."""
-    search = checked.search
+    search, measured = checked.search, checked.measurement
     blank = {
         "file": checked.file,
         **dict.fromkeys(_NULL_UNLESS_KNOWN),
@@ -34,6 +35,8 @@ def rows_of(checked: Checked, plugins: Collection[str] = ()) -> list[Row]:
         "inputs_judged": checked.inputs_judged,
         "search": search and {key: getattr(search, key) for key in ("sizes", "in_part", "dropped", "notes")},
         "made_up_inputs": {name: tensor.shape for name, tensor in checked.made_up.items()} or None,
+        "judged_by": measured and measured.judged_by,
+        "outputs": measured and [asdict(error) for error in measured.errors],
     }
     if checked.error:
         return [blank | {"error": str(checked.error) if isinstance(checked.error, BadInput) else "internal error"}]

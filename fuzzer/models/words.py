@@ -52,6 +52,16 @@ def _details(checked: Checked, problem: Problem) -> Iterator[str]:
         yield f"It does not count, since {_EXCUSES[problem.excused]}."
 
 
+def output_errors(checked: Checked) -> Iterator[str]:
+    """Of a comparison."""
+    if not (measured := checked.measurement) or not measured.errors:
+        return
+    has_backends = len({error.backend for error in measured.errors}) > 1
+    yield f"Judged by {measured.judged_by}."
+    for error in measured.errors:
+        yield f"Output {error.name!r}{f' on {error.backend}' if has_backends else ''}: {error}."
+
+
 def coverage(checked: Checked) -> Iterator[str]:
     """On which inputs the verdict rests."""
     if checked.made_up:

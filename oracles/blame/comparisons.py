@@ -8,13 +8,15 @@ from oracles.backends.base import Failed, Refused
 from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE
 from oracles.backends.running import run_on
 from oracles.cases import Case
+from oracles.comparing.criteria import by_precision
 from oracles.comparing.divergence import first_difference
 from oracles.comparing.explaining import relative_error
 from oracles.comparing.loaded import LoadedComparison
 from oracles.comparing.onnx_original import OnnxOriginal
 from oracles.pipeline.backend_runs import is_right
+from oracles.pipeline.comparisons import load_comparison
 from oracles.pipeline.loaded_case import load
-from oracles.results.blame import FILE, UNDETERMINED, Blame, Node
+from oracles.results.blame import FILE, UNDETERMINED, Blame, Divergence, Node
 from oracles.results.failures import Failure, Flaw, Symptom
 from oracles.subjects.opinions import outputs_of
 
@@ -23,14 +25,13 @@ _CLEARLY_CLOSER = 4  # two runs that only round differently may lie on either si
 
 def blame_short_of_the_backend(case: Case, failure: Failure) -> list[Blame]:
     """Nothing if the file is right and its backend is not, which the usual experiments then look into."""
-    subject = load(case).subject
-    assert isinstance(subject, LoadedComparison)
+    subject = load_comparison(case)
     if failure.kind == Flaw.INTERFACE:
         return [Blame(FILE)]
     if not failure.backend:
         return [Blame(FILE, ("The file breaks the specification, or declares what is not so.",))]
     if failure.project == FILE:
-        return [Blame(FILE, site=Node(failure.node) if failure.node else None)]
+        return [Blame(FILE, site=_overflowing_node(subject, failure) if failure.kind == Flaw.OVERFLOW else None)]
     if subject.tolerance and failure.symptom == Symptom.VALUE and _is_only_rounding(subject, failure):
         why = "Rounding at the file's own precision explains the difference: the tolerance asks for more."
         return [Blame(FILE if subject.precisions else UNDETERMINED, (why,))]
@@ -39,8 +40,18 @@ def blame_short_of_the_backend(case: Case, failure: Failure) -> list[Blame]:
     return _weigh_the_reference(case, subject, failure)
 
 
+def _overflowing_node(subject: LoadedComparison, failure: Failure) -> Divergence | None:
+    assert failure.mismatch is not None
+    trial, output = subject.trials[failure.run], failure.mismatch.output
+    if (overflow := trial.overflow_before(output) or trial.heavy_clipping) is None:
+        return None
+    found = first_difference(trial, subject.original, failure.run, output)
+    # The first difference knows its place in the original.
+    return found.site if found and found.site.name == overflow.node else Divergence(overflow.node)
+
+
 def _is_only_rounding(subject: LoadedComparison, failure: Failure) -> bool:
-    inputs = subject.input_set(failure.run, subject.criterion(failure.run, heeds_the_tolerance=False))
+    inputs = subject.input_set(failure.run, by_precision(subject.trials[failure.run]))
     outputs = run_on(BACKENDS[failure.backend], subject.model, inputs.feeds, failure.optimized).outputs
     return not inputs.differences(inputs.expected, outputs, inputs.spread, BACKENDS[failure.backend].narrows)
 

@@ -1,4 +1,4 @@
-"""The three ways to tell whether a shipped file's values are right."""
+"""The ways to tell whether a shipped file's values are right."""
 
 import re
 from abc import ABC, abstractmethod
@@ -94,6 +94,19 @@ class Criterion(ABC):
         return re.sub(r"\boutput (\d+)\b", lambda found: f"output {self.names[int(found[1])]!r}", message, count=3)
 
 
+def by_precision(trial: Trial) -> Criterion:
+    return OwnPrecision(trial) if trial.has_low_precision else FullPrecision(trial)
+
+
+class FormOnly(Criterion):
+    """For inputs of ours that lie outside a quantized file's ranges."""
+
+    description = "dtypes and shapes alone"
+
+    def _wrong_values(self, values: Values, spread: Callable[[], Spread], more_open: MoreOpen) -> list[Failure]:
+        return []
+
+
 class FullPrecision(Criterion):
     """As `fuzz check` judges, by reruns that round in other ways. The smallest errors need none."""
 
@@ -112,15 +125,25 @@ def _least_doubt(expected: np.ndarray) -> np.ndarray | float:
 
 
 class GivenTolerance(Criterion):
-    def __init__(self, trial: Trial, tolerance: Tolerance) -> None:
+    def __init__(self, trial: Trial, tolerance: Tolerance, is_searched: bool) -> None:
         super().__init__(trial)
-        self._tolerance = tolerance
+        self._tolerance, self._is_searched = tolerance, is_searched
 
     @property
     def description(self) -> str:
         return str(self._tolerance)
 
     def _wrong_values(self, values: Values, spread: Callable[[], Spread], more_open: MoreOpen) -> list[Failure]:
+        found = self._beyond_it(values)
+        if not found or not self._is_searched:
+            return found
+        # The user has chosen it for inputs like the example, and a search's may be far larger.
+        if any(one.verdict == Verdict.BUG for one in by_precision(self.trial)._wrong_values(values, spread, more_open)):
+            return found
+        reason = "rounding alone takes these inputs beyond the tolerance"
+        return [Failure(Verdict.UNSPECIFIED, Symptom.VALUE, Excuse(reason), f"{reason}; {found[0].message}")]
+
+    def _beyond_it(self, values: Values) -> list[Failure]:
         if overflow := self._float16_overflow(values, self._wrong):
             return [overflow]
         for output, got in values.items():
@@ -163,8 +186,7 @@ class OwnPrecision(Criterion):
         return [self._worst(output, values[output], doubts[output], self._how_far(output, values[output])), *found[1:]]
 
     def _wrong(self, output: int, actual: np.ndarray) -> np.ndarray:
-        # Inputs that we have made up need not be what the file was calibrated for.
-        clips = self.trial.is_made_up or not self.trial.heavy_clipping
+        clips = not self.trial.heavy_clipping  # any calibration clips a little
         return unexplained(self.trial.sources(output), self.expected[output], actual, clips)
 
     def _how_far(self, output: int, actual: np.ndarray) -> str:

@@ -12,7 +12,7 @@ import onnx
 from generators.eager.execution import Rejected
 from generators.inputs.space import InputSpace
 from oracles.cases import BadInput
-from oracles.comparing.criteria import Criterion, FullPrecision, GivenTolerance, OwnPrecision
+from oracles.comparing.criteria import Criterion, FormOnly, GivenTolerance, by_precision
 from oracles.comparing.given_inputs import arrays_for
 from oracles.comparing.interface import Interface
 from oracles.comparing.noise import low_precisions
@@ -41,6 +41,7 @@ class LoadedComparison(LoadedSubject):
         if comparison.inputs and isinstance(self.original, TorchOriginal):
             self.original = _on_given_inputs(self.original, self.interface, Path(comparison.inputs))
         self.is_made_up = comparison.is_made_up  # said of the inputs
+        self._is_searched = False
         self.precisions = low_precisions(model)
         # Its tools put ops of its own into the standard domain, too.
         self.is_held_to_the_spec = all(entry.domain != _ONNX_RUNTIMES_DOMAIN for entry in model.opset_import)
@@ -90,21 +91,19 @@ class LoadedComparison(LoadedSubject):
             differences=criterion.differences,
         )
 
-    def criterion(self, run: int, heeds_the_tolerance: bool = True) -> Criterion:
+    def criterion(self, run: int) -> Criterion:
         trial = self.trials[run]
-        if self.tolerance and heeds_the_tolerance:
-            return GivenTolerance(trial, self.tolerance)
-        return OwnPrecision(trial) if trial.has_low_precision else FullPrecision(trial)
+        if trial.is_made_up and trial.heavy_clipping:
+            return FormOnly(trial)
+        return GivenTolerance(trial, self.tolerance, self._is_searched) if self.tolerance else by_precision(trial)
 
     def input_space(self) -> InputSpace | None:
         return None if self.misfit() else self.original.input_space(self.interface)
 
     def on(self, arrays: Sequence[np.ndarray]) -> "LoadedComparison":
         other = copy.copy(self)
-        other.original, other.is_made_up = self.original.on(arrays), True
+        other.original, other.is_made_up, other._is_searched = self.original.on(arrays), True, True
         vars(other).pop("trials", None)
-        if not other.misfit() and (clipping := other.trials[0].heavy_clipping):
-            raise Rejected(f"the file was not calibrated for these inputs: {clipping.description}")
         return other
 
     def _as_the_file_gives(self, trial: Trial) -> list[np.ndarray]:
@@ -113,10 +112,10 @@ class LoadedComparison(LoadedSubject):
             return [array.astype(graphs.dtype_of(output) or array.dtype, copy=False) for array, output in pairs]
 
     def _caveat(self, trial: Trial) -> str:
+        if trial.is_made_up and (clipping := trial.heavy_clipping):
+            return f"the file was not calibrated for the made-up inputs, so give --inputs; {clipping.description}"
         if self._extra:
             return f"the original has no counterpart of the output {', '.join(map(repr, self._extra))}"
-        if trial.is_made_up and not self.tolerance and (clipping := trial.heavy_clipping):
-            return f"the file was not calibrated for the made-up inputs, so give --inputs; {clipping.description}"
         return ""
 
 

@@ -17,6 +17,7 @@ _FAR, _MANY = 1.5, 0.02  # a calibration on like inputs leaves fewer values outs
 @dataclass(frozen=True)
 class Overflow:
     node_type: str
+    node: str  # as `describe_node` words it
     description: str
 
 
@@ -38,7 +39,7 @@ class HalfOverflows:
             if is_half and arrays and np.isinf(result).any() and all(np.isfinite(one).all() for one in arrays):
                 largest = max(float(np.abs(one).max(initial=0)) for one in arrays)
                 text = f"the {describe_node(node)} goes beyond {FLOAT16_MAX:.0f}, from operands of up to {largest:.4g}"
-                self.found.append((name, Overflow(node.op_type, f"float16 overflow: {text}")))
+                self.found.append((name, Overflow(node.op_type, describe_node(node), f"float16 overflow: {text}")))
         return results
 
 
@@ -74,9 +75,9 @@ class MirroredClipping:
             f"quantizer overflow: the {describe_node(node)} holds {low * scale:.3g} to {high * scale:.3g}, and clips"
             f" {share:.1%} of its values, which reach {furthest * scale:.3g} or more"
         )
-        self.first = self.first or Overflow(node.op_type, text)
+        self.first = self.first or Overflow(node.op_type, describe_node(node), text)
         if share > _MANY and abs(furthest) > _FAR * max(-low, high):
-            self.first_heavy = self.first_heavy or Overflow(node.op_type, text)
+            self.first_heavy = self.first_heavy or Overflow(node.op_type, describe_node(node), text)
         return [np.asarray(codes - excess).clip(limits.min, limits.max).astype(codes.dtype), *results[1:]]
 
 

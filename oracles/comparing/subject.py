@@ -68,11 +68,20 @@ class OutputError:
     differing: int  # elements that are not equal
     elements: int
 
+    def __str__(self) -> str:
+        if not self.differing:
+            return "equal"
+        if self.max_error is None:
+            return "NaN or infinite where the original is not, or the other way round"
+        if self.relative_error is None:
+            return f"{self.differing} of {self.elements} elements differ, by up to {self.max_error:.3g}"
+        return f"largest error {self.max_error:.3g}, relative error {self.relative_error:.2g}"
+
 
 @dataclass(frozen=True)
 class Measurement:
-    judged_by: str = ""  # the tolerance, in words
-    errors: tuple[OutputError, ...] = ()
+    judged_by: str  # the tolerance, in words
+    errors: tuple[OutputError, ...]
 
 
 def percent(share: float) -> str:

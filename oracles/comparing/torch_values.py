@@ -10,14 +10,14 @@ from torch.nn.modules import module as modules
 from generators.eager.aten_mode import AtenMode, call_torch, plain_tensors
 from generators.eager.execution import torch_to_array
 from oracles.comparing.original import InnerValue
-from oracles.subjects.source_lines import line_in_frames
+from oracles.subjects.source_lines import line_in_frames, parts_of
 
 
 class ValueRecorder(AtenMode):
     def __init__(self, root: torch.nn.Module) -> None:
         super().__init__()
         self.values: list[InnerValue] = []
-        self._names = {id(module): name for name, module in root.named_modules()}
+        self._names = parts_of(root)
         self._stored = {id(tensor) for tensor in (*root.parameters(), *root.buffers())}
         self._running: list[str] = []
 

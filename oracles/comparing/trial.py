@@ -29,7 +29,7 @@ class Trial:
     example: Example
     names: Sequence[str]  # of the file's outputs
     positions: Sequence[int]  # of each among the example's
-    is_made_up: bool
+    is_made_up: bool  # whether the inputs are ours, and not the user's
 
     @cached_property
     def expected(self) -> list[np.ndarray]:
@@ -65,6 +65,10 @@ class Trial:
         own, originals, _ = self._noises
         both = ((own, output), (originals, self.positions[output]))
         return [Source(noise, position) for noise, position in both if noise]
+
+    def overflow_before(self, output: int) -> Overflow | None:
+        """The first float16 overflow on which this output depends."""
+        return self.noise.overflow_before(output) if self.noise else None
 
     @cached_property
     def heavy_clipping(self) -> Overflow | None:

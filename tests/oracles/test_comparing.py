@@ -31,5 +31,5 @@ def test_a_file_is_held_against_its_script(tmp_path):
     case = Comparison(script, str(tmp_path / "stale.onnx")).case
     (bug,) = judge(case, ["onnxruntime"]).bugs
     (blame,) = blame_short_of_the_backend(case, bug)
-    assert (bug.symptom, blame.project, blame.site.module) == ("value", "file", "2")
+    assert (bug.symptom, blame.project, blame.site.module) == ("value", "file", "2 (Linear)")
     assert "'2.weight' differs" in " ".join(blame.evidence)

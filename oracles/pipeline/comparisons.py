@@ -1,4 +1,4 @@
-"""How far each output of a shipped file lies from the expected one, whatever the verdict. Runs in a worker."""
+"""What is asked of a comparison beside its verdict. Runs in a worker."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,17 +12,41 @@ from oracles.backends.running import run_on
 from oracles.cases import Case
 from oracles.comparing.explaining import gap_between, relative_error
 from oracles.comparing.loaded import LoadedComparison
+from oracles.comparing.onnx_original import OnnxOriginal
 from oracles.comparing.subject import Measurement, OutputError
 from oracles.comparing.trial import Trial
+from oracles.given_sizes import GivenSizes
+from oracles.onnx_graphs import graphs
 from oracles.pipeline.loaded_case import load
 
 
-def measure(case: Case, backends: Sequence[str], run: int = 0) -> Measurement:
-    """On one of the case's input sets, with each backend's optimizer on, as it is when a file is served."""
+def load_comparison(case: Case) -> LoadedComparison:
     subject = load(case).subject
     assert isinstance(subject, LoadedComparison)
+    return subject
+
+
+def sizes_that_fit(case: Case) -> GivenSizes:
+    """For made-up inputs, where the shipped file has fixed an axis that its original leaves open."""
+    subject, shapes, dims = load_comparison(case), {}, {}
+    assert isinstance(subject.original, OnnxOriginal)
+    declared = graphs.real_inputs(subject.original.model)
+    for position, fixed in subject.interface.fixed_axes().items():
+        value, made = declared[position], subject.original.examples[0].inputs[position].shape
+        own = graphs.shape_of(value) or ()
+        for axis in (axis for axis in fixed if axis < len(own) and own[axis] is None and made[axis] != fixed[axis]):
+            if (name := value.type.tensor_type.shape.dim[axis].dim_param).isidentifier():
+                dims[name] = fixed[axis]
+            else:
+                shapes[value.name] = tuple(own[i] or fixed.get(i, size) for i, size in enumerate(made))
+    return GivenSizes(shapes, dims)
+
+
+def measure(case: Case, backends: Sequence[str], run: int = 0) -> Measurement | None:
+    """Each output's error on one of the input sets, with a backend's optimizer on, as it is when a file is served."""
+    subject = load_comparison(case)
     if subject.misfit():
-        return Measurement()
+        return None
     errors = [error for name in backends for error in _errors(subject, subject.trials[run], BACKENDS[name])]
     return Measurement(subject.criterion(run).description, tuple(errors))
 

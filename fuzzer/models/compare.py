@@ -1,0 +1,96 @@
+"""Holds a shipped ONNX file against its original, by way of `check`."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from corpus.findings import Specimen
+from fuzzer.models.check import Checker
+from fuzzer.models.checked import Checked, Problem
+from fuzzer.models.files import Opened, Reader, is_a_torch_model, require_a_file
+from fuzzer.models.input_search import Budget
+from fuzzer.workers.toolchain import Toolchain
+from oracles.cases import BadInput
+from oracles.comparing.subject import Comparison, Recording, Tolerance
+from oracles.pipeline.client import WorkerClient
+from oracles.remote import in_worker
+from oracles.results.blame import Divergence
+from oracles.results.failures import DEATHS, Verdict
+
+if TYPE_CHECKING:
+    from oracles.pipeline import comparisons
+else:
+    comparisons = in_worker("oracles.pipeline.comparisons")
+
+
+def tolerance_of(atol: float | None, rtol: float | None) -> Tolerance | None:
+    """One that is left out is 0, if the other is given."""
+    for name, value in (("atol", atol), ("rtol", rtol)):
+        if value is not None and not 0 <= value < math.inf:
+            raise BadInput(f"{name} must be a number of 0 or more, not {value}")
+    return None if atol is None and rtol is None else Tolerance(atol or 0.0, rtol or 0.0)
+
+
+def comparer(toolchain: Toolchain, budget: Budget | None) -> Checker:
+    """Nothing is cut down, since a piece of the file has no original."""
+    return Checker(toolchain, budget, reduces=False, follow_ups=[_with_places, partial(_measured, toolchain)])
+
+
+@dataclass(frozen=True)
+class ComparisonReader:
+    expected: str  # the path of the original
+    reader: Reader
+    tolerance: Tolerance | None = None
+
+    def read(self, worker: WorkerClient, file: str) -> Opened:
+        path = Path(file).absolute()
+        require_a_file(path)
+        if path.suffix.lower() != ".onnx":
+            raise BadInput("this is no .onnx file: name the original first, and then the file that is shipped")
+        comparison, warnings = self._comparison(worker, str(path), self.reader)
+        if comparison.is_made_up and (sizes := worker.attempt(comparisons.sizes_that_fit, comparison.case)):
+            given = self.reader.sizes
+            sizes = (
+                replace(sizes, shapes={**sizes.shapes, **given.shapes}, dims={**sizes.dims, **given.dims})
+                if given
+                else sizes
+            )
+            comparison, warnings = self._comparison(worker, str(path), replace(self.reader, sizes=sizes))
+        return Opened(comparison.case, warnings)
+
+    def _comparison(self, worker: WorkerClient, shipped: str, reader: Reader) -> tuple[Comparison, tuple[str, ...]]:
+        expected, inputs = Path(self.expected).absolute(), reader.inputs or ""
+        try:
+            if expected.suffix.lower() == ".npz":
+                require_a_file(expected)
+                return Comparison(Recording(str(expected)), shipped, inputs, self.tolerance), ()
+            if expected.is_file() and not is_a_torch_model(self.expected) and expected.suffix.lower() != ".onnx":
+                raise BadInput("the original must be a .py, .pt2, .pt, .onnx or .npz file")
+            opened = reader.read(worker, self.expected)
+        except BadInput as reason:
+            raise BadInput(f"its original, {self.expected}: {reason}") from reason
+        return Comparison(opened.case, shipped, inputs, self.tolerance), opened.warnings
+
+
+def _with_places(worker: WorkerClient, checked: Checked) -> Checked:
+    """Only blame has found where in the user's model a difference begins."""
+
+    def placed(specimen: Specimen) -> Specimen:
+        if not isinstance(site := specimen.blame.site, Divergence):
+            return specimen
+        return replace(specimen, failure=replace(specimen.failure, user_line=site.line, user_module=site.module))
+
+    problems = (Problem(placed(problem.specimen), placed(problem.whole)) for problem in checked.problems)
+    return replace(checked, problems=tuple(problems))
+
+
+def _measured(toolchain: Toolchain, worker: WorkerClient, checked: Checked) -> Checked:
+    """On the input that shows the first bug, or else on the example."""
+    assert checked.case is not None
+    bugs = [problem.whole for problem in checked.problems if problem.verdict == Verdict.BUG]
+    if any(bug.failure.symptom in DEATHS for bug in bugs):
+        return checked
+    case, run = (bugs[0].case, bugs[0].failure.run) if bugs else (checked.case, 0)
+    return replace(checked, measurement=worker.attempt(comparisons.measure, case, toolchain.names, run))
