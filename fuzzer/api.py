@@ -1,6 +1,7 @@
 """The public Python API, for plugins and for tests. Every other module is private and may change."""
 
 from fuzzer.assertions import assert_exports
+from fuzzer.models.live import export, model_inputs
 from generators.catalogue import Args, op
 from generators.grow.draw import Draw
 from generators.grow.strategies import programs
@@ -22,6 +23,8 @@ __all__ = [
     "Result",
     "Unavailable",
     "assert_exports",
+    "export",
+    "model_inputs",
     "op",
     "programs",
     "register_backend",

@@ -2,9 +2,17 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+from weakref import WeakSet
 
 T = TypeVar("T")
+
+_all: "WeakSet[Recent[Any]]" = WeakSet()
+
+
+def forget_all() -> None:
+    for cache in list(_all):
+        cache.drop_all_but(0)
 
 
 class Recent(Generic[T]):
@@ -13,6 +21,7 @@ class Recent(Generic[T]):
     def __init__(self, capacity: int = 1) -> None:
         self._capacity = capacity
         self._values: OrderedDict[Hashable, T] = OrderedDict()
+        _all.add(self)
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._values

@@ -57,6 +57,11 @@ def in_worker(module: str) -> Any:
     return _RemoteModule(module)
 
 
+def resolved(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a process that is its own worker."""
+    return pkgutil.resolve_name(function.name) if isinstance(function, _RemoteFunction) else function
+
+
 @dataclass(frozen=True)
 class _RemoteModule:
     _name: str

@@ -9,25 +9,19 @@ from corpus.identity import signature
 from fuzzer.models.checked import Checked, Problem
 from fuzzer.models.files import Opened
 from fuzzer.models.input_search import Budget, Search, search
+from fuzzer.models.problems import problems_of
 from fuzzer.models.refusals import Refusal, Refusals, all_refusals
-from fuzzer.triage.confirmation import confirm
-from fuzzer.triage.failing_case import FailingCase, unexamined
-from fuzzer.triage.reduce_model import reduce
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.toolchain import Toolchain
-from oracles.blame.decide import blame
 from oracles.cases import Case, OnnxFile
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
-from oracles.results.blame import UNDETERMINED
-from oracles.results.failures import Failure, Flaw, Judgement, Verdict
+from oracles.results.failures import Flaw, Judgement, Verdict
 
 if TYPE_CHECKING:
-    from oracles.pipeline import submodels
     from oracles.subjects import onnx_file
 else:
     onnx_file = in_worker("oracles.subjects.onnx_file")
-    submodels = in_worker("oracles.pipeline.submodels")
 
 Read = Callable[[WorkerClient, str], Opened]
 FollowUp = Callable[[WorkerClient, Checked], Checked]  # further work on a file, while its worker still has it loaded
@@ -74,17 +68,16 @@ class Checker:
         seen = [(case, failure) for failure in own.failures if not refusals.explain(failure)]
         seen += [(one.case, one.failure) for one in searched.breaks] if searched else []
         problems: dict[tuple[str, ...], Problem] = {}
-        caveats, has_a_bug = [*own.caveats, *refusals.caveats], False
+        caveats = [*own.caveats, *refusals.caveats]
         for its_case, failure in seen:
-            if failure.verdict == Verdict.BUG and confirm(worker, its_case, failure) is None:
+            found = problems_of(worker, its_case, failure, self.toolchain, self.reduces)
+            if not found:
                 caveats.append(f"this showed once, and not again: {failure.message}")
-                continue
-            has_a_bug |= failure in own.bugs
-            for problem in self._problems(worker, its_case, failure):
+            for problem in found:
                 problems.setdefault(signature(problem.specimen), problem)
         # These are not merged by their signatures: one cause on two lines is two things to change.
         found = [*problems.values(), *(self._refused(worker, case, one) for one in refusals.found)]
-        unchecked = replace(own, caveats=(*caveats, *([_NOT_SEARCHED] if self.budget and has_a_bug else []))).unchecked
+        unchecked = replace(own, caveats=(*caveats, *([_NOT_SEARCHED] if self.budget and own.bugs else []))).unchecked
         return Checked(
             file,
             case,
@@ -106,29 +99,9 @@ class Checker:
         backends = [name for name in own.depths if name not in refusing]
         return search(worker, case, backends, own, self.budget) if self.budget and backends and not own.bugs else None
 
-    def _problems(self, worker: WorkerClient, case: Case, failure: Failure) -> list[Problem]:
-        if failure.user_line and not failure.user_module:
-            failure = replace(failure, user_module=worker.attempt(submodels.user_module, case, failure) or "")
-        if failure.verdict != Verdict.BUG:
-            whole = unexamined(FailingCase(case, failure, {}))
-            return [Problem(whole, whole)]
-        whole = Specimen(case, failure, blame(worker, case, failure, self.toolchain.witnesses))
-        return [Problem(part, whole) for part in self._cut_down(worker, whole)]
-
     def _refused(self, worker: WorkerClient, case: Case, refusal: Refusal) -> Problem:
-        (problem,) = self._problems(worker, case, refusal.failure)
+        (problem,) = problems_of(worker, case, refusal.failure, self.toolchain, reduces=False)
         return replace(problem, specimen=replace(problem.whole, case=refusal.piece or case))
-
-    def _cut_down(self, worker: WorkerClient, whole: Specimen) -> list[Specimen]:
-        """The whole model's failure stays beside its pieces, unless one of them says the same."""
-        if not self.reduces:
-            return [whole]
-        earlier = len(worker.deaths)
-        pieces = reduce(worker, whole, self.toolchain)
-        if not pieces and worker.deaths[earlier:]:
-            mishap = f"Cutting the model down gave no answer: {worker.deaths[-1].cause}."
-            return [replace(whole, blame=replace(whole.blame, evidence=(*whole.blame.evidence, mishap)))]
-        return pieces if any(_says_the_same(piece, whole) for piece in pieces) else [whole, *pieces]
 
 
 def for_keeping(worker: WorkerClient, checked: Checked) -> Checked:
@@ -138,10 +111,6 @@ def for_keeping(worker: WorkerClient, checked: Checked) -> Checked:
         return replace(specimen, case=worker.call(onnx_file.for_keeping, specimen.case))
 
     return replace(checked, problems=tuple(replace(one, specimen=lasting(one.specimen)) for one in checked.problems))
-
-
-def _says_the_same(piece: Specimen, whole: Specimen) -> bool:
-    return piece.failure.symptom == whole.failure.symptom and whole.blame.project in (piece.blame.project, UNDETERMINED)
 
 
 def _leaves_traces(case: Case) -> bool:

@@ -11,9 +11,9 @@ from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.triage import triage_a_piece
 from fuzzer.workers.toolchain import Toolchain
 from oracles.blame.decide import blame
-from oracles.cases import Case
+from oracles.cases import Case, Script
 from oracles.pipeline.client import WorkerClient
-from oracles.remote import Died, in_worker
+from oracles.remote import in_worker
 from oracles.results.blame import UNDETERMINED
 from oracles.results.failures import DEATHS, SILENT, Failure, Symptom
 
@@ -25,38 +25,53 @@ else:
 
 MAX_FAULTS = 8
 _WINDOWS = (1, 3, 12)  # calls at a time; a longer one is tried only if no shorter one shows the fault
+_UNCUTTABLE = (Symptom.TIMEOUT, Symptom.SPECIALIZED)
 _ONE_BY_ONE = 40  # nodes
 
 
-def reduce(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) -> list[Specimen]:
-    """Nothing, if no piece of the model fails by itself."""
-    if whole.failure.symptom in (Symptom.TIMEOUT, Symptom.SPECIALIZED):
+def torch_pieces(worker: WorkerClient, case: Case, failure: Failure, toolchain: Toolchain) -> list[Specimen]:
+    """Nothing, if no few calls of the model fail by themselves. Raises `Died`."""
+    if failure.symptom in _UNCUTTABLE or not isinstance(case.subject, Script):
         return []
-    pieces: list[Specimen] = []
-    try:
-        if whole.case.subject.script:
-            for length in _WINDOWS:
-                pieces = pieces or list(_torch_pieces(worker, whole, toolchain, length))
-        # Without its torch ops, a piece of a script's graph shows nothing about the exporter.
-        if not pieces and (not whole.case.exporter or _is_a_backends(whole) or whole.is_a_transforms):
-            pieces = list(_onnx_pieces(worker, whole, toolchain))
-    except Died as death:  # getting at the values between the ops may run into the crash itself
-        worker.deaths.append(death)
-        return []
-    return list({signature(piece): piece for piece in reversed(pieces)}.values())[::-1]
+    by_length = (_distinct(_windows(worker, case, failure, toolchain, length)) for length in _WINDOWS)
+    return next(filter(None, by_length), [])
 
 
-def _torch_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain, length: int) -> Iterator[Specimen]:
-    case, run, known, faults = whole.case, whole.failure.run, KnownTriggers(), 0
-    backends = (whole.failure.backend or toolchain.names[0],)
+def onnx_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) -> list[Specimen]:
+    """Nothing, if no part of the graph fails by itself. Raises `Died`."""
+    # Without its torch ops, a piece of a script's graph shows nothing about the exporter.
+    is_the_exporters = whole.case.exporter and not (_is_a_backends(whole) or whole.is_a_transforms)
+    return (
+        []
+        if is_the_exporters or whole.failure.symptom in _UNCUTTABLE
+        else _distinct(_subgraphs(worker, whole, toolchain))
+    )
+
+
+def _distinct(pieces: Iterator[Specimen]) -> list[Specimen]:
+    first: dict[tuple[str, ...], Specimen] = {}
+    for piece in pieces:
+        first.setdefault(signature(piece), piece)
+    return list(first.values())
+
+
+def _windows(worker: WorkerClient, case: Case, whole: Failure, toolchain: Toolchain, length: int) -> Iterator[Specimen]:
+    run, known, faults = whole.run, KnownTriggers(), 0
+    backends = (whole.backend or toolchain.names[0],)
     settled: set[str] = set()  # forms; a single call that passed may yet fail on other values
-    for end in range(worker.call(submodels.count_calls, case, run)):
+    ends, batch = (
+        range(worker.call(submodels.count_calls, case, run)),
+        toolchain.inventory.exporter(case.exporter).batch_size,
+    )
+    for end in ends:
+        if batch > 1 and end % batch == 0:
+            worker.attempt(submodels.export_pieces_ahead, case, run, ends[end : end + batch], length)
         program, line, module = worker.call(submodels.torch_piece, case, run, end, length)
         if program.form in settled or (length > 1 and len(program.calls) == 1):
             continue
         piece = case.with_program(program)
         judgement = worker.judge(piece, backends, quick=True)
-        bugs = [bug for bug in judgement.bugs if _is_the_models(worker, whole, end, piece, bug)]
+        bugs = [bug for bug in judgement.bugs if _is_the_models(worker, case, whole, end, piece, bug)]
         if length > 1 or bugs:
             settled.add(program.form)
         for failing in (FailingCase(piece, bug, judgement.traits_of(bug)) for bug in bugs):
@@ -72,18 +87,17 @@ def _torch_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain, l
                     return
 
 
-def _is_the_models(worker: WorkerClient, whole: Specimen, end: int, piece: Case, bug: Failure) -> bool:
+def _is_the_models(worker: WorkerClient, case: Case, failure: Failure, end: int, piece: Case, bug: Failure) -> bool:
     """A piece may have a fault that the model has not: its constants have become inputs, and all its results count."""
-    failure = whole.failure
     if bug.symptom in SILENT:
         may_follow = failure.has_model and failure.symptom not in DEATHS
-        return may_follow and worker.call(piece_effects.shows_in_the_model, whole.case, failure, end, piece, bug)
+        return may_follow and worker.call(piece_effects.shows_in_the_model, case, failure, end, piece, bug)
     if bug.symptom in DEATHS or failure.symptom in (*DEATHS, *SILENT):
         return (bug.symptom, bug.stage) == (failure.symptom, failure.stage)
     return (bug.symptom, bug.kind) == (failure.symptom, failure.kind) or bug.node == failure.node != ""
 
 
-def _onnx_pieces(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) -> Iterator[Specimen]:
+def _subgraphs(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) -> Iterator[Specimen]:
     backends = whole.failure.backends
     # For a transform, the graph is cut before the steps, and each piece goes through them.
     origin, steps = (whole.case.before(0), whole.case.steps) if whole.is_a_transforms else (whole.case, ())
