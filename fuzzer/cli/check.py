@@ -45,6 +45,14 @@ def check(
     search: gate.Searches = True,
     time: gate.SearchTime = None,
     reduce: Annotated[bool, typer.Option(help="Cut a failing model down to the ops at fault.")] = True,
+    fix: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            callback=flags.with_home,
+            help="On a bug or a gap, look for an export that works, and write it as DIR/STEM/export.py.",
+        ),
+    ] = None,
     fail_on: gate.FailOnLevel = gate.FailOn.BUG,
     known: gate.Known = None,
     baseline: Annotated[
@@ -73,6 +81,9 @@ def check(
     from fuzzer.models.baseline import Baseline
     from fuzzer.models.check import Checker, FollowUp, for_keeping
     from fuzzer.models.files import Reader, exporter_and_opset, is_a_torch_model
+    from fuzzer.models.fix import Fixer
+    from fuzzer.models.fix_writing import ExportWriter, make_folder
+    from fuzzer.models.input_search import Budget
     from fuzzer.recheck.other_python import OtherPython
 
     plugins, budget = all_plugins(plugin), gate.budget_of(search, time)
@@ -85,6 +96,8 @@ def check(
     plugin_names = tuple(Path(path).name for path in plugins)
     outcome = gate.Gate("fuzz check", fail_on, as_json, junit_path, known_ids(known), plugin_names)
     follow_ups: list[FollowUp] = []
+    if fix:
+        make_folder(fix, files)
     with ExitStack() as stack:
         corpus = stack.enter_context(Corpus(corpus_path, create=True)) if corpus_path else None
         if baseline:
@@ -99,6 +112,10 @@ def check(
             outcome.store = corpus, corpus.begin(None, {"check": len(files)}, toolchain.versions() | versions, plugins)
             outcome.known = outcome.known.resolved_in(corpus)
             follow_ups.append(for_keeping)
+        if fix:  # last, since it replaces the worker
+            follow_ups.append(Fixer(toolchain, budget or Budget(), ExportWriter(fix, inventory, settings)).fix)
         reader = Reader(inventory, exporter, opset, str(inputs.absolute()) if inputs else None, sizes, steps)
         outcome.take(Checker(toolchain, budget, reduce, follow_ups).check_all(pool, files, reader.read))
+    if not fix and any(row["verdict"] in ("bug", "gap") and is_a_torch_model(row["file"]) for row in outcome.rows):
+        outcome.write("To look for an export that works, add --fix DIR.")
     return outcome.close()

@@ -158,3 +158,5 @@ class Gate:
             self.write(f"    {line}")
         for line in words.coverage(checked):
             self.write((f"    {line}", "dim"))
+        for line in checked.workarounds.lines() if checked.workarounds else ():
+            self.write(f"    {line}")

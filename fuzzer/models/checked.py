@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from corpus.findings import Specimen
 from corpus.identity import short_id, signature
+from fuzzer.models.fix_results import Workarounds
 from fuzzer.models.input_search import Search
 from generators.program.program import Tensor
 from oracles.cases import Case, OnnxFile
@@ -53,6 +54,7 @@ class Checked:
     own_inputs_judged: int = 0
     search: Search | None = None  # None if no other inputs were tried
     measurement: Measurement | None = None  # of a comparison
+    workarounds: Workarounds | None = None  # None if none were sought
 
     @property
     def inputs_judged(self) -> int:

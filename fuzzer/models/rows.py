@@ -49,6 +49,7 @@ def rows_of(checked: Checked, plugins: Collection[str] = ()) -> list[Row]:
 def _fields(checked: Checked, problem: Problem, plugins: Collection[str]) -> Row:
     specimen, failure = problem.specimen, problem.specimen.failure
     tracker, tensors = tracker_of(specimen, plugins), checked.breaking_tensors(problem)
+    workarounds = None if failure.verdict == Verdict.UNSPECIFIED else checked.workarounds
     breaking = {
         "description": problem.whole.failure.breaking_input,
         "tensors": [_tensor(name, tensor) for name, tensor in tensors.items()],
@@ -67,6 +68,7 @@ def _fields(checked: Checked, problem: Problem, plugins: Collection[str]) -> Row
         "module": failure.user_module or None,
         "ops": specimen.ops or None,
         "input": breaking if tensors else None,
+        "workaround": workarounds and workarounds.as_json(),
         "id": problem.id,
         "excused": problem.excused,
     }

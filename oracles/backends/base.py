@@ -102,3 +102,7 @@ class Backend(ABC):
     def run_without(self, model: onnx.ModelProto, feeds: Feeds, skipped_pass: str) -> Result:
         """Run optimized, but for one of `passes`."""
         raise NotImplementedError
+
+    def option_without(self, skipped_pass: str) -> str:
+        """What a user writes to leave out one of `passes`, or the whole optimizer if that is empty."""
+        raise NotImplementedError

@@ -74,6 +74,11 @@ class OnnxRuntime(Backend):
     def run_without(self, model: onnx.ModelProto, feeds: Feeds, skipped_pass: str) -> Result:
         return self._run(model, feeds, True, [skipped_pass])
 
+    def option_without(self, skipped_pass: str) -> str:
+        if skipped_pass:
+            return f"onnxruntime.InferenceSession(..., disabled_optimizers=[{skipped_pass!r}])"
+        return f"session_options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{_level(False)}"
+
     def script(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> str:
         values = [*model.graph.input, *model.graph.output]
         raw = any(value.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16 for value in values)

@@ -141,6 +141,10 @@ def passes_of(case: Case, position: int) -> list[str]:
         return list(transform_for(step).passes(weights.embedded(model)))
 
 
+def option_without(backend: str, skipped_pass: str) -> str:
+    return BACKENDS[backend].option_without(skipped_pass)
+
+
 def still_shows(case: Case, failure: Failure) -> bool:
     """Whether a spelled-out case has the failure. It asks for no second opinion, since it is called for each pass."""
     if not failure.backend:

@@ -100,6 +100,8 @@ class Dynamo(Exporter):
             options += ", custom_translation_table=custom_translation_table"
         if request.options or request.keywords:
             options = f"**dict({options}) | export_kwargs"
+        if not request.optimize:
+            options += " | dict(optimize=False)" if request.options or request.keywords else ", optimize=False"
         return f"def export():\n    return torch.onnx.export(model, inputs, {options}).model_proto\n"
 
     def translations(self, request: Request, export: Callable[[], Export]) -> list[Translation]:

@@ -32,6 +32,8 @@ from oracles.subjects.shape_ranges import shape_ranges
 from oracles.subjects.torch_model import LoadedTorchModel
 from oracles.transforms.base import Contract
 from oracles.transforms.registry import rewriter_for
+from oracles.workarounds.cured_script import LoadedCuredScript
+from oracles.workarounds.cures import CuredScript
 
 _SMALL_BYTES = 1 << 20
 
@@ -144,7 +146,8 @@ def _load_comparison(comparison: Comparison, quick: bool) -> LoadedComparison:
 def _load_torch_model(case: Case, quick: bool) -> LoadedTorchModel:
     if isinstance(case.subject, Script):
         call = export_call(case)
-        return _script.fetch((case.subject, call), partial(LoadedScript, case.subject, call), afresh=not quick)
+        kind: type[LoadedScript] = LoadedCuredScript if isinstance(case.subject, CuredScript) else LoadedScript
+        return _script.fetch((case.subject, call), partial(kind, case.subject, call), afresh=not quick)
     return _load_program(case, quick)
 
 

@@ -102,7 +102,7 @@ def _from_torch(case: Case, loaded: LoadedCase, failure: Failure, inputs: InputS
         source = user_source.model_source(subject.script, subject.user)
     else:
         source = render(case.program).partition("\n\n\n")[2]
-    definitions = [source, _with_steps(subject.exporter.script(subject.request), loaded)]
+    definitions = [source, with_steps(subject.exporter.script(subject.request), loaded)]
     if inputs is None:
         return "\n\n".join(definitions), ""
     dtypes = [array.dtype.name for array in (*inputs.feeds.values(), *(inputs.expected or ()))]
@@ -145,10 +145,10 @@ def _users_inputs(subject: LoadedTorchModel, run: int) -> str:
 
 def _from_file(case: Case, loaded: LoadedCase, failure: Failure, inputs: InputSet | None) -> tuple[str, str]:
     original = f"def export():\n    return {literals.model_source(_whole(loaded.subject.model))}\n"
-    return _with_steps(original, loaded), _literal_values(failure, inputs)
+    return with_steps(original, loaded), _literal_values(failure, inputs)
 
 
-def _with_steps(source: str, loaded: LoadedCase) -> str:
+def with_steps(source: str, loaded: LoadedCase) -> str:
     """Given source that defines `export()`, source in which that also takes the model through the steps."""
     if not loaded.rewriters:
         return source

@@ -29,14 +29,14 @@ from oracles.subjects import source_lines, torch_inputs
 from oracles.subjects.base import InputSet
 from oracles.subjects.source_lines import users_code
 from oracles.subjects.torch_model import LoadedTorchModel, Mode
-from oracles.subjects.user_model import plain_eager, read_user_model
+from oracles.subjects.user_model import UserModel, plain_eager, read_user_model
 
 _UNREPEATABLE = "two eager runs differ: the model reads uninitialized memory or keeps state"
 
 
 class LoadedScript(LoadedTorchModel):
-    def __init__(self, script: Script, call: ExportCall) -> None:
-        self.script, self._path, self.user = script, script.script, read_user_model(script)
+    def __init__(self, script: Script, call: ExportCall, user: UserModel | None = None) -> None:
+        self.script, self._path, self.user = script, script.script, user or read_user_model(script)
         self._is_searched = False  # whether its last inputs are a search's, and the only ones to be judged
         super().__init__(self.user.model, call)
         with during(Stage.EAGER), users_code(self._path, "in eager PyTorch, the model"):

@@ -1,0 +1,74 @@
+"""Which cures to try on a fault, the least invasive first. They follow from its blame, and from no list of bugs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from oracles.cases import Case
+from oracles.pipeline.client import WorkerClient
+from oracles.remote import in_worker
+from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, MODEL, Blame, Pass
+from oracles.results.failures import Failure
+from oracles.results.installed import Inventory
+from oracles.workarounds.cures import (
+    Cure,
+    Cures,
+    OtherExporter,
+    OtherOpset,
+    Rewritten,
+    WithoutGrad,
+    WithoutOptimizer,
+    WithoutRule,
+    WithoutTransform,
+    cured,
+    those_of,
+)
+
+if TYPE_CHECKING:
+    from oracles.blame import experiments, guilty_ops
+else:
+    experiments = in_worker("oracles.blame.experiments")
+    guilty_ops = in_worker("oracles.blame.guilty_ops")
+
+
+@dataclass(frozen=True)
+class Fault:
+    failure: Failure
+    blame: Blame
+    piece: Case | None = None  # a script of a few of the model's calls that fail by themselves
+    onnx_ops: tuple[str, ...] = ()  # or the ONNX nodes that do
+
+
+def narrow_cures(worker: WorkerClient, case: Case, cures: Cures, fault: Fault) -> Iterator[Cure]:
+    """Those that keep the exporter and the opset, for a fault that is left after `cures`."""
+    project, site = fault.blame.project, fault.blame.site
+    if project == MODEL:  # its own code has chosen a branch or a size, before any op
+        return
+    if project == EXPORT_OPTIMIZER and WithoutOptimizer() not in cures:
+        if isinstance(site, Pass):
+            yield WithoutRule(site.name)
+        yield WithoutOptimizer()
+    if project == EXPORTER and not cures:
+        yield WithoutGrad()
+    piece = worker.attempt(guilty_ops.ops_of, cured(fault.piece, cures)) if fault.piece else None
+    whole = cured(case, cures)
+    rewrites = worker.attempt(guilty_ops.rewrites_for, whole, fault.failure, piece or (), fault.onnx_ops) or ()
+    done = {cure.op for cure in those_of(Rewritten, cures)}  # a decomposition may lead back to its own op
+    yield from (rewrite for rewrite in rewrites if rewrite.op not in done)
+    for step in whole.steps:
+        if worker.call(experiments.describe_transform, step).project == project:
+            yield WithoutTransform(step)
+
+
+def broad_cures(inventory: Inventory, case: Case) -> Iterator[Cure]:
+    """Other opsets, the nearest first, and then the other exporter."""
+    own = inventory.exporter(case.exporter)
+    likely = {case.opset + 1, case.opset - 1, own.default_opset, own.opsets[-1]}
+    others = likely.intersection([*own.opsets, *own.converts_to]) - {case.opset}
+    if case.opset >= own.opsets[0]:  # a conversion down starts from a model that has the fault
+        others -= set(own.converts_to)
+    yield from map(OtherOpset, sorted(others, key=lambda opset: (abs(opset - case.opset), -opset)))
+    for other in inventory.exporters:
+        if other is not own and not other.problem:
+            same = case.opset if case.opset in other.converts_to else other.nearest_opset(case.opset)
+            yield from (OtherExporter(other.name, opset) for opset in dict.fromkeys([same, other.default_opset]))

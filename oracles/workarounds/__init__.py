@@ -1,0 +1,1 @@
+"""Ways to export a user's model that get around a fault."""
