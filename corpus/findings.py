@@ -28,6 +28,12 @@ class Status(StrEnum):
         return self in (Status.OPEN, Status.REGRESSED, Status.FILED)
 
 
+class Impact(StrEnum):
+    HIGH = "high"
+    MEDIUM = "medium"
+    LOW = "low"
+
+
 @dataclass(frozen=True)
 class Specimen:
     """A failing case, with what the experiments on it showed."""
@@ -39,6 +45,8 @@ class Specimen:
     stand_ins: tuple[int, ...] = ()  # calls whose op does not matter: other ops fail alike in their place
     core: str = ""  # the ATen op that does all the work of the last call that matters, if one does
     rate: float = 1.0  # the share of runs in which it shows
+    ordinary: "Specimen | None" = None  # the case of the same cause that is most like a real model's, if not this one
+    spares_the_default_opset: bool = False  # whether it was tried there, and does not fail alike
 
     @property
     def ops(self) -> tuple[str, ...]:
@@ -112,6 +120,9 @@ class Finding:
     tracker: str | None = None  # as owner/repo
     stage: str | None = None
     transform: str | None = None  # the one that is to blame
+    impact: Impact = Impact.LOW
+    impact_reasons: tuple[str, ...] = ()
+    impact_points: int = 0  # which order the findings of one impact
 
 
 @dataclass(frozen=True)

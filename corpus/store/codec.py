@@ -52,6 +52,8 @@ def specimen_to_json(specimen: Specimen, blobs: Blobs, folder: Path) -> Json:
         "stand_ins": specimen.stand_ins,
         "core": specimen.core,
         "rate": specimen.rate,
+        "ordinary": specimen.ordinary and specimen_to_json(specimen.ordinary, blobs, folder),
+        "spares_the_default_opset": specimen.spares_the_default_opset,
     }
 
 
@@ -67,6 +69,8 @@ def specimen_from_json(data: Json, blobs: Mapping[str, bytes]) -> Specimen:
         tuple(data["stand_ins"]),
         data["core"],
         float(data["rate"]),
+        ordinary=specimen_from_json(data["ordinary"], blobs) if data.get("ordinary") else None,
+        spares_the_default_opset=bool(data.get("spares_the_default_opset")),
     )
 
 

@@ -81,10 +81,12 @@ class Corpus:
     # Reading
 
     def findings(self) -> list[Finding]:
-        """Bugs first, and among them crashes and silent wrong results."""
+        """Bugs first, in the order of their impact."""
         order = {name: rank for rank, name in enumerate([*Verdict, *Symptom])}
         found = self._sound(self.file.query(_LISTING.format("")), self._finding, "finding {id}")
-        return sorted(found, key=lambda one: (order[one.verdict], order[one.symptom], one.title, one.id))
+        return sorted(
+            found, key=lambda one: (order[one.verdict], -one.impact_points, order[one.symptom], one.title, one.id)
+        )
 
     def finding(self, prefix: str) -> Finding:
         """By its id, an earlier id, or a unique prefix of either."""

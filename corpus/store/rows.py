@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from corpus import causes, identity, owners
+from corpus import causes, identity, impact, owners
 from corpus.findings import Extent, Finding, Specimen, Status, Versions
 from corpus.output import titles
 from corpus.store import codec
@@ -88,12 +88,16 @@ def interpreted(finding: Finding, specimen: Specimen | None) -> Finding:
     if specimen is None:
         return dataclasses.replace(finding, cause=causes.cause_id((finding.id,)))
     tracker = owners.tracker_of(specimen, finding.plugins)
+    rating = impact.rate(specimen, finding.opsets)
     return dataclasses.replace(
         finding,
         cause=causes.cause_of(specimen),
         tracker=tracker.repository if tracker else None,
         stage=owners.stage_of(specimen),
         transform=specimen.blame.project if specimen.is_a_transforms else None,
+        impact=rating.impact,
+        impact_reasons=tuple(reason.words for reason in rating.reasons),
+        impact_points=rating.points,
     )
 
 
@@ -103,8 +107,9 @@ def specimen_from(text: str, blobs: Mapping[str, bytes]) -> Specimen:
         checked(part)
     # Parts that do not fit together fail here, and not in the middle of a command.
     titles.title(specimen)
-    if program := specimen.case.subject.program:
-        render(program)
+    for shown in filter(None, (specimen, specimen.ordinary)):
+        if program := shown.case.subject.program:
+            render(program)
     return specimen
 
 

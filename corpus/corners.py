@@ -1,0 +1,72 @@
+"""What a failing case needs that real models seldom have, read from its own tensors and arguments."""
+
+import math
+from enum import StrEnum
+
+import numpy as np
+
+from corpus.findings import Specimen
+from generators.program.dtypes import FLOATS
+from generators.program.program import DType, Program, Tensor
+from generators.program.traits import Trait
+from generators.program.values import to_array
+from oracles.results.failures import Flaw, Symptom
+
+_EVERYDAY_DTYPES = ("float32", "float16", "int64", "int32", "bool")
+_BEYOND_FLOAT32 = 2**24  # the first integer whose successor a float32 cannot hold
+_HUGE = 1e6  # logits and masks reach the hundreds and the thousands
+
+
+class Corner(StrEnum):
+    """Each completes "it needs …"."""
+
+    RANK_0 = "a 0-d tensor"
+    EMPTY = "an empty tensor"
+    NOT_FINITE = "inf or NaN"
+    HUGE_VALUES = "values in the millions or beyond"
+    FLOAT64 = "float64"
+    RARE_DTYPE = "a dtype that few exported models have"
+    FORBIDDEN_DTYPE = "a dtype that the ONNX node does not allow"
+
+
+def corners_of(specimen: Specimen) -> list[Corner]:
+    """Shrinking has taken away those that the failure can do without."""
+    program, failure = specimen.case.subject.program, specimen.failure
+    if program is None:
+        return []
+    tensors, dtypes = given_tensors(specimen), dtypes_of(program)
+    numbers = [atom for call in program.calls for atom in call.atoms() if isinstance(atom, float)]
+    expected = failure.mismatch.expected if failure.mismatch and failure.difference == Symptom.VALUE else ""
+    is_forbidden = failure.kind in (Flaw.TYPE_NOT_ALLOWED, Flaw.TYPE_TOO_NEW)
+    needs = {
+        Corner.RANK_0: any(not tensor.shape for tensor in tensors),
+        Corner.EMPTY: any(Trait.EMPTY in traits for traits in specimen.traits.values()),
+        Corner.NOT_FINITE: not all(np.isfinite(_wide(tensor)).all() for tensor in tensors)
+        or not all(map(math.isfinite, numbers))
+        or expected in ("nan", "inf", "-inf"),
+        Corner.HUGE_VALUES: failure.difference == Symptom.VALUE and any(map(_is_huge, tensors)),
+        Corner.FLOAT64: "float64" in dtypes,
+        Corner.RARE_DTYPE: not is_forbidden and not dtypes <= {*_EVERYDAY_DTYPES, "float64"},
+        Corner.FORBIDDEN_DTYPE: is_forbidden or failure.symptom == Symptom.ACCEPTS_INVALID,
+    }
+    return [corner for corner, is_needed in needs.items() if is_needed]
+
+
+def given_tensors(specimen: Specimen) -> list[Tensor]:
+    """The program's leaves, in the run that fails."""
+    program = specimen.case.program
+    return [leaf.value_in(min(specimen.failure.run, program.run_count - 1)) for leaf in program.leaves]
+
+
+def dtypes_of(program: Program) -> set[str]:
+    named = (atom.name for call in program.calls for atom in call.atoms() if isinstance(atom, DType))
+    return {*named, *(leaf.value.dtype for leaf in program.leaves)}
+
+
+def _wide(tensor: Tensor) -> np.ndarray:
+    return to_array(tensor).astype(np.float64)
+
+
+def _is_huge(tensor: Tensor) -> bool:
+    sizes = np.abs(_wide(tensor))
+    return bool((sizes[np.isfinite(sizes)] >= (_HUGE if tensor.dtype in FLOATS else _BEYOND_FLOAT32)).any())

@@ -1,0 +1,124 @@
+"""How likely a real model is to meet a finding, and how badly. It orders the list, the triage queue and the search."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import Any, NamedTuple
+
+from corpus.corners import corners_of
+from corpus.findings import Impact, Specimen
+from corpus.numbers import is_slight
+from generators.program.program import family
+from generators.program.traits import Trait
+from oracles.results.blame import UNDETERMINED
+from oracles.results.failures import DEATHS, Depth, Flaw, Symptom, Verdict
+
+DEPRECATED_EXPORTER = "torchscript"
+OLDEST_USUAL_OPSET = 11
+
+_HIGH_FROM, _MEDIUM_FROM = 12, 4  # points
+_CORNER = -15  # one leaves only the very worst above low
+
+
+class Reason(NamedTuple):
+    points: int
+    words: str
+
+
+@dataclass(frozen=True)
+class Rating:
+    reasons: tuple[Reason, ...]
+
+    @property
+    def points(self) -> int:
+        return sum(reason.points for reason in self.reasons)
+
+    @property
+    def impact(self) -> Impact:
+        if self.points >= _HIGH_FROM:
+            return Impact.HIGH
+        return Impact.MEDIUM if self.points >= _MEDIUM_FROM else Impact.LOW
+
+
+def rate(specimen: Specimen, opsets: Collection[int] = ()) -> Rating:
+    """By its most ordinary case. `opsets` are others at which it has been seen."""
+    if specimen.failure.verdict != Verdict.BUG:
+        return Rating((Reason(4 * _CORNER, "it is not a bug"),))
+    shown = specimen.ordinary or specimen
+    return Rating(
+        (
+            _harm(shown),
+            _route(specimen),
+            _use(specimen),
+            *_opset(specimen, max(specimen.case.opset, shown.case.opset, *opsets)),
+            *(Reason(_CORNER, f"it needs {corner}") for corner in corners_of(shown)),
+            *_doubts(specimen),
+        )
+    )
+
+
+def _harm(specimen: Specimen) -> Reason:
+    failure = specimen.failure
+    if failure.symptom in DEATHS:
+        return Reason(6, "it takes the process down" if failure.symptom == Symptom.CRASH else "it hangs")
+    if failure.mismatch is None:
+        if failure.symptom == Symptom.SPECIALIZED:
+            return Reason(4, "the export holds only for its example")
+        return Reason(0, "it ends in an error, so nobody ships it unawares")
+    if failure.kind == Flaw.DECLARED:
+        return Reason(3, f"the model declares a wrong {failure.difference}, with no error")
+    if failure.difference == Symptom.DTYPE:
+        return Reason(3, "a wrong dtype, with no error")
+    if failure.difference == Symptom.VALUE and is_slight(failure.mismatch):
+        return Reason(2, "slightly wrong values, with no error")
+    return Reason(
+        8, "wrong values, with no error" if failure.difference == Symptom.VALUE else "a wrong shape, with no error"
+    )
+
+
+def _route(specimen: Specimen) -> Reason:
+    if specimen.blame.is_on(specimen.failure.backend) or specimen.is_a_transforms or not specimen.case.exporter:
+        return Reason(10, "it does not depend on the exporter")
+    if specimen.case.exporter == DEPRECATED_EXPORTER:
+        return Reason(0, "it is in the deprecated TorchScript exporter")
+    return Reason(10, "it is in the default exporter")
+
+
+def _use(specimen: Specimen) -> Reason:
+    """By the rarest op that matters, since a model needs them all to meet it."""
+    if specimen.case.subject.name or specimen.failure.user_line:
+        return Reason(12, "a user's own model meets it")
+    ops = [family(op) for index, op in enumerate(specimen.ops) if index not in specimen.stand_ins]
+    if not ops:
+        return Reason(5, "many ops meet it")
+    uses = {op: "integers" if Trait.INTEGERS in specimen.traits.get(op, ()) else "floats" for op in ops}
+    count, op = min((_usage()["ops"].get(op, {}).get(kind, 0), op) for op, kind in uses.items())
+    what, total = f"{op} on integers" if uses[op] == "integers" else op, _usage()["architectures"]
+    if not count:
+        return Reason(0, f"none of {total} real architectures uses {what}")
+    return Reason(5 if count > total / 4 else 4, f"{count} of {total} real architectures use {what}")
+
+
+def _opset(specimen: Specimen, newest: int) -> Iterator[Reason]:
+    if specimen.case.subject.program is None:  # the user has chosen it
+        return
+    if newest < OLDEST_USUAL_OPSET:
+        yield Reason(_CORNER, f"it has been seen only below opset {OLDEST_USUAL_OPSET}")
+    elif specimen.spares_the_default_opset:
+        yield Reason(-3, "it does not show at the default opset")
+
+
+def _doubts(specimen: Specimen) -> Iterator[Reason]:
+    if specimen.blame.project == UNDETERMINED and specimen.blame.evidence:  # with none, blame has not been asked yet
+        yield Reason(-6, "its owner is not known")
+    if specimen.failure.depth == Depth.TRANSLATION:
+        yield Reason(-3, "it has not been run on a GPU")
+
+
+@cache
+def _usage() -> Mapping[str, Any]:
+    """Written by benchmarks/op_usage.py."""
+    table: Mapping[str, Any] = json.loads(resources.files("corpus").joinpath("op_usage.json").read_text("utf-8"))
+    return table
