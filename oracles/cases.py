@@ -1,7 +1,7 @@
 """A case: a subject, and the steps that it goes through. Plain data that imports nothing heavy."""
 
 from dataclasses import dataclass, replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import ClassVar, Protocol
 
 from generators.program.program import Program, Tensor
@@ -142,6 +142,12 @@ class Case:
         """With one pass of the step at this position left out."""
         step = replace(self.steps[position], skip=name)
         return replace(self, steps=(*self.steps[:position], step, *self.steps[position + 1 :]))
+
+
+def inputs_beside(model: Path) -> Path:
+    """The .npz file of the same name, which need not be there. Its suffix may be in any letter case."""
+    spellings = (model.with_suffix(f".{n}{p}{z}") for n in "nN" for p in "pP" for z in "zZ")
+    return next(filter(Path.exists, spellings), model.with_suffix(".npz"))
 
 
 def program_case(program: Program, exporter: str, opset: int) -> Case:

@@ -156,7 +156,8 @@ def show_(
         terminal.show_json(terminal.finding_json(finding) | details)
     else:
         _show_finding(finding, specimen, reach, related, details)
-        terminal.say(f"\nNext: fuzz report {finding.id} --out reports{flags.corpus_flag(corpus_path)}")
+        if finding.verdict == Verdict.BUG and finding.status != Status.PENDING:
+            terminal.say(f"\nNext: fuzz report {finding.id} --out reports{flags.corpus_flag(corpus_path)}")
     return Exit.DONE
 
 

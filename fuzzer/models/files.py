@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.workers.toolchain import opsets_by_exporter
-from oracles.cases import BadInput, Case, Script, Step
+from oracles.cases import BadInput, Case, Script, Step, inputs_beside
 from oracles.given_sizes import GivenSizes
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died, in_worker
@@ -58,7 +58,7 @@ class Reader:
     def _example_for(self, path: Path) -> str:
         if path.suffix.lower() == ".py":
             return ""
-        beside = path.with_suffix(".npz")
+        beside = inputs_beside(path)
         return self.inputs or (str(beside) if beside.exists() else "")
 
     def _onnx_file(self, worker: WorkerClient, path: str) -> Case:

@@ -12,7 +12,7 @@ from fuzzer.search.scheduler import QueueEntry
 from fuzzer.triage.failing_case import FailingCase, unexamined
 from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.triage import TriageResult
-from oracles.results.failures import Excuse, Verdict
+from oracles.results.failures import DEATHS, Excuse, Verdict
 from oracles.results.installed import Inventory
 
 _NOT_AGAIN = Excuse("it showed once, and not again")
@@ -74,9 +74,11 @@ class Bookkeeper:
         return finding, is_news
 
     def _keep_unconfirmed(self, entry: QueueEntry) -> None:
-        """It is no bug, but may be the only trace of one that comes and goes."""
+        """It is no bug, but may be the only trace of one that comes and goes. A death may be anyone's doing."""
         self._settle(entry, "")
         self._progress.unconfirmed += 1
+        if entry.failing.failure.symptom in DEATHS:
+            return
         failure = replace(entry.failing.failure, verdict=Verdict.UNSPECIFIED, kind=_NOT_AGAIN)
         self.keep_unshrunk(replace(entry.failing, failure=failure))
 

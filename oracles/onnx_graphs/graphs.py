@@ -66,3 +66,16 @@ def infer_afresh(model: onnx.ModelProto) -> onnx.ModelProto:
         return onnx.shape_inference.infer_shapes(bare)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         return bare  # the checker reports it
+
+
+def without_notes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The exporters leave stack traces in a model, with the paths of the machine that made it."""
+    bare = onnx.ModelProto()
+    bare.CopyFrom(model)
+    parts: list[object] = [bare, *bare.functions, *(node for function in bare.functions for node in function.node)]
+    for graph in all_graphs(bare.graph):
+        parts += [graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer]
+    for part in parts:
+        for name in ("doc_string", "metadata_props"):
+            part.ClearField(name)  # type: ignore[attr-defined]
+    return bare

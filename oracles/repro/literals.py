@@ -28,7 +28,7 @@ def array_source(array: np.ndarray) -> str:
 
 def model_source(model: onnx.ModelProto) -> str:
     """As text where that gives back the same model."""
-    model = _without_notes(model)
+    model = graphs.without_notes(model)
     text = onnx.printer.to_text(model) if model.ByteSize() < _READABLE_BYTES else ""
     if text and text.isascii() and "\\" not in text and "'''" not in text and _survives(model, text):
         return f"onnx.parser.parse_model('''\n{text.strip()}\n''')"
@@ -37,25 +37,12 @@ def model_source(model: onnx.ModelProto) -> str:
 
 def model_text(model: onnx.ModelProto) -> str:
     if model.ByteSize() < _READABLE_BYTES * 4:
-        return onnx.printer.to_text(_without_notes(model)).strip()
-    return "\n".join(onnx.printer.to_text(node).strip() for node in _without_notes(model).graph.node[:200])
+        return onnx.printer.to_text(graphs.without_notes(model)).strip()
+    return "\n".join(onnx.printer.to_text(node).strip() for node in graphs.without_notes(model).graph.node[:200])
 
 
 def model_bytes(model: onnx.ModelProto) -> bytes:
-    return _without_notes(model).SerializeToString()
-
-
-def _without_notes(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The exporters leave stack traces in a model, with the paths of the machine that made it."""
-    bare = onnx.ModelProto()
-    bare.CopyFrom(model)
-    parts: list[object] = [bare, *bare.functions, *(node for function in bare.functions for node in function.node)]
-    for graph in graphs.all_graphs(bare.graph):
-        parts += [graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer]
-    for part in parts:
-        for name in ("doc_string", "metadata_props"):
-            part.ClearField(name)  # type: ignore[attr-defined]
-    return bare
+    return graphs.without_notes(model).SerializeToString()
 
 
 def _bytes_source(data: bytes) -> str:

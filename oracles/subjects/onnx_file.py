@@ -13,7 +13,7 @@ from generators.inputs.space import InputSpace
 from generators.program import values
 from oracles.backends.registry import REFERENCE, WITNESSES
 from oracles.cache import Recent
-from oracles.cases import BadInput, Case, OnnxFile
+from oracles.cases import BadInput, Case, OnnxFile, inputs_beside
 from oracles.given_sizes import GivenSizes
 from oracles.onnx_graphs import graphs, reading, weights
 from oracles.subjects.base import InputSet, LoadedSubject
@@ -82,7 +82,7 @@ class LoadedOnnxFile(LoadedSubject):
 def read_case(path: str, inputs_path: str | None, tries_inputs: bool = True, sizes: GivenSizes | None = None) -> Case:
     """Without `tries_inputs`, made-up inputs are tried only in `onnx.reference`, which does not crash."""
     model = _model_at(Path(path))
-    beside = Path(path).with_suffix(".npz")
+    beside = inputs_beside(Path(path))
     source = Path(inputs_path) if inputs_path else beside if beside.exists() and not sizes else None
     wanted = graphs.real_inputs(model)
     for value in (*wanted, *model.graph.output):
@@ -107,12 +107,13 @@ def portable(file: OnnxFile, model: onnx.ModelProto) -> OnnxFile | None:
 
 
 def for_keeping(case: Case) -> Case:
-    """A case that needs the user's ONNX file no more, unless that is too large for a corpus."""
-    if not isinstance(file := case.subject, OnnxFile) or not file.path:
+    """A case without the exporter's notes, which needs the user's ONNX file no more, unless that is too large."""
+    if not isinstance(file := case.subject, OnnxFile):
         return case
-    model = LoadedOnnxFile(file).model
-    fits = model.ByteSize() + weights.bytes_aside(model) <= _MAX_KEPT_BYTES
-    return replace(case, subject=_holding(file, model)) if fits else case
+    model = graphs.without_notes(LoadedOnnxFile(file).model)
+    if not file.path or model.ByteSize() + weights.bytes_aside(model) <= _MAX_KEPT_BYTES:
+        return replace(case, subject=_holding(file, model))
+    return replace(case, subject=replace(file, model=file.model and model.SerializeToString()))
 
 
 def _holding(file: OnnxFile, model: onnx.ModelProto) -> OnnxFile:

@@ -52,7 +52,7 @@ def describe_line(path: str, number: int) -> str:
 
 @cache
 def is_the_models(path: str) -> bool:
-    if not path.endswith(".py") or is_our_file(path):
+    if not path.lower().endswith(".py") or is_our_file(path):
         return False
     file = Path(path)
     if "site-packages" not in file.parts and file.is_relative_to(Path(traceback.__file__).parent):

@@ -4,11 +4,13 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import onnx.parser
 import pytest
 
 from corpus.paths import without_paths
 from corpus.store.corpus import Corpus
-from oracles.cases import Case, Script
+from fuzzer.recheck.prerequisites import UserFiles, runnable
+from oracles.cases import BadInput, Case, OnnxFile, Script
 from tests.support import plant, specimen
 
 MODEL = "import torch\nmodel = torch.{}\ninputs = (torch.ones(2),)\n"
@@ -49,6 +51,22 @@ def test_a_project_may_move_and_its_script_change(tmp_path):
     assert store(tmp_path / "new/c.db", tmp_path / "new/m.py", "cos") == finding
 
 
+def test_a_file_too_large_to_store_is_found_beside_the_corpus_or_named(tmp_path, toolchain):
+    (tmp_path / "project").mkdir()
+    inside, outside = tmp_path / "project/a.onnx", tmp_path / "b.onnx"
+    with Corpus(tmp_path / "project/c.db", create=True) as corpus:
+
+        def found_at(path, *named):
+            path.touch()
+            case = Case(OnnxFile(path.name, b"", (), path=str(path)), "", 17)
+            finding, _ = corpus.add(replace(specimen(backend=""), case=case), corpus.begin(None, {}, {}, ()))
+            return Path(runnable(corpus, corpus.finding(finding), toolchain, UserFiles((), named)).case.subject.path)
+
+        assert (found_at(inside), found_at(outside, str(outside))) == (inside, outside)
+        with pytest.raises(BadInput, match="name it with --script"):
+            found_at(outside)
+
+
 def test_a_merge_keeps_namesakes_apart(fuzz, tmp_path):
     store(tmp_path / "a/c.db", tmp_path / "a/m.py")
     store(tmp_path / "b/c.db", tmp_path / "b/m.py", "cos")
@@ -72,3 +90,14 @@ def test_a_checked_script_leaves_no_path_and_its_namesake_fixes_nothing(fuzz, tm
     written = [file.read_bytes() for file in Path("kept").rglob("*") if file.is_file()]
     assert sum(b"no table in" in content for content in written) >= 4
     assert not any(b"/secret" in content or tmp_path.name.encode() in content for content in written)
+
+
+def test_the_stack_traces_in_an_onnx_file_are_not_stored(fuzz):
+    text = '<ir_version: 8, opset_import: ["": 17]> g (int32[2] x) => (int32[2] y) {y = Sin(x)}'
+    model = onnx.parser.parse_model(text)
+    model.graph.node[0].doc_string = 'File "/secret/m.py", line 1'
+    onnx.save(model, "m.onnx")
+    finding = fuzz("check m.onnx --corpus c.db --no-search --workers 1 --json").json[0]["id"]
+    with Corpus(Path("c.db")) as corpus:
+        stored = corpus.specimen(finding).case.subject.model
+    assert (b"Sin" in stored, b"secret" in stored) == (True, False)

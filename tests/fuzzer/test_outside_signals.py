@@ -45,6 +45,11 @@ def test_a_killed_worker_leaves_no_trace_in_a_campaign_or_a_check(fuzz, tmp_path
     assert ([row["verdict"] for row in ran.json], Path("strike").exists()) == (["pass"], False)
 
 
+def test_a_faults_signal_that_comes_once_is_not_stored(fuzz, tmp_path):
+    ran = fuzz(f"{SIN} --json", struck_once(tmp_path, "Sin", signal.SIGSEGV))
+    assert (ran.status, ran.json["unconfirmed"], fuzz("list --all").out) == (0, 1, "")
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGABRT])
 def test_a_killed_worker_changes_no_replay_and_no_extent(fuzz, tmp_path, number):
     (finding,) = fuzz(f"{SIN} --json", struck_once(tmp_path, "Cos")).json["new_ids"]

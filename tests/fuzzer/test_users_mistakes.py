@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+import onnx.parser
 import pytest
 
 SIN = "run --opset 17 --op sin --dtype float32 --max-nodes 1 --cases 2 --seed 1 --workers 1"
@@ -49,3 +51,15 @@ def test_a_path_that_cannot_be_written_is_refused_at_the_start(fuzz, command):
     Path("file").touch()
     ran = fuzz(command, "file/junit.xml")
     assert (ran.status, "cannot write" in ran.err, [path.name for path in Path().iterdir()]) == (2, True, ["file"])
+
+
+def test_suffixes_match_in_any_letter_case(fuzz):
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) {y = Neg(x)}'
+    )
+    Path("a.ONNX").write_bytes(model.SerializeToString())
+    with open("a.NPZ", "wb") as file:
+        np.savez(file, x=np.ones(2, np.float32))
+    Path("b.PY").write_text("import torch\nmodel, inputs = torch.neg, (torch.ones(2),)\n")
+    rows = fuzz("check a.ONNX b.PY --exporter torchscript --no-search --workers 1 --json").json
+    assert [(row["verdict"], row["made_up_inputs"]) for row in rows] == [("pass", None)] * 2
