@@ -17,6 +17,7 @@ from oracles.results.failures import Failure, Flaw, Mismatch, Symptom, Verdict
 from oracles.stages import Stage
 
 X, Y, V0, V1 = Ref("x0"), Ref("x1"), Ref("v0"), Ref("v1")
+HOSTILE = '</script><img src=x onerror="document.title=1">\'\'\'"""\x00\x1b\\'
 
 
 def call(spelling, *args, op=None, **kwargs):

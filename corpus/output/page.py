@@ -1,70 +1,134 @@
 """The corpus as one self-contained HTML page."""
 
 import json
-from collections import Counter, defaultdict
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from corpus.findings import Cell, Finding, Outcome, Specimen, Versions
+from corpus.causes import by_cause
+from corpus.findings import Cell, Extent, Finding, Outcome, Specimen, Status, Versions
+from corpus.output import page_map, page_words, titles
 from corpus.output.reports import template
 from corpus.paths import texts_without_paths
-from generators.program.dtypes import FLOATS, INTEGERS
 from generators.program.render import render
+from oracles.results.failures import Verdict
 from oracles.results.repro import Repro
 
 _NODES_DRAWN = 60
 _SCRIPT_LENGTH = 50_000
+_AROUND_THE_ADVICE = re.compile(r"^\w+Error: |\s*\[Caused by the value.*", re.DOTALL)
 
 
 class PageData(Protocol):
     """What the page reads of a corpus."""
 
+    def findings(self) -> list[Finding]: ...
     def sound_specimen(self, finding: str) -> Specimen | None: ...
+    def extent(self, finding: str) -> Extent | None: ...
+    def versions(self, finding: str) -> Versions: ...
     def environments(self) -> dict[str, Versions]: ...
     def tallies(self, environment: str) -> Counter[tuple[Cell, Outcome]]: ...
 
 
-def page(corpus: PageData, findings: Sequence[Finding], repros: Mapping[str, Repro]) -> str:
-    """A finding without a repro is shown by its program. A damaged one is left out."""
-    specimens = ((finding, corpus.sound_specimen(finding.id)) for finding in findings)
+def page(corpus: PageData, bugs: Sequence[Finding], repros: Mapping[str, Repro]) -> str:
+    """Lists these bugs, the refusals and what is unconfirmed. Other bugs, and damaged ones, only mark the map."""
+    setups = page_map.setups([(versions, corpus.tallies(key)) for key, versions in corpus.environments().items()])
+    marker, chosen = page_map.Marker(setups), {bug.id for bug in bugs}
+    findings = corpus.findings()
+    exporters = page_words.names(finding.exporter for finding in findings)
+    listed, entries, marks = [], [], []
+    for finding in findings:
+        if finding.verdict not in (Verdict.BUG, Verdict.GAP):
+            continue
+        specimen = corpus.sound_specimen(finding.id)
+        extent, versions = corpus.extent(finding.id), corpus.versions(finding.id)
+        marks.append(marker.mark(finding, specimen, extent, versions))
+        if specimen and (finding.id in chosen or finding.verdict == Verdict.GAP or finding.status == Status.PENDING):
+            listed.append(finding)
+            details = _details(finding, specimen, extent, versions) | _code(specimen, repros.get(finding.id))
+            shows_with = [one for one in exporters if page_map.may_show_with(one, finding, extent)]
+            entries.append(_row(finding, specimen) | {"exporter": shows_with} | details)
     data = {
-        "findings": [_entry(one, specimen, repros.get(one.id)) for one, specimen in specimens if specimen],
-        "dtypes": [*FLOATS, *INTEGERS, "bool"],
-        "maps": _maps(corpus),
+        "findings": entries,
+        "causes": [[one.id for one in cause.findings] for cause in by_cause(listed)],
+        "setups": [setup.to_json() for setup in setups],
+        "marks": [mark for mark in marks if mark["setups"] and mark["ops"]],
+        "dtypes": page_map.DTYPE_COLUMNS,
+        "words": {
+            "symptom": page_words.SYMPTOMS,
+            "status": page_words.STATUSES,
+            "blame": page_words.names(map(page_words.owner, listed)),
+            "exporter": exporters,
+        },
     }
     # With no "<" in it, nothing in the data can end its script element.
     text = json.dumps(texts_without_paths(data), separators=(",", ":")).replace("<", "\\u003c")
     return template("page.html").render(data=text)
 
 
-def _entry(finding: Finding, specimen: Specimen, repro: Repro | None) -> dict[str, Any]:
-    nodes, script = (repro.nodes, repro.script) if repro else ((), "")
-    if program := specimen.case.subject.program:
-        nodes = nodes or tuple((call.op, tuple(call.reads()), call.results) for call in program.calls)
-        script = script or "# For `fuzz check`. `fuzz report` writes the whole script.\n" + render(program)
-    keys = ("id", "title", "symptom", "blame", "exporter", "status", "opsets", "dtypes", "found")
-    return {key: getattr(finding, key) for key in keys} | {
-        "depth": specimen.failure.depth.meaning if specimen.failure.depth else "",
-        "notes": [
-            specimen.failure.message,
-            *specimen.blame.evidence,
-            *(f"See {one}" for one in specimen.blame.translators),
-        ],
-        "nodes": nodes[:_NODES_DRAWN],
-        "script": script if len(script) <= _SCRIPT_LENGTH else "# Too long for this page: use `fuzz report`.",
+def _row(finding: Finding, specimen: Specimen) -> dict[str, Any]:
+    """What the list shows, searches and filters by."""
+    program = specimen.case.subject.program
+    spellings = [call.spelling.rpartition(".")[2] for call in program.calls] if program else []
+    keys = ("id", "cause", "title", "verdict", "impact", "symptom", "status", "dtypes", "found", "note", "url")
+    row = {key: getattr(finding, key) for key in keys} | {
+        "ops": list(dict.fromkeys([*finding.ops, *filter(str.isidentifier, spellings)])),
+        "blame": page_words.owner(finding),
+        "names": [finding.blame, finding.exporter, finding.tracker, titles.describe_site(specimen.blame.site)],
+        "opsets": titles.ranges(finding.opsets),
+        "live": finding.status.is_live,
+    }
+    if finding.verdict == Verdict.GAP:
+        # Its title would cut the message short, and the advice comes at the end.
+        subject = specimen.case.subject.name or " on ".join([*finding.ops[-1:], *finding.dtypes[:1]])
+        row["title"] = f"{subject} is refused"
+        row["advice"] = _AROUND_THE_ADVICE.sub("", specimen.failure.message)
+    return row
+
+
+def _details(finding: Finding, specimen: Specimen, extent: Extent | None, versions: Versions) -> dict[str, Any]:
+    failure, blame = specimen.failure, specimen.blame
+    site = titles.describe_site(blame.site)
+    opsets = f"{'opsets' if len(finding.opsets) > 1 else 'opset'} {titles.ranges(finding.opsets)}"
+    facts = {
+        "In your code": failure.user_line,
+        "Owner": page_words.name(page_words.owner(finding)) + (f", in {site}" if site else ""),
+        "Goes wrong": page_words.stage(finding) if finding.verdict == Verdict.BUG else "",
+        "Tracker": finding.tracker,
+        "Made by": page_words.route(specimen.case),
+        "Runtime": failure.depth and f"{page_words.name(failure.backend)}: {failure.depth.meaning}",
+        "Seen with": ", ".join([*finding.dtypes, opsets]),
+        "Affected": extent and titles.describe_extent(extent),
+        "How often": finding.rate < 1 and f"In {finding.rate:.0%} of runs",
+        "Plugins": ", ".join(finding.plugins),
+        "Versions": ", ".join(f"{package} {version}" for package, version in versions.items()),
+    }
+    return {
+        "reasons": finding.impact_reasons,
+        "facts": [(label, text) for label, text in facts.items() if text],
+        "evidence": [*blame.evidence, *(f"See {one}" for one in blame.translators)],
     }
 
 
-def _maps(corpus: PageData) -> list[dict[str, Any]]:
-    """One for each set of versions, exporter, backend and opset, with the outcomes by op and dtype."""
-    maps: dict[tuple[str, str, str, int], dict[str, dict[str, Counter[Outcome]]]] = {}
-    for environment, versions in corpus.environments().items():
-        label = ", ".join(f"{name} {version}" for name, version in versions.items() if name not in ("python", "numpy"))
-        for (cell, outcome), count in corpus.tallies(environment).items():
-            if outcome != Outcome.BARREN and ":" not in cell.op:  # a pattern is no op
-                cells = maps.setdefault((label, cell.exporter, cell.backends, cell.opset), defaultdict(dict))
-                cells[cell.op].setdefault(cell.dtype, Counter())[outcome] += count
-    return [
-        {"versions": label, "exporter": exporter, "backends": backends, "opset": opset, "cells": cells}
-        for (label, exporter, backends, opset), cells in sorted(maps.items())
-    ]
+def _code(specimen: Specimen, repro: Repro | None) -> dict[str, Any]:
+    program = specimen.case.subject.program
+    onnx_nodes = repro.nodes if repro else ()
+    nodes = onnx_nodes or [(call.op, call.reads(), call.results) for call in (program.calls if program else ())]
+    return {
+        "case": _case(specimen),
+        "ordinary": specimen.ordinary and _case(specimen.ordinary),
+        "graph": "The ONNX graph" if onnx_nodes else "The PyTorch graph",
+        "nodes": nodes[:_NODES_DRAWN],
+        "nodesLeftOut": max(len(nodes) - _NODES_DRAWN, 0),
+        "script": _if_short(repro.script) if repro else "",
+    }
+
+
+def _case(specimen: Specimen) -> dict[str, str]:
+    program = specimen.case.subject.program
+    return {"message": specimen.failure.message, "source": _if_short(render(program)) if program else ""}
+
+
+def _if_short(code: str) -> str:
+    return code if len(code) <= _SCRIPT_LENGTH else "# Too long for this page: use `fuzz report`."
