@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from corpus import identity
+from corpus import cause_keys, identity
 from corpus.findings import Finding, Specimen
+from oracles.cases import BadInput
 
 PREFIX = "c-"  # no finding's id starts with it
 
@@ -21,19 +22,29 @@ class Cause:
 
 
 def by_cause(findings: Iterable[Finding]) -> list[Cause]:
-    """Causes, and the findings of each, keep the order given. A finding that is still there leads one that is not."""
+    """Each cause stands where its leading finding does: the first that is still there, if one is."""
+    places = {finding: place for place, finding in enumerate(findings)}
     members: dict[str, list[Finding]] = {}
-    for finding in findings:
+    for finding in sorted(places, key=lambda one: not one.status.is_live):
         members.setdefault(finding.cause, []).append(finding)
-    return [
-        Cause(cause, tuple(sorted(some, key=lambda finding: not finding.status.is_live)))
-        for cause, some in members.items()
-    ]
+    return sorted((Cause(cause, tuple(some)) for cause, some in members.items()), key=lambda one: places[one.leading])
 
 
-def cause_of(specimen: Specimen) -> str:
-    return cause_id(identity.signature(specimen))
+def is_an_id(name: str) -> bool:
+    return name.lower().startswith(PREFIX)
 
 
-def cause_id(key: tuple[str, ...]) -> str:
-    return PREFIX + identity.short_id(key)[:8]
+def named(name: str, findings: Iterable[Finding]) -> Cause:
+    """By its id, or a unique prefix of that."""
+    matches = by_cause(finding for finding in findings if finding.cause.startswith(name.lower()))
+    if not matches:
+        raise BadInput(f"no cause has the id {name!r}: see `fuzz list`")
+    if len(matches) > 1:
+        raise BadInput(f"the ids of {len(matches)} causes start with {name!r}")
+    return matches[0]
+
+
+def cause_of(finding: str, specimen: Specimen | None) -> str:
+    """Without a specimen or a key, a finding is a cause by itself."""
+    key = cause_keys.key_of(specimen) if specimen else None
+    return PREFIX + identity.short_id(key or (finding,))[:8]

@@ -34,6 +34,15 @@ class Impact(StrEnum):
     LOW = "low"
 
 
+class Mechanism(StrEnum):
+    """A mistake that an exporter makes in the same way in op after op. The values are stored keys."""
+
+    ALIAS = "alias"  # such as `divide`, where `div` is right
+    FLOAT32_CONSTANT = "float32 constant"
+    NO_CAST_TO_FLOAT = "no cast to float"
+    NO_WIDENING = "no widening"  # of small integers
+
+
 @dataclass(frozen=True)
 class Specimen:
     """A failing case, with what the experiments on it showed."""
@@ -47,6 +56,8 @@ class Specimen:
     rate: float = 1.0  # the share of runs in which it shows
     ordinary: "Specimen | None" = None  # the case of the same cause that is most like a real model's, if not this one
     spares_the_default_opset: bool = False  # whether it was tried there, and does not fail alike
+    mechanism: Mechanism | None = None  # if an experiment has shown one
+    is_confirmed: bool = True  # in a fresh process, which one more case of a known finding is not worth
 
     @property
     def ops(self) -> tuple[str, ...]:

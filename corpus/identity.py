@@ -1,13 +1,12 @@
 """What makes two failures one finding.
 
 A signature holds what the minimal case could not do without, and nothing that varies between occurrences of one
-cause: no opset, shape, spelling, value or path. So an id is the same on every machine.
+cause: no opset, shape, spelling, value or path. So an id is the same on every machine, whatever else a corpus holds.
 """
 
 import hashlib
 import json
 import re
-from collections.abc import Sequence
 
 from corpus.findings import Outline, Specimen, Trigger
 from generators.program.program import AUTOCAST, family
@@ -26,7 +25,9 @@ from oracles.cases import Case
 from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, MODEL, ONNX, UNDETERMINED, Function, Site, TorchOp
 from oracles.results.failures import SILENT, STEP_ERRORS, TYPE_FLAWS, Failure, Flaw, Symptom, Verdict
 
-SCHEME = 1  # raise it with any change to `signature`; old ids then become aliases
+# Raise it with any change to `signature`, or to the blame that goes into one. A finding of an earlier scheme keeps its
+# id until its failure is met again under another, and is then an alias of that.
+SCHEME = 2
 
 # These tell one case from another, but one cause shows with and without them.
 WEAK_TRAITS = frozenset(
@@ -51,18 +52,14 @@ def signature(specimen: Specimen) -> tuple[str, ...]:
     return (failure.verdict, failure.symptom, project, exporter, *_cause(specimen))
 
 
-def stem(parts: Sequence[str]) -> tuple[str, ...]:
-    """A signature without its traits, or nothing if it has none."""
-    return tuple(parts[: parts.index(_WITH) + 1]) if _WITH in parts[:-1] else ()
+def is_the_same_failure(one: Specimen, other: Specimen) -> bool:
+    """Whoever is blamed for each: two minimal programs with the same ops and needs go wrong in the same way."""
 
+    def facts(specimen: Specimen) -> tuple[object, ...]:
+        case, failure = specimen.case, specimen.failure
+        return case.exporter, case.steps, specimen.ops, strong_traits(specimen), failure.identity
 
-def is_variant(one: Sequence[str], other: Sequence[str]) -> bool:
-    """For two signatures of one stem: whether they differ only in what a shrinker could not get rid of.
-
-    Wrong pooling that needs `ceil_mode` and a stride, or `ceil_mode` and padding, is about `ceil_mode`.
-    """
-    ours, theirs = set(one[len(stem(one)) :]), set(other[len(stem(other)) :])
-    return ours <= theirs or theirs <= ours or bool((ours & theirs) - DTYPE_TRAITS)
+    return bool(one.case.subject.program and other.case.subject.program) and facts(one) == facts(other)
 
 
 def pending_signature(case: Case, failure: Failure) -> tuple[str, ...]:

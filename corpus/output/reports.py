@@ -34,7 +34,8 @@ class Report:
 
     @property
     def title(self) -> str:
-        title = self.finding.pattern if self.alike else self.finding.title
+        is_one_group = {other.group for other in self.alike} == {self.finding.group}
+        title = self.finding.pattern if is_one_group else self.finding.title
         return _cut((self.tracker.prefix if self.tracker else "") + without_paths(title), LONGEST_TITLE)
 
     @property

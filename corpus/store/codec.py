@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from corpus.findings import Extent, OpTrait, Outline, Specimen, Trigger
+from corpus.findings import Extent, Mechanism, OpTrait, Outline, Specimen, Trigger
 from corpus.paths import place_of
 from corpus.scripts import ScriptFile
 from corpus.store import format_1
@@ -54,6 +54,8 @@ def specimen_to_json(specimen: Specimen, blobs: Blobs, folder: Path) -> Json:
         "rate": specimen.rate,
         "ordinary": specimen.ordinary and specimen_to_json(specimen.ordinary, blobs, folder),
         "spares_the_default_opset": specimen.spares_the_default_opset,
+        "mechanism": specimen.mechanism,
+        "is_confirmed": specimen.is_confirmed,
     }
 
 
@@ -71,6 +73,8 @@ def specimen_from_json(data: Json, blobs: Mapping[str, bytes]) -> Specimen:
         float(data["rate"]),
         ordinary=specimen_from_json(data["ordinary"], blobs) if data.get("ordinary") else None,
         spares_the_default_opset=bool(data.get("spares_the_default_opset")),
+        mechanism=data.get("mechanism") and Mechanism(data["mechanism"]),
+        is_confirmed=data.get("is_confirmed", True),
     )
 
 

@@ -7,20 +7,21 @@ import re
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from corpus import identity
+from corpus import causes, identity
 from corpus.findings import Cell, Extent, Finding, Hit, Outcome, Specimen, Status, Trigger, Versions
 from corpus.paths import messages_without_paths, texts_without_paths, without_paths
 from corpus.scripts import ScriptFile
-from corpus.store import changes, codec, rows
+from corpus.store import changes, codec, rows, succession
 from corpus.store.changes import Change
 from corpus.store.database import CorpusFile, ReadOnly, Row
 from corpus.store.rows import Damaged
+from corpus.store.spares import Kept, best_few
 from oracles.cases import BadInput
 from oracles.results.failures import Symptom, Verdict
 
@@ -31,7 +32,7 @@ _LISTING = """
         group_concat(distinct cast(hits.opset as integer)) as hit_opsets, group_concat(distinct dtype) as hit_dtypes
     from findings left join hits on finding = id {} group by id
 """
-_BY_ANY_ID = "select id from findings where id = coalesce((select finding from aliases where id = ?1), ?1)"
+_EVERY_SPECIMEN = "select id, specimen from specimens union all select finding, specimen from spares"
 _BLOB = re.compile(r'"blob": "([0-9a-f]{64})"')
 
 log = logging.getLogger(__name__)
@@ -89,12 +90,18 @@ class Corpus:
         )
 
     def finding(self, prefix: str) -> Finding:
-        """By its id, an earlier id, or a unique prefix of either."""
+        """By its id, an earlier id, or a unique prefix of either. A cause's id gives its leading finding."""
+        if causes.is_an_id(prefix):
+            return self.named(prefix)[0]
         finding = self.id_for(prefix)
         if finding is None:
             raise BadInput(f"no finding has the id {prefix!r}: see `fuzz list --all`")
         with rows.reading(f"finding {finding}"):
             return self._finding(self.file.query(_LISTING.format("where id = ?"), finding)[0])
+
+    def named(self, name: str) -> tuple[Finding, ...]:
+        """One finding, or all those of a cause with the leading one first."""
+        return causes.named(name, self.findings()).findings if causes.is_an_id(name) else (self.finding(name),)
 
     def id_for(self, prefix: str) -> str | None:
         """Also that of a damaged finding."""
@@ -131,6 +138,22 @@ class Corpus:
         except Damaged as damage:
             self.warn_once(damage)
             return None
+
+    def kept(self, finding: str) -> list[Kept]:
+        """Its leading specimen, and then the spare ones."""
+        specimen = self.specimen(finding)
+        (row,) = self.file.query("select plugins, environment from findings where id = ?", finding)
+        return [Kept(specimen, tuple(json.loads(row["plugins"])), row["environment"]), *self.spares(finding)]
+
+    def spares(self, finding: str) -> list[Kept]:
+        """Further cases of it, with other spellings or dtypes, or from the other exporter."""
+
+        def spare(row: Row) -> Kept:
+            specimen = rows.specimen_from(row["specimen"], _Blobs(self.file))
+            return rows.checked(Kept(specimen, tuple(json.loads(row["plugins"])), row["environment"]))
+
+        stored = self.file.query("select * from spares where finding = ? order by place", finding)
+        return list(self._sound(stored, spare, "a spare case of {finding}"))
 
     def is_sound(self, finding: str) -> bool:
         try:
@@ -230,19 +253,68 @@ class Corpus:
         signature, script = identity.signature(specimen), specimen.case.subject.script
         with self.writing():
             finding = self.home_of(signature, ScriptFile.at(script) if script else None)
-            known = self.file.query(_BY_ANY_ID, finding)
-            finding = known[0]["id"] if known else self._variant_of(signature) or finding
             try:
-                status = self.finding(finding).status if self.id_for(finding) else None
+                is_stored = self.file.query("select id from findings where id = ?", finding)
+                status = self.finding(finding).status if is_stored else None
             except Damaged:
                 status = None
+            kept = Kept(specimen, origin.plugins, origin.environment)
             if status is None:
                 self._store(finding, signature, specimen, origin, changes.state_after(self.changes(finding)))
             elif status == Status.FIXED or not self.is_sound(finding):  # a fixed case may well pass by now
-                self._replace_specimen(finding, specimen, origin)
+                self.replace_specimens(finding, [kept])
+            elif specimen.failure.verdict == Verdict.BUG:
+                self.offer_specimens(finding, [kept])
+            self.file.update("findings", finding, {"scheme": identity.SCHEME})
+            was_known = self.succeed_earlier_findings(finding, specimen) or status is not None
             if is_back := self.finding(finding).status == Status.FIXED:
                 self.update(finding, status=Status.REGRESSED)
-        return finding, is_back or status is None
+        return finding, is_back or not was_known
+
+    def succeed_earlier_findings(self, finding: str, specimen: Specimen) -> bool:
+        """Takes over those of the same failure that an earlier release gave another id. False if there are none."""
+        earlier = [
+            old
+            for old in succession.candidates(self.file, specimen)
+            if old != finding and self.is_sound(old) and identity.is_the_same_failure(self.specimen(old), specimen)
+        ]
+        for old in earlier:
+            history = [*self.history_of_state(self.finding(old)), *self.history_of_state(self.finding(finding))]
+            self.adopt_history(finding, history)
+            succession.hand_over(self.file, old, finding)
+            self.remove(old)
+        return bool(earlier)
+
+    def history_of_state(self, finding: Finding) -> list[Change]:
+        """All that it takes to explain its status, note and URL."""
+        dated = self.changes(finding.id)
+        return [*dated, *changes.undated(vars(finding), dated)]
+
+    def adopt_history(self, finding: str, history: Sequence[Change]) -> None:
+        with self.writing():
+            self.record_changes(finding, history)
+            state = changes.state_after(history)
+            self.file.update("findings", finding, {field: state[field] for field in changes.FIRST_STATE})
+
+    def offer_specimens(self, finding: str, offered: Sequence[Kept]) -> None:
+        """The best few of these and of its own are kept."""
+        with self.writing():
+            ours = self.kept(finding)
+            best = best_few([*ours, *offered])
+            if best[0] is not ours[0]:
+                self.replace_specimens(finding, best)
+            elif best != ours:
+                with self._dropping_unused_blobs(finding):
+                    self._replace_spares(finding, best[1:])
+
+    def replace_specimens(self, finding: str, kept: Sequence[Kept]) -> None:
+        """The first leads."""
+        leading = kept[0]
+        with self.writing(), self._dropping_unused_blobs(finding):
+            specimen = messages_without_paths(leading.specimen)
+            self.file.update("findings", finding, rows.description(specimen) | _setting(leading))
+            self.file.insert("specimens", {"id": finding, "specimen": self._encoded(specimen)}, "replace")
+            self._replace_spares(finding, kept[1:])
 
     def add_triggers(self, finding: str, triggers: Iterable[Trigger]) -> None:
         with self.writing():
@@ -267,14 +339,10 @@ class Corpus:
                 self.file.insert("aliases", {"id": pending, "finding": finding})
 
     def remove(self, finding: str) -> None:
-        with self.writing():
-            stored = self.file.query("select specimen from specimens where id = ?", finding)
-            addresses = [address for row in stored for address in blobs_of(str(row["specimen"]))]
+        with self.writing(), self._dropping_unused_blobs(finding):
             for table in ("findings", "specimens"):
                 self.file.execute(f"delete from {table} where id = ?", finding)
-            for address in addresses:
-                unused = "not exists (select * from specimens where instr(specimen, ?1))"
-                self.file.execute(f"delete from blobs where id = ?1 and {unused}", address)
+            self._replace_spares(finding, [])
 
     def update(self, finding: str, **state: str) -> None:
         """Set its status, note or URL."""
@@ -355,34 +423,39 @@ class Corpus:
             raise LookupError("its case is missing")
         return str(stored[0]["specimen"])
 
-    def _variant_of(self, signature: tuple[str, ...]) -> str | None:
-        def is_variant(row: Row) -> str | None:
-            return row["id"] if identity.is_variant(signature, json.loads(row["signature"])) else None
-
-        if not (stem := identity.stem(signature)):
-            return None
-        start = json.dumps(stem).removesuffix("]") + ", "
-        sql = "select id, signature from findings where signature > ?1 and signature < ?1 || '~' and status != ?2"
-        alike = self._sound(self.file.query(f"{sql} order by found", start, Status.FIXED), is_variant, "finding {id}")
-        return next((finding for finding in alike if finding and self.is_sound(finding)), None)
-
     def _store(
         self, finding: str, signature: Sequence[str], specimen: Specimen, origin: Origin, state: Mapping[str, str]
     ) -> None:
         row = {"id": finding, "signature": json.dumps(signature), "scheme": identity.SCHEME, "found": _now()}
         state = {field: state[field] for field in changes.FIRST_STATE}
         self.file.insert("findings", {**row, **state, "campaign": origin.campaign}, "replace")
-        self._replace_specimen(finding, specimen, origin)
+        self.replace_specimens(finding, [Kept(specimen, origin.plugins, origin.environment)])
 
-    def _replace_specimen(self, finding: str, specimen: Specimen, origin: Origin) -> None:
-        specimen = messages_without_paths(specimen)
-        setting = {"plugins": json.dumps(origin.plugins), "environment": origin.environment}
-        self.file.update("findings", finding, rows.description(specimen) | setting)
+    def _replace_spares(self, finding: str, spares: Sequence[Kept]) -> None:
+        self.file.execute("delete from spares where finding = ?", finding)
+        for place, spare in enumerate(spares):
+            text = self._encoded(messages_without_paths(spare.specimen))
+            self.file.insert("spares", {"finding": finding, "place": place, "specimen": text} | _setting(spare))
+
+    def _encoded(self, specimen: Specimen) -> str:
+        """Its blobs are stored on the way."""
         blobs: dict[str, bytes] = {}
         text = json.dumps(codec.specimen_to_json(specimen, blobs, self.folder))
-        self.file.insert("specimens", {"id": finding, "specimen": text}, "replace")
         for address, data in blobs.items():
             self.file.insert("blobs", {"id": address, "data": data}, "replace")
+        return text
+
+    @contextmanager
+    def _dropping_unused_blobs(self, finding: str) -> Iterator[None]:
+        def addresses() -> set[str]:
+            stored = self.file.query(f"select specimen from ({_EVERY_SPECIMEN}) where id = ?", finding)
+            return {address for row in stored for address in blobs_of(str(row["specimen"]))}
+
+        before = addresses()
+        yield
+        for address in before - addresses():
+            unused = f"not exists (select * from ({_EVERY_SPECIMEN}) where instr(specimen, ?1))"
+            self.file.execute(f"delete from blobs where id = ?1 and {unused}", address)
 
     def _count(self, table: str, key: Row, count: int) -> None:
         # An upsert would need SQLite 3.24.
@@ -413,6 +486,10 @@ class _Blobs(Mapping[str, bytes]):
 def blobs_of(specimen: str) -> set[str]:
     """The addresses in a stored specimen."""
     return set(_BLOB.findall(specimen))
+
+
+def _setting(kept: Kept) -> Row:
+    return {"plugins": json.dumps(kept.plugins), "environment": kept.environment}
 
 
 def _now() -> str:

@@ -1,15 +1,17 @@
-"""Joins one corpus into another. The order does not matter for any status, and doing it again changes nothing."""
+"""Joins one corpus into another. Their order matters for no id, cause or status, and doing it again changes nothing."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from corpus import identity
 from corpus.findings import Finding, Status
 from corpus.store import changes, codec, rows
 from corpus.store.changes import Change
 from corpus.store.corpus import Corpus, blobs_of
 from corpus.store.database import Row
 from corpus.store.rows import Damaged
+from oracles.cases import OnnxFile, Subject
 
 _SIGHTINGS = """
     select id, started from campaigns
@@ -27,9 +29,8 @@ class _Side:
 
     @classmethod
     def of(cls, corpus: Corpus, finding: Finding) -> "_Side":
-        dated = corpus.changes(finding.id)
         sightings = {row["id"]: str(row["started"]) for row in corpus.file.query(_SIGHTINGS, finding.id)}
-        return cls(finding.status, [*dated, *changes.undated(vars(finding), dated)], sightings)
+        return cls(finding.status, corpus.history_of_state(finding), sightings)
 
 
 def merge(target: Corpus, source: Corpus) -> int:
@@ -44,7 +45,22 @@ def merge(target: Corpus, source: Corpus) -> int:
         _copy_the_rest(target, source, homes)
         for row in target.file.query("select id from findings join aliases using (id) where status = 'pending'"):
             target.remove(row["id"])  # pending on one side, and triaged on the other
-        return sum(finding.id not in before for finding in target.findings())
+        successors = _succeed_earlier_findings(target)
+        return sum(finding.id not in before and finding.id not in successors for finding in target.findings())
+
+
+def _succeed_earlier_findings(target: Corpus) -> set[str]:
+    """The two sides may know one failure by the ids of two releases. Returns the ids that have taken over."""
+    if not target.file.query("select id from findings where scheme < ? limit 1", identity.SCHEME):
+        return set()
+    sql = "select id from findings where scheme = ? and status != ? order by id"
+    return {
+        row["id"]
+        for row in target.file.query(sql, identity.SCHEME, Status.PENDING)
+        if target.is_sound(row["id"])
+        for kept in target.kept(row["id"])
+        if target.succeed_earlier_findings(row["id"], kept.specimen)
+    }
 
 
 def _home(target: Corpus, source: Corpus, finding: Finding) -> str | None:
@@ -74,8 +90,21 @@ def _join(target: Corpus, source: Corpus, ours: Finding | None, theirs: Finding,
     is_back = ours is not None and ours.status != state["status"] == Status.REGRESSED and theirs.status.is_live
     if ours is None or is_back or not target.is_sound(home):
         _copy_case(target, source, theirs.id, home)
-    target.record_changes(home, history)
-    target.file.update("findings", home, {field: state[field] for field in changes.FIRST_STATE})
+    elif state["status"] != Status.REGRESSED or theirs.status == Status.REGRESSED:
+        _offer_cases(target, source, theirs.id, home)
+    target.adopt_history(home, history)
+
+
+def _offer_cases(target: Corpus, source: Corpus, finding: str, home: str) -> None:
+    """A case that names a file of the user's is left out: its path is from the source's folder."""
+    offered = [kept for kept in source.kept(finding) if not _names_a_file(kept.specimen.case.subject)]
+    target.offer_specimens(home, offered)
+    (row,) = _rows(target, source, "findings", finding)
+    target.file.execute("update findings set scheme = max(scheme, ?) where id = ?", row["scheme"], home)
+
+
+def _names_a_file(subject: Subject) -> bool:
+    return bool(subject.script) or (isinstance(subject, OnnxFile) and bool(subject.path))
 
 
 def _regression_between(sides: list[_Side], history: list[Change]) -> list[Change]:
@@ -96,6 +125,9 @@ def _copy_case(target: Corpus, source: Corpus, finding: str, home: str) -> None:
     for address in blobs_of(text):
         for blob in _rows(target, source, "blobs", address):
             target.file.insert("blobs", blob, "replace")
+    target.file.execute("delete from spares where finding = ?", home)
+    if spares := source.spares(finding):
+        target.offer_specimens(home, spares)
 
 
 def _copy_the_rest(target: Corpus, source: Corpus, homes: Mapping[str, str]) -> None:

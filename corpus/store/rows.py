@@ -86,12 +86,12 @@ def finding_from(row: Row, extent: Extent | None) -> Finding:
 def interpreted(finding: Finding, specimen: Specimen | None) -> Finding:
     """With what follows from its specimen, unless that is damaged."""
     if specimen is None:
-        return dataclasses.replace(finding, cause=causes.cause_id((finding.id,)))
+        return dataclasses.replace(finding, cause=causes.cause_of(finding.id, None))
     tracker = owners.tracker_of(specimen, finding.plugins)
     rating = impact.rate(specimen, finding.opsets)
     return dataclasses.replace(
         finding,
-        cause=causes.cause_of(specimen),
+        cause=causes.cause_of(finding.id, specimen),
         tracker=tracker.repository if tracker else None,
         stage=owners.stage_of(specimen),
         transform=specimen.blame.project if specimen.is_a_transforms else None,

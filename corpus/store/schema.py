@@ -3,10 +3,10 @@
 from sqlite_utils import Database, Migrations
 
 APPLICATION_ID = 0x4F584655  # "OXFU", in the SQLite header
-FORMAT = 2  # the number of migrations; kept as the file's user_version
+FORMAT = 3  # the number of migrations; kept as the file's user_version
 TABLES = (
     *("environments", "campaigns", "findings", "specimens", "blobs", "aliases"),
-    *("triggers", "hits", "replays", "tallies", "changes"),
+    *("triggers", "hits", "replays", "tallies", "changes", "spares"),
 )
 
 migrations = Migrations("corpus")
@@ -53,3 +53,10 @@ def first_format(db: Database) -> None:
 def dated_changes(db: Database) -> None:
     columns = dict.fromkeys(["finding", "time", "field", "value"], str)
     db.table("changes").create(columns, pk=tuple(columns))
+
+
+@migrations()
+def spare_specimens(db: Database) -> None:
+    columns = {"finding": str, "place": int, "specimen": str, "plugins": str, "environment": str}
+    db.table("spares").create(columns, pk=("finding", "place"))
+    db.table("findings").create_index(["scheme", "ops"])

@@ -1,40 +1,38 @@
 """`fuzz list` and `fuzz show`."""
 
-import difflib
 import textwrap
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from corpus.findings import Extent, Finding, Specimen, Status
+from corpus import causes
+from corpus.findings import Extent, Finding, Impact, Specimen, Status
 from corpus.output import titles
-from fuzzer.cli import flags, terminal
+from fuzzer.cli import flags, listing, terminal
+from fuzzer.cli.selection import Selection
 from fuzzer.cli.terminal import Exit, count, show
 from fuzzer.recheck.prerequisites import UserFiles
 from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
 from generators.program.dtypes import DTYPES
-from generators.program.program import InvalidProgram, family
+from generators.program.program import InvalidProgram
 from oracles.cases import BadInput
 from oracles.results.failures import Symptom, Verdict
 
 if TYPE_CHECKING:
     from corpus.store.corpus import Corpus
 
-_FOLD_FROM = 3  # findings with one pattern
-_OPS_SHOWN = 6
-
 
 def list_(
     everything: Annotated[
         bool, typer.Option("--all", help="Also gaps, unspecified results and pending failures.")
     ] = False,
-    group: Annotated[str | None, typer.Option(metavar="ID", help="Open this group.")] = None,
-    expand: Annotated[bool, typer.Option("--expand", help="Open every group.")] = False,
+    cause: Annotated[str | None, typer.Option(metavar="ID", help="Each finding of this cause.")] = None,
+    group: Annotated[str | None, typer.Option(metavar="ID", help="Each finding of this group.")] = None,
+    expand: Annotated[bool, typer.Option("--expand", help="A row for each finding.")] = False,
+    impact: Annotated[Impact | None, typer.Option(metavar="LEVEL", help="Only high, medium or low impact.")] = None,
     symptom: Annotated[Symptom | None, typer.Option(metavar="NAME", help="Only this symptom.")] = None,
     status: Annotated[Status | None, typer.Option(metavar="NAME", help="Only this status.")] = None,
     verdict: Annotated[Verdict | None, typer.Option(metavar="NAME", help="Only this verdict.")] = None,
@@ -47,7 +45,7 @@ def list_(
     corpus_path: flags.CorpusPath = flags.DEFAULT_CORPUS,
     as_json: flags.AsJson = False,
 ) -> Exit:
-    """List the bugs in the corpus, crashes and silent wrong results first.
+    """List the bugs in the corpus: one row for each cause, the worst first.
 
     Example: fuzz list --symptom value --blame onnxruntime
     """
@@ -57,61 +55,22 @@ def list_(
         raise BadInput(f"there is no dtype {dtype!r}: choose from {', '.join(DTYPES)}")
     with Corpus(corpus_path) as corpus:
         stored = corpus.findings()
-    wanted = {"symptom": symptom, "status": status, "blame": blame, "exporter": exporter, "backend": backend}
-    wanted |= {"group": group, "verdict": verdict or (None if everything else Verdict.BUG)}
-    findings = [
-        finding
-        for finding in stored
-        if all(value is None or getattr(finding, key) == value for key, value in wanted.items())
-        and (everything or status or finding.status != Status.PENDING)
-        and (op is None or family(op.removeprefix("aten::")) in map(family, finding.ops))
-        and (dtype is None or dtype in finding.dtypes)
-        and (opset is None or opset in finding.opsets)
-    ]
+    wanted = {"cause": cause and causes.named(cause, stored).id, "group": group, "impact": impact, "symptom": symptom}
+    wanted |= {"status": status, "verdict": verdict, "blame": blame, "exporter": exporter, "backend": backend}
+    wanted |= {"op": op, "dtype": dtype, "opset": None if opset is None else str(opset)}
+    selection = Selection({flag: str(value) for flag, value in wanted.items() if value is not None}, everything)
+    findings = selection.of(stored)
     if as_json:
         terminal.show_json([terminal.finding_json(finding) for finding in findings])
+    elif expand or cause or group or op:
+        listing.show_findings(findings)
     else:
-        _show_list(findings, fold=not (expand or group or op), flag=flags.corpus_flag(corpus_path))
-    if not findings:
-        for key in ("blame", "exporter", "backend"):
-            present = sorted({getattr(finding, key) or "" for finding in stored} - {""})
-            if wanted[key] and wanted[key] not in present:
-                terminal.say(
-                    f"No finding has the {key} {wanted[key]!r}. This corpus has: {', '.join(present) or 'none'}."
-                )
-        if op:
-            _suggest_an_op(op, stored)
+        listing.show_causes(
+            findings, is_short=not (selection.wanted or everything), flag=flags.corpus_flag(corpus_path)
+        )
+    for line in () if findings else selection.advice(stored):
+        terminal.say(line)
     return Exit.DONE
-
-
-def _suggest_an_op(op: str, stored: Sequence[Finding]) -> None:
-    name, present = op.removeprefix("aten::"), sorted({one for finding in stored for one in finding.ops})
-    if family(name) not in map(family, present):
-        close = difflib.get_close_matches(name, present, 5) or difflib.get_close_matches(name.lower(), present, 5)
-        terminal.say(f"No finding has the op {op!r}" + (f": did you mean {', '.join(close)}?" if close else "."))
-
-
-def _show_list(findings: Sequence[Finding], fold: bool, flag: str) -> None:
-    groups: dict[tuple[str, Status], list[Finding]] = {}
-    for finding in findings:
-        groups.setdefault((finding.group if fold else finding.id, finding.status), []).append(finding)
-    folded = [members for members in groups.values() if len(members) >= _FOLD_FROM]
-    for members in groups.values():
-        first = members[0]
-        if len(members) < _FOLD_FROM:
-            for finding in members:
-                show(*terminal.finding_line(finding))
-            continue
-        ops = list(dict.fromkeys(finding.ops[-1] for finding in members if finding.ops))
-        some = ", ".join(ops if len(ops) <= _OPS_SHOWN else [*ops[:_OPS_SHOWN], "…"])
-        state = "" if first.status == Status.OPEN else f", {first.status}"
-        kind = first.symptom if first.verdict == Verdict.BUG else first.verdict
-        size = f" {count(len(members), 'finding'):13} "
-        show((f"{first.group:10}", "magenta"), "  ", (f"{kind:15}", "yellow"), size, f"{first.pattern} ({some}{state})")
-    states = ", ".join(f"{number} {status}" for status, number in Counter(one.status for one in findings).items())
-    terminal.say(count(len(findings), "finding") + (f": {states}." if states else "."))
-    if folded:
-        terminal.say(f"Open a group with: fuzz list --group {folded[0][0].group}{flag}")
 
 
 def show_(
@@ -134,9 +93,11 @@ def show_(
         if extent and not reach and source and finding.verdict == Verdict.BUG and finding.status.is_live:
             reach = _find_extent(corpus, finding, UserFiles(all_plugins(plugin)))
             finding = corpus.finding(finding.id)
+        stored = corpus.findings()
+        twins = [other for other in stored if other.cause == finding.cause and other.id != finding.id]
         related = [
             other
-            for other in corpus.findings()
+            for other in stored
             if other.id != finding.id and other.verdict == Verdict.BUG and other.status != Status.PENDING
             if other.exporter == finding.exporter and finding.ops and other.ops == finding.ops
         ]
@@ -148,6 +109,8 @@ def show_(
             "translators": [asdict(one) for one in specimen.blame.translators],
             "extent": reach and asdict(reach),
             "related": [other.id for other in related],
+            "twins": [other.id for other in twins],
+            "more_sources": [_source(spare.specimen) for spare in corpus.spares(finding.id)],
             "script": specimen.case.subject.script or None,
             "versions": corpus.versions(finding.id),
             "history": corpus.history(finding.id),
@@ -155,9 +118,10 @@ def show_(
     if as_json:
         terminal.show_json(terminal.finding_json(finding) | details)
     else:
-        _show_finding(finding, specimen, reach, related, details)
+        _show_finding(finding, specimen, reach, [*twins, *(one for one in related if one not in twins)], details)
         if finding.verdict == Verdict.BUG and finding.status != Status.PENDING:
-            terminal.say(f"\nNext: fuzz report {finding.id} --out reports{flags.corpus_flag(corpus_path)}")
+            name = finding.cause if twins else finding.id
+            terminal.say(f"\nNext: fuzz report {name} --out reports{flags.corpus_flag(corpus_path)}")
     return Exit.DONE
 
 
@@ -190,6 +154,7 @@ def _show_finding(
     case, failure, blame = specimen.case, specimen.failure, specimen.blame
     show((finding.id, "cyan"), "  ", (finding.title, "bold"), "\n")
     _row("verdict", f"{finding.verdict}, {finding.symptom}; {finding.status}; {count(finding.hits, 'hit')}")
+    _row("impact", finding.verdict == Verdict.BUG and f"{finding.impact}: {'; '.join(finding.impact_reasons)}")
     _row("note", " ".join(filter(None, [finding.note, finding.url])))
     _row("case", titles.describe_steps(case))
     _row("backend", failure.backend and failure.backend + (f": {failure.depth.meaning}" if failure.depth else ""))
@@ -205,10 +170,13 @@ def _show_finding(
     _row("versions", ", ".join(f"{name} {version}" for name, version in details["versions"].items()))
     for entry in details["history"]:
         _row("replayed", f"{entry['time']}, torch {entry['versions'].get('torch')}: {entry['result']}")
+    _row("cause", details["twins"] and f"{finding.cause}, with {count(len(details['twins']), 'twin')}")
     for other in related:
-        _row("related", f"{other.id}  {other.title}")
+        _row("twin" if other.cause == finding.cause else "related", f"{other.id}  {other.title}")
     for block in filter(None, (details["source"], blame.backend_view)):
         show("\n", textwrap.indent(block.rstrip(), "    "))
+    for source in details["more_sources"]:
+        show("\nAnother case of it:\n\n", textwrap.indent(source.rstrip(), "    "))
 
 
 def _row(name: str, text: object) -> None:

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlencode
@@ -41,15 +42,20 @@ def file(
 
     with Corpus(corpus_path) as corpus:
         finding = corpus.confirmed_bug(finding_id)
-        if finding.url or finding.status in (Status.FILED, Status.IGNORED, Status.DUPLICATE):
-            raise BadInput(f"finding {finding.id} is {finding.status} {finding.url}; see `fuzz triage`")
+        twins = tuple(twin for twin in corpus.named(finding_id)[1:] if twin.status.is_live)
+        for one in (finding, *twins):
+            if one.url or one.status in (Status.FILED, Status.IGNORED, Status.DUPLICATE):
+                raise BadInput(f"finding {one.id} is {one.status} {one.url}; see `fuzz triage`")
         corpus.require_writable()  # or it could be filed twice
         report = _fresh_report(corpus, finding, UserFiles(all_plugins(plugin), flags.paths(script)))
+        report = replace(report, alike=twins)
         if report.tracker is None:
             raise BadInput(
                 f"no tracker fits its blame, {finding.blame}: write it out with `fuzz report`, and choose one"
             )
-        afterwards = f"fuzz triage {finding.id} filed --url URL{flags.corpus_flag(corpus_path)}"
+        afterwards = (
+            f"fuzz triage {finding.cause if twins else finding.id} filed --url URL{flags.corpus_flag(corpus_path)}"
+        )
         if not report.holds_its_script:
             raise BadInput(
                 f"its script is too long for an issue, and gh attaches no file: write it out with `fuzz report`,"
@@ -66,7 +72,8 @@ def file(
         elif _agrees(f"File this in {repository}, in public and in your name? [y/N] "):
             url = _create_issue(gh, repository, report.title, body)
             show(f"Filed: {url}")  # before the corpus is written, which may fail
-            corpus.update(finding.id, status=Status.FILED, url=url)
+            for one in (finding, *twins):
+                corpus.update(one.id, status=Status.FILED, url=url)
         else:
             say("Nothing was filed.")
     return Exit.DONE

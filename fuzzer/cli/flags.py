@@ -60,7 +60,7 @@ def _try_to_create(folder: Path) -> None:
 CorpusPath = Annotated[
     Path, typer.Option("--corpus", envvar="FUZZ_CORPUS", callback=with_home, help="The corpus file.")
 ]
-FindingId = Annotated[str, typer.Argument(metavar="ID", help="An id, or the start of one.")]
+FindingId = Annotated[str, typer.Argument(metavar="ID", help="The id of a finding or a cause, or its start.")]
 Junit = Annotated[
     Path | None,
     typer.Option("--junit", dir_okay=False, callback=writable_file, help="Also write JUnit XML to this file."),

@@ -52,7 +52,8 @@ def replay(
     done: dict[str, Replayed] = {}
     theirs: dict[str, list[replaying.ReplayResult]] = {}
     with Corpus(corpus_path) as corpus, ExitStack() as stack:
-        findings = list(dict.fromkeys(map(corpus.finding, ids))) if ids else list(filter(_is_bug, corpus.findings()))
+        named = dict.fromkeys(finding for name in ids or () for finding in corpus.named(name))
+        findings = list(named or filter(_is_bug, corpus.findings()))
         update = stack.enter_context(terminal.progress("Loading PyTorch…"))
         others = [stack.enter_context(OtherPython(path, user_files.plugins)) for path in python or ()]
         settings = WorkerSettings(seconds, case_memory, user_files.plugins, flags.exporters_of(findings))

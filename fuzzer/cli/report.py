@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from corpus import causes
 from corpus.findings import Finding, Status
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit
@@ -25,7 +26,8 @@ _SCRIPTS_ON_THE_PAGE = 1000  # each costs an export
 
 def report(
     ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[ID]...", help="Findings or groups. Every open bug, unless given.")
+        list[str] | None,
+        typer.Argument(metavar="[ID]...", help="Findings, causes or groups. Every open bug, unless given."),
     ] = None,
     out: Annotated[
         Path, typer.Option(metavar="DIR", file_okay=False, callback=flags.writable_folder, help="Where to write.")
@@ -86,7 +88,7 @@ class _Maker:
 
 
 def _choose(corpus: "Corpus", ids: Sequence[str], every_status: bool) -> dict[str, list[Finding]]:
-    """By the name of its folder: a finding, or the members of a group."""
+    """By the name of its folder: a finding, or the members of a cause or a group."""
     is_whole = not ids or any(one.startswith("g") for one in ids)
     bugs = (
         [one for one in corpus.findings() if one.verdict == Verdict.BUG and one.status != Status.PENDING]
@@ -100,6 +102,12 @@ def _choose(corpus: "Corpus", ids: Sequence[str], every_status: bool) -> dict[st
             chosen[name] = [finding for finding in bugs if finding.group == name]
             if not chosen[name]:
                 raise BadInput(f"no open bug is in the group {name!r}: see `fuzz list`")
+        elif causes.is_an_id(name):
+            leading, *twins = corpus.named(name)
+            chosen[leading.cause] = [
+                corpus.confirmed_bug(leading.id),
+                *(twin for twin in twins if every_status or twin.status.is_live),
+            ]
         else:
             finding = corpus.confirmed_bug(name)
             chosen[finding.id] = [finding]

@@ -29,7 +29,9 @@ def triage(
     url: Annotated[str | None, typer.Option(help="Where it is filed.")] = None,
     corpus_path: flags.CorpusPath = flags.DEFAULT_CORPUS,
 ) -> Exit:
-    """Mark a finding as ignored, filed or a duplicate, or open it again. Campaigns and replays respect that.
+    """Mark a finding, or each of a cause, as ignored, filed or a duplicate, or open it again.
+
+    Campaigns and replays respect that.
 
     Example: fuzz triage 3fa2 ignored --note "we never export int8"
     """
@@ -42,10 +44,10 @@ def triage(
             corpus.remove(useless)
             show(f"{useless} is removed. A campaign may find it again.")
             return Exit.DONE
-        finding = corpus.confirmed_bug(finding_id)
+        findings = [corpus.confirmed_bug(one.id) for one in corpus.named(finding_id)]
         if of:
             original = corpus.finding(of)
-            if original.id == finding.id:
+            if original in findings:
                 raise BadInput("a finding cannot be a duplicate of itself")
             status, note = Decision.DUPLICATE, f"Duplicate of {original.id}. {note or ''}".strip()
         changes = {
@@ -53,8 +55,11 @@ def triage(
         }
         if not changes:
             raise BadInput(f"give a status ({', '.join(Decision)}), --note or --url")
-        corpus.update(finding.id, **changes)
-        show(*terminal.finding_line(corpus.finding(finding.id)))
+        with corpus.writing():
+            for finding in findings:
+                corpus.update(finding.id, **changes)
+        for finding in findings:
+            show(*terminal.finding_line(corpus.finding(finding.id)))
     return Exit.DONE
 
 

@@ -1,6 +1,7 @@
 """Runs stored findings again, to see which are still there."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -8,6 +9,7 @@ from corpus.findings import Finding, Specimen, Status, Versions
 from corpus.store.corpus import Corpus
 from corpus.store.database import ReadOnly
 from corpus.store.rows import Damaged
+from corpus.store.spares import Kept
 from fuzzer.recheck.prerequisites import UserFiles, runnable, toolchain_for
 from fuzzer.workers.pool import Pool
 from generators.program.program import InvalidProgram
@@ -16,6 +18,7 @@ from oracles.pipeline.client import WorkerClient
 from oracles.results.failures import Depth, Failure, Judgement, Verdict
 
 NOT_RECORDED = "it is read-only, so the results are not recorded"
+_PARTLY_FIXED = "its first case passes, and another still fails"
 _TRIES_IF_FLAKY = 20
 _DEPTHS = list(Depth)
 
@@ -53,7 +56,12 @@ def replay(corpus: Corpus, pool: Pool, findings: Sequence[Finding], user_files: 
         except BadInput as error:
             damage = error if isinstance(error, Damaged) and finding.status.is_live else None
             yield _record(corpus, versions, Replayed(finding, ReplayResult.COULD_NOT_RUN, str(error), damage))
-    for (finding, _), task in pool.map(lambda worker, pair: _rerun(worker, pair[1]), ready, toolchain.slots):
+    spares = {finding.id: _runnable_spares(corpus, finding, specimen) for finding, specimen in ready}
+
+    def rerun(worker: WorkerClient, pair: tuple[Finding, Specimen]) -> tuple[ReplayResult, str, list[Kept]]:
+        return _rerun_with_spares(worker, pair[1], spares[pair[0].id])
+
+    for (finding, _), task in pool.map(rerun, ready, toolchain.slots):
         if failed := task.exception():
             message = str(failed).strip().splitlines()[-1] if str(failed).strip() else type(failed).__name__
             failed = (
@@ -61,10 +69,34 @@ def replay(corpus: Corpus, pool: Pool, findings: Sequence[Finding], user_files: 
             )
             yield _record(corpus, versions, Replayed(finding, ReplayResult.COULD_NOT_RUN, message, failed))
             continue
-        result, message = task.result()
+        result, message, failing_spares = task.result()
         if result == ReplayResult.FIXED and (missing := user_files.missing_plugins(finding)):
             result, message = ReplayResult.COULD_NOT_RUN, missing
+        if failing_spares and not user_files.missing_plugins(finding):  # a report needs a case that fails
+            with suppress(ReadOnly):
+                corpus.replace_specimens(finding.id, failing_spares)
         yield _record(corpus, versions, Replayed(finding, result, message))
+
+
+def _runnable_spares(corpus: Corpus, finding: Finding, leading: Specimen) -> list[Kept]:
+    """Those that need nothing more than the leading case does."""
+    return [
+        spare
+        for spare in corpus.spares(finding.id)
+        if set(spare.plugins) <= set(finding.plugins)
+        and (spare.specimen.failure.backend, spare.specimen.case.steps) == (leading.failure.backend, leading.case.steps)
+    ]
+
+
+def _rerun_with_spares(
+    worker: WorkerClient, specimen: Specimen, spares: Sequence[Kept]
+) -> tuple[ReplayResult, str, list[Kept]]:
+    """A fix for one spelling or dtype is no fix for the finding. Also returns the spare cases that show that."""
+    result, message = _rerun(worker, specimen)
+    if result != ReplayResult.FIXED:
+        return result, message, []
+    failing = [spare for spare in spares if _rerun(worker, spare.specimen)[0] == ReplayResult.STILL_FAILING]
+    return (ReplayResult.STILL_FAILING, _PARTLY_FIXED, failing) if failing else (result, message, [])
 
 
 def _rerun(worker: WorkerClient, specimen: Specimen) -> tuple[ReplayResult, str]:

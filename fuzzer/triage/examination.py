@@ -8,6 +8,7 @@ from corpus import identity
 from corpus.findings import Specimen
 from fuzzer.triage.confirmation import confirm
 from fuzzer.triage.failing_case import FailingCase
+from fuzzer.triage.mechanisms import with_mechanism
 from oracles.blame.decide import blame
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
@@ -31,7 +32,7 @@ def examine(
     if failure := judgement.like(failing.failure):
         specimen = _blamed(worker, FailingCase(case, failure, judgement.traits_of(failure)), witnesses, substitutes)
         if identity.short_id(identity.signature(specimen)) in known:  # only one more hit, which is not worth a process
-            return specimen
+            return replace(specimen, is_confirmed=False)
     confirmed = confirm(worker, case, failing.failure)
     if confirmed is None:
         return None
@@ -48,4 +49,4 @@ def _blamed(
     stand_ins = tuple(index for index, op in enumerate(ops) if op in substitutes)
     needed = [index for index in range(len(ops)) if index not in stand_ins]
     core = worker.attempt(in_eager.core_of, case.program, needed[-1]) if case.subject.program and needed else ""
-    return Specimen(case, failing.failure, blamed, failing.traits, stand_ins, core or "")
+    return with_mechanism(worker, Specimen(case, failing.failure, blamed, failing.traits, stand_ins, core or ""))

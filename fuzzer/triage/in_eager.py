@@ -1,5 +1,8 @@
 """What triage asks eager PyTorch about a program. Runs in a worker."""
 
+from dataclasses import replace
+
+from generators.catalogue import catalogue
 from generators.eager import execution
 from generators.eager.decompose import decompose, only_aten_op
 from generators.program.program import Program, Tensor
@@ -18,6 +21,11 @@ def values_of(program: Program, run: int) -> dict[str, Tensor]:
 def decomposed(program: Program) -> Program | None:
     enter(Stage.EAGER)
     return decompose(program)
+
+
+def with_usual_names(program: Program) -> Program:
+    calls = tuple(replace(call, spelling=catalogue()[call.op].spellings[0]) for call in program.calls)
+    return replace(program, calls=calls)
 
 
 def core_of(program: Program, index: int) -> str:

@@ -128,14 +128,6 @@ def test_another_file_is_refused_and_left_as_it_is(tmp_path, sql, cause):
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
 
 
-def test_a_variant_joins_the_known_finding_and_another_cause_does_not(corpus, origin):
-    def add(*traits):
-        return corpus.add(specimen(traits=traits), origin)[0]
-
-    assert add("ceil_mode=", "stride=") == add("ceil_mode=", "padding=") == add("ceil_mode=")
-    assert len({add("ceil_mode="), add(), add("integers", "keepdim="), add("integers", "an empty tensor")}) == 4
-
-
 def test_waiting_failures_of_one_op_have_a_row_each(corpus, origin):
     ids = {corpus.add_pending(one, origin) for one in (specimen(), specimen(size=2), specimen(opset=12), specimen())}
     assert len(ids) == len(corpus.findings()) == 3

@@ -48,11 +48,12 @@ def test_a_wrong_value_gets_one_line_that_names_the_right_ones(fuzz, line, words
     assert (ran.status, words in error) == (2, True)
 
 
-def test_the_list_leads_with_the_grave_and_folds_a_pattern(fuzz, stocked):
-    crash, value, group = fuzz("list").out.splitlines()
-    assert ("crashes" in crash, "abs" in value, "3 findings" in group) == (True, True, True)
-    assert "[red]\\x1b[2J" in crash
-    assert len(fuzz(f"list --group {group.split()[0]}").out.splitlines()) == 3
+def test_the_list_leads_with_the_grave_and_folds_a_cause(fuzz, stocked):
+    *grave, cause = fuzz("list").out.splitlines()
+    assert (len(grave), "and 2 more" in cause) == (2, True)
+    assert any("[red]\\x1b[2J" in line for line in grave)
+    twins = fuzz(f"list --json --cause {cause.split()[0]}").json
+    assert len(twins) == len(fuzz(f"list --group {twins[0]['group']}").out.splitlines()) == 3
     assert [one["ops"] for one in fuzz("list --json --dtype int32 --op aten::cos").json] == [["cos"]]
 
 

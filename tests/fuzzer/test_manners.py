@@ -31,7 +31,7 @@ def test_a_closed_pipe_changes_no_exit_status(finding):
 
 
 def test_a_misspelt_op_gets_a_suggestion(fuzz, finding):
-    assert "did you mean cumsum" in fuzz("list --op cumsun").err
+    assert "These have some: cumsum (1)" in fuzz("list --op cumsun").err
     assert "cumsum" in fuzz("run --op cumsun --workers 1").err
 
 
