@@ -1,7 +1,9 @@
 """The public Python API, for plugins and for tests. Every other module is private and may change."""
 
 from fuzzer.assertions import assert_exports
+from fuzzer.models.in_process import BugFound
 from fuzzer.models.live import export, model_inputs
+from fuzzer.models.live_compare import assert_matches
 from generators.catalogue import Args, op
 from generators.grow.draw import Draw
 from generators.grow.strategies import programs
@@ -14,6 +16,7 @@ from oracles.results.outputs import Output
 __all__ = [
     "Args",
     "Backend",
+    "BugFound",
     "Depth",
     "Draw",
     "Failed",
@@ -23,6 +26,7 @@ __all__ = [
     "Result",
     "Unavailable",
     "assert_exports",
+    "assert_matches",
     "export",
     "model_inputs",
     "op",

@@ -1,6 +1,7 @@
-"""The ways in which a shipped file goes wrong. Each gives a wrong copy and the output of the guilty node, or None."""
+"""The ways in which a shipped file goes wrong. Each gives a wrong copy and the name of the guilty node, or None."""
 
 import copy
+import re
 
 import numpy as np
 from onnx import numpy_helper
@@ -25,7 +26,7 @@ def _change_a_weight(model, rng, is_wanted, change):
     new = numpy_helper.from_array(np.asarray(change(old), old.dtype), f"{tensor.name} changed")
     model.graph.initializer.append(new)  # a copy, since other nodes may read it too
     node.input[position] = new.name
-    return model, f"{node.op_type} {node.name}: {tensor.name}"
+    return model, node.name
 
 
 def stale_weight(model, rng):
@@ -55,4 +56,4 @@ def wrong_scale(model, rng):
 def wrong_node(model, rng):
     """A wrong constant, attribute or op, or swapped operands."""
     planted = plants.plant(model, "any", rng)
-    return planted and (planted[0], planted[2])
+    return planted and (planted[0], plants.nodes_in(model)[int(re.search(r"#(\d+)", planted[2])[1])][1].name)

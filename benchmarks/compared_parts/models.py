@@ -1,4 +1,4 @@
-"""Tiny architectures from transformers, with random weights. A script for `fuzz compare` is one call of `build`."""
+"""Tiny architectures from transformers, with random weights."""
 
 import torch
 import transformers

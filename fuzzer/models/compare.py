@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from corpus.findings import Specimen
 from fuzzer.models.check import Checker
 from fuzzer.models.checked import Checked, Problem
-from fuzzer.models.files import Opened, Reader, is_a_torch_model, require_a_file
+from fuzzer.models.files import TORCH_SUFFIXES, Opened, Reader, require_a_file
 from fuzzer.models.input_search import Budget
 from fuzzer.workers.toolchain import Toolchain
-from oracles.cases import BadInput
+from oracles.cases import BadInput, Script
 from oracles.comparing.subject import Comparison, Recording, Tolerance
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
@@ -40,7 +40,7 @@ def comparer(toolchain: Toolchain, budget: Budget | None) -> Checker:
 
 @dataclass(frozen=True)
 class ComparisonReader:
-    expected: str  # the path of the original
+    expected: str | Script  # the path of the original, or a model of this process
     reader: Reader
     tolerance: Tolerance | None = None
 
@@ -50,28 +50,28 @@ class ComparisonReader:
         if path.suffix.lower() != ".onnx":
             raise BadInput("this is no .onnx file: name the original first, and then the file that is shipped")
         comparison, warnings = self._comparison(worker, str(path), self.reader)
-        if comparison.is_made_up and (sizes := worker.attempt(comparisons.sizes_that_fit, comparison.case)):
-            given = self.reader.sizes
-            sizes = (
-                replace(sizes, shapes={**sizes.shapes, **given.shapes}, dims={**sizes.dims, **given.dims})
-                if given
-                else sizes
-            )
-            comparison, warnings = self._comparison(worker, str(path), replace(self.reader, sizes=sizes))
+        is_free = comparison.is_made_up and not self.reader.sizes
+        if is_free and (sizes := worker.attempt(comparisons.sizes_that_fit, comparison.case)):
+            comparison, _ = self._comparison(worker, str(path), replace(self.reader, sizes=sizes))
+            warnings += (f"it has fixed sizes for {', '.join([*sizes.dims, *sizes.shapes])}, unlike its original",)
         return Opened(comparison.case, warnings)
 
     def _comparison(self, worker: WorkerClient, shipped: str, reader: Reader) -> tuple[Comparison, tuple[str, ...]]:
-        expected, inputs = Path(self.expected).absolute(), reader.inputs or ""
+        compared_with = partial(Comparison, path=shipped, inputs=reader.inputs or "", tolerance=self.tolerance)
+        if isinstance(self.expected, Script):
+            opened = reader.torch_model(worker, self.expected)
+            return compared_with(opened.case), opened.warnings
+        path = Path(self.expected).absolute()
         try:
-            if expected.suffix.lower() == ".npz":
-                require_a_file(expected)
-                return Comparison(Recording(str(expected)), shipped, inputs, self.tolerance), ()
-            if expected.is_file() and not is_a_torch_model(self.expected) and expected.suffix.lower() != ".onnx":
-                raise BadInput("the original must be a .py, .pt2, .pt, .onnx or .npz file")
+            require_a_file(path)
+            if path.suffix.lower() == ".npz":
+                return compared_with(Recording(str(path))), ()
+            if path.suffix.lower() not in (*TORCH_SUFFIXES, ".onnx"):
+                raise BadInput("it must be a .py, .pt2, .pt, .onnx or .npz file")
             opened = reader.read(worker, self.expected)
         except BadInput as reason:
             raise BadInput(f"its original, {self.expected}: {reason}") from reason
-        return Comparison(opened.case, shipped, inputs, self.tolerance), opened.warnings
+        return compared_with(opened.case), opened.warnings
 
 
 def _with_places(worker: WorkerClient, checked: Checked) -> Checked:

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from fuzzer.models import words
 from fuzzer.models.checked import Checked
+from fuzzer.models.rows import Row, rows_of
 from fuzzer.workers.toolchain import Toolchain, named
 from oracles.cache import forget_all
 from oracles.cases import BadInput, Script
@@ -22,6 +23,14 @@ from oracles.results.failures import Verdict
 from oracles.subjects import user_model
 
 _one_at_a_time = threading.RLock()
+
+
+class BugFound(AssertionError):
+    """`rows` are those that the command prints with `--json`."""
+
+    def __init__(self, message: str, rows: Sequence[Row] = ()) -> None:
+        super().__init__(message)
+        self.rows = list(rows)
 
 
 class _ThisProcess:
@@ -93,6 +102,7 @@ def raise_on_a_bug(checked: Checked) -> None:
         lines += [f"{checked.file}: bug {words.heading(problem)}"]
         lines += [f"    {line}" for line in words.details(checked, problem)]
     if lines:
-        raise AssertionError("\n".join([*lines, *(f"    {line}" for line in words.coverage(checked))]))
+        lines += [f"    {line}" for line in (*words.output_errors(checked), *words.coverage(checked))]
+        raise BugFound("\n".join(lines), rows_of(checked))
     for reason in checked.unchecked:
         warnings.warn(f"{checked.file}: not all was compared: {reason}", stacklevel=3)

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from oracles import messages
 from oracles.backends.base import Failed, Refused
 from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE
 from oracles.backends.running import run_on
@@ -12,6 +13,7 @@ from oracles.comparing.criteria import by_precision
 from oracles.comparing.divergence import first_difference
 from oracles.comparing.explaining import relative_error
 from oracles.comparing.loaded import LoadedComparison
+from oracles.comparing.mixups import mixups
 from oracles.comparing.onnx_original import OnnxOriginal
 from oracles.pipeline.backend_runs import is_right
 from oracles.pipeline.comparisons import load_comparison
@@ -102,9 +104,14 @@ def _misruns_the_original(subject: LoadedComparison, failure: Failure, second: l
 
 
 def _of_the_file(subject: LoadedComparison, failure: Failure, opinion: str) -> Blame:
-    if failure.mismatch is not None:
-        with suppress(Failed):
-            trial, output = subject.trials[failure.run], failure.mismatch.output
-            if found := first_difference(trial, subject.original, failure.run, output):
-                return Blame(FILE, (*found.evidence, opinion), found.site)
-    return Blame(FILE, (opinion,))
+    if failure.mismatch is None:
+        return Blame(FILE, (opinion,))
+    trial, output = subject.trials[failure.run], failure.mismatch.output
+    slips = tuple(mixups(trial, output, subject.original.weights()))
+    try:
+        found = first_difference(trial, subject.original, failure.run, output)
+    except Failed as error:
+        return Blame(
+            FILE, (*slips, f"The difference cannot be followed, since {messages.first_line(str(error))}", opinion)
+        )
+    return Blame(FILE, (*slips, *found.evidence, opinion), found.site) if found else Blame(FILE, (*slips, opinion))

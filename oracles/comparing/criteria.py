@@ -21,6 +21,7 @@ from oracles.results.failures import Excuse, Failure, Flaw, Mismatch, Symptom, V
 from oracles.results.outputs import Output
 
 _PLAINLY_ROUNDING = 1e-5  # of an element and of the usual one, in float32
+_HIDDEN = 10  # a run that is so much closer has not overflowed
 _MOSTLY_NOISE, _TELLING_SIZE = 0.5, 8  # a few elements may all be near zero by chance
 
 Values = Mapping[int, np.ndarray]  # by the position of an output
@@ -84,7 +85,10 @@ class Criterion(ABC):
             overflow, strict = noise.overflow_before(output), noise.plain[output]
             if overflow is None or strict.shape != got.shape or not (spoiled := wrong_in(output, strict)).any():
                 continue
-            if (wrong := wrong_in(output, got)).any():
+            shows = relative_error(self.expected[output], got) * _HIDDEN > min(
+                relative_error(self.expected[output], strict), 1
+            )
+            if shows and (wrong := wrong_in(output, got)).any():
                 return _as_overflow(self._worst(output, got, wrong, overflow.description), overflow)
             why = f"{overflow.description}. That is with each result rounded to float16, which this run does not do"
             return _as_overflow(self._worst(output, strict, spoiled, why), overflow)

@@ -1,5 +1,6 @@
 """A torch model, as eager PyTorch runs it. It is never exported."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -58,7 +59,7 @@ class TorchOriginal(Original):
         tensors = {leaf: position for position, leaf in enumerate(self._request.leaf_names)}
         if not any(user.axes.values()):
             free = ((self._leaves[port], axes) for port, axes in interface.free_axes().items())
-            declared = {tensors[leaf]: {i: Axis(name) for i, name in axes.items()} for leaf, axes in free if axes}
+            declared = {tensors[leaf]: {i: _axis(name) for i, name in axes.items()} for leaf, axes in free if axes}
             user = replace(user, axes=declared)
         feeds = {name: self._leaves[port] for name, port in interface.inputs.items()}
         # However the file was made, a trace shows the sizes at which the model's code goes another way.
@@ -103,6 +104,11 @@ class TorchOriginal(Original):
         with during(Stage.EAGER), self._script.running():
             found = torchscript_freezes.freeze(self._request, self._script.inputs[run], self._script.expected[run])
         return found if found and found.stack else None
+
+
+def _axis(name: str) -> Axis:
+    """A name that an exporter has made up tells which axes are equal, and is not shown."""
+    return Axis(f"_{name}" if re.fullmatch(r"s\d+|unk__\d+|.*_dynamic_axes_\d+", name) else name)
 
 
 def _key_of(path: Sequence[Any]) -> tuple[str, ...]:
