@@ -11,13 +11,14 @@ import onnx
 from generators.program.dtypes import DTYPES
 from oracles.backends.base import Backend, Failed, Refused
 from oracles.backends.registry import FAST_WITNESS, REFERENCE
+from oracles.checks.compare import compare
 from oracles.checks.tolerance import Spread, distance, tolerance
 from oracles.onnx_graphs import graphs, weights
 from oracles.onnx_graphs.cutting import nodes_as_model
 from oracles.results.failures import Failure, Symptom
-from oracles.results.outputs import Feeds
+from oracles.results.outputs import Feeds, Output
 from oracles.stages import Stage, during
-from oracles.subjects.onnx_rounding import Reruns
+from oracles.subjects.onnx_rounding import Reruns, narrow_spread
 from oracles.subjects.opinions import Vote, agree, outputs_of, vote_on
 
 _CAN_BE_FED = frozenset([*DTYPES, "uint16", "uint32", "uint64"])
@@ -29,6 +30,7 @@ class Consensus:
     spread: Callable[[], Spread] = Spread
     votes: Sequence[Vote] = ()  # on the nodes on which the witnesses do not agree
     references: list[np.ndarray] | None = None  # what `onnx.reference` gives by itself, where that is not `expected`
+    narrow_spread: Callable[[], Spread] | None = None  # as in an `InputSet`
 
     @property
     def caveat(self) -> str:
@@ -58,11 +60,15 @@ class Consensus:
         return bool(np.ravel(is_alike)[mismatch.element])
 
 
-def find_consensus(model: onnx.ModelProto, feeds: Feeds) -> Consensus:
+def find_consensus(model: onnx.ModelProto, feeds: Feeds, is_searched: bool = False) -> Consensus:
+    """Reruns take 20 times as long as the rest. For a search's many inputs, they are spared where results are close."""
     references, runtimes = _try(REFERENCE, model, feeds), _try(FAST_WITNESS, model, feeds)
     reruns = Reruns(model, feeds)
-    if references is not None and runtimes is not None and agree(references, runtimes, reruns):
-        return Consensus(references, cache(partial(reruns.around, references)))
+    if references is not None and runtimes is not None:
+        narrow = cache(partial(narrow_spread, references)) if is_searched else None
+        is_close = narrow and compare(references, [Output.of(array) for array in runtimes], narrow) is None
+        if is_close or agree(references, runtimes, reruns):
+            return Consensus(references, cache(partial(reruns.around, references)), narrow_spread=narrow)
     expected, votes = _node_by_node(model, feeds)
     if expected is None:  # a node does not run alone, so one witness has to do for the whole
         witness, expected = (FAST_WITNESS, runtimes) if runtimes is not None else (REFERENCE, references)

@@ -29,8 +29,8 @@ _last_read: Recent[onnx.ModelProto] = Recent()
 
 
 class LoadedOnnxFile(LoadedSubject):
-    def __init__(self, file: OnnxFile) -> None:
-        self._file = file
+    def __init__(self, file: OnnxFile, is_searched: bool = False) -> None:
+        self._file, self._is_searched = file, is_searched
         self.feeds = {name: values.to_array(tensor) for name, tensor in file.feeds}
 
     @cached_property
@@ -45,13 +45,14 @@ class LoadedOnnxFile(LoadedSubject):
 
     @cached_property
     def consensus(self) -> Consensus:
-        return find_consensus(self.model, self.feeds)
+        return find_consensus(self.model, self.feeds, self._is_searched)
 
     def input_sets(self, model: onnx.ModelProto) -> list[InputSet]:
         wanted = {value.name for value in model.graph.input}
         feeds = {name: array for name, array in self.feeds.items() if name in wanted}
         consensus = self.consensus
-        return [InputSet(0, feeds, consensus.expected, consensus.spread, caveat=consensus.caveat)]
+        inputs = InputSet(0, feeds, consensus.expected, consensus.spread, caveat=consensus.caveat)
+        return [replace(inputs, narrow_spread=consensus.narrow_spread)]
 
     def input_space(self) -> InputSpace | None:
         if not self.feeds or self._suitability is None:
@@ -65,7 +66,7 @@ class LoadedOnnxFile(LoadedSubject):
         feeds = dict(zip(self.feeds, arrays, strict=True))
         if objection := self._suitability.objection(feeds) if self._suitability else "":
             raise Rejected(objection)
-        other = LoadedOnnxFile(self._file)
+        other = LoadedOnnxFile(self._file, is_searched=True)
         other.model, other.feeds = self.model, feeds
         return other
 

@@ -42,6 +42,7 @@ _SLOW = frozenset(["AveragePool", "Conv", "ConvTranspose", "Erf", "GridSample", 
 _MASK = 1e4  # the least that models subtract to hide an element
 _TABLE_ERROR = 1.25 / 256  # between quantizers, Softmax is an integer kernel that works from a table of 8 bits
 _LAST_LAYERS = 3
+_NARROW_ULPS = 8
 _ROUGH_ULPS = 64  # more than ordinary rounding adds up to
 
 Outputs = Sequence[np.ndarray]
@@ -49,6 +50,18 @@ Outputs = Sequence[np.ndarray]
 
 def spread(model: onnx.ModelProto, feeds: Feeds, expected: Outputs) -> Spread:
     return Reruns(model, feeds).around(expected)
+
+
+def narrow_spread(expected: Outputs) -> Spread:
+    """At no cost: a float32 may be off by about 1e-5 of its output's usual size, and all else by next to nothing."""
+    share = _NARROW_ULPS * ulps("float32")
+    run = [
+        np.asarray(array - np.copysign(share * _usual_size(array), array), array.dtype)
+        if array.dtype == np.float32
+        else array
+        for array in expected
+    ]
+    return Spread([run])
 
 
 class Reruns:

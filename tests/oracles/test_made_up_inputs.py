@@ -1,5 +1,7 @@
 """An ONNX file without inputs gets some that fit, and no backend is blamed for those that do not."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -7,6 +9,7 @@ import pytest
 
 from generators.eager.execution import Rejected
 from generators.inputs.space import Role
+from generators.program.values import from_array
 from oracles.backends.base import Result
 from oracles.backends.registry import FAST_WITNESS
 from oracles.cases import BadInput
@@ -67,15 +70,17 @@ def test_a_healthy_model_passes(case_of, text, weights):
     assert (judgement.failures, judgement.unchecked, judgement.inputs_judged) == ((), (), 1)
 
 
-def test_a_wrong_result_is_still_found(case_of, monkeypatch):
+@pytest.mark.parametrize("other_shape", [None, (1, 3, 40, 17)])
+def test_a_slightly_wrong_result_is_still_found(case_of, monkeypatch, other_shape):
     run = FAST_WITNESS.run
 
     def wrong(model, feeds, optimize=False):
         result = run(model, feeds, optimize)
-        return Result([Output.of(result.outputs[0].values + 1)], result.depth) if optimize else result
+        return Result([Output.of(result.outputs[0].values * np.float32(1.001))], result.depth) if optimize else result
 
     monkeypatch.setattr(FAST_WITNESS, "run", wrong)
-    assert [bug.symptom for bug in judge(case_of(*CONV), ["onnxruntime"]).bugs] == ["value"]
+    inputs = (from_array(np.ones(other_shape, np.float32)),) if other_shape else ()
+    assert [bug.symptom for bug in judge(replace(case_of(*CONV), inputs=inputs), ["onnxruntime"]).bugs] == ["value"]
 
 
 @pytest.mark.parametrize("total", ["past + new", "total"])
