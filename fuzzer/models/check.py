@@ -1,5 +1,6 @@
 """Puts a user's own files through the oracles."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -62,8 +63,9 @@ class Checker:
                 worker.runner.retire()
 
     def _judged(self, worker: WorkerClient, file: str, case: Case) -> Checked:
+        started = time.monotonic()
         own = worker.judge(case, self.toolchain.names)
-        searched = self._search(worker, case, own)
+        searched = _search(worker, case, own, self.budget.after(time.monotonic() - started)) if self.budget else None
         refusals = all_refusals(worker, case, own) if self.reduces else Refusals()
         seen = [(case, failure) for failure in own.failures if not refusals.explain(failure)]
         seen += [(one.case, one.failure) for one in searched.breaks] if searched else []
@@ -89,16 +91,6 @@ class Checker:
             search=searched,
         )
 
-    def _search(self, worker: WorkerClient, case: Case, own: Judgement) -> Search | None:
-        """Beside a bug on its own inputs, each further failure might be that one again."""
-        refusing = {
-            failure.backend
-            for failure in own.failures
-            if failure.verdict == Verdict.GAP and failure.kind != Flaw.SHAPE_RANGE
-        }
-        backends = [name for name in own.depths if name not in refusing]
-        return search(worker, case, backends, own, self.budget) if self.budget and backends and not own.bugs else None
-
     def _refused(self, worker: WorkerClient, case: Case, refusal: Refusal) -> Problem:
         (problem,) = problems_of(worker, case, refusal.failure, self.toolchain, reduces=False)
         return replace(problem, specimen=replace(problem.whole, case=refusal.piece or case))
@@ -111,6 +103,17 @@ def for_keeping(worker: WorkerClient, checked: Checked) -> Checked:
         return replace(specimen, case=worker.call(onnx_file.for_keeping, specimen.case))
 
     return replace(checked, problems=tuple(replace(one, specimen=lasting(one.specimen)) for one in checked.problems))
+
+
+def _search(worker: WorkerClient, case: Case, own: Judgement, budget: Budget) -> Search | None:
+    """Beside a bug on its own inputs, each further failure might be that one again."""
+    refusing = {
+        failure.backend
+        for failure in own.failures
+        if failure.verdict == Verdict.GAP and failure.kind != Flaw.SHAPE_RANGE
+    }
+    backends = [name for name in own.depths if name not in refusing]
+    return search(worker, case, backends, own, budget) if backends and not own.bugs else None
 
 
 def _leaves_traces(case: Case) -> bool:

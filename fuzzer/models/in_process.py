@@ -1,5 +1,6 @@
 """Checks a model that lives in this process, as a test's does, and so cannot go to a worker."""
 
+import logging
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -51,11 +52,14 @@ def as_a_worker() -> Iterator[WorkerClient]:
     """The caller's random state stays as it is, and its warning filters do not turn a warning into a bug."""
     with _one_at_a_time, torch.random.fork_rng(devices=()), warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        quiet_below = logging.root.manager.disable
+        logging.disable(logging.WARNING)  # of the many exports that the caller has not asked for
         try:
             yield WorkerClient(_ThisProcess())
         except BadInput as error:
             raise ValueError(str(error)) from error.__cause__
         finally:
+            logging.disable(quiet_below)
             forget_all()
 
 

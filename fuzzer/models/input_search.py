@@ -24,6 +24,7 @@ else:
 DEFAULT_SECONDS = 30.0
 DEFAULT_INPUTS = 40
 _MAX_BREAKS = 3
+_PATIENCE = 3
 _RUNG = 4  # a far size is approached in steps of this factor, whose time may grow by its square
 
 
@@ -32,6 +33,11 @@ class Budget:
     """By default a fixed list of inputs, so that a gate repeats itself. Given a time, as many as fit."""
 
     seconds: float | None = None
+    at_most: float = DEFAULT_SECONDS  # for the fixed list
+
+    def after(self, seconds: float) -> "Budget":
+        """Once the model's own inputs have taken so long: a large model or a busy machine gets more time."""
+        return replace(self, at_most=max(self.at_most, _PATIENCE * seconds))
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ class _Searcher:
         budget: Budget,
     ) -> None:
         self._worker, self._case, self._backends, self._space, self._own = worker, case, backends, space, own
-        self._budget, self._seconds = budget, budget.seconds or DEFAULT_SECONDS
+        self._budget, self._seconds = budget, budget.seconds or budget.at_most
         self._deadline = time.monotonic() + self._seconds
         self._example = Variant.example(space)
         self._tried: dict[Variant, Judgement] = {}

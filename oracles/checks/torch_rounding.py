@@ -32,6 +32,7 @@ from oracles.checks.torch_unspecified import Rerun, rerun, with_open_points
 _RELATIVE = frozenset(["add", "sub", "rsub", "mul", "div", "sqrt", "rsqrt", "reciprocal", "pow", "exp", "exp2"])
 _GATED = frozenset(["glu", "silu", "gelu", "mish"])
 _USUAL_ERRORS = 4
+_MANY = 16411  # elements; beyond it, the signs of a nudge repeat. A prime, so that no two rows get the same
 _SHORTEST_ROW = 8  # whose median says something
 _OUTLIER = 1e6  # times the median
 _MODULO = frozenset(["remainder", "fmod"])
@@ -69,6 +70,8 @@ class _Widened(AtenMode):
     """Computes in float64 throughout. Some ops refuse that, and then this rerun is left out."""
 
     def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if aten_name(func) == "embedding":  # its table is large, and only a few rows are wanted
+            return widened(call_torch(func, args, kwargs))
         kept = 1 if func._schema.is_mutable or func.is_view else 0
         rest, kwargs = pytree.tree_map(widened, (args[kept:], kwargs))
         return call_torch(func, (*args[:kept], *rest), kwargs)
@@ -173,14 +176,19 @@ class _Nudged(AtenMode):
         return torch.where(out.double().abs() < noise, 0, nudged)
 
     def _nudge(self, tensor: torch.Tensor, scale: Any = 0.0, growth: float = 1.0, dtype: Any = None) -> torch.Tensor:
-        wide = tensor.double()
+        is_wide_enough = tensor.dtype == torch.float32 and tensor.numel() > _MANY  # and a weight's copy is costly
+        wide = tensor if is_wide_enough else tensor.double()
         step = (wide.abs() + scale) * ulps(str(dtype or tensor.dtype).removeprefix("torch.")) * growth
         # The lowest float is a mask, as -inf is, and no result of rounding.
         nudged = torch.where(wide.abs() < torch.finfo(tensor.dtype).max, wide + step * self._signs(tensor.shape), wide)
         return torch.empty_like(tensor).copy_(nudged)
 
     def _signs(self, shape: torch.Size) -> Any:
-        return 1 - 2 * (torch.randint(0, 2, shape, generator=self._generator) if self._seed > 1 else self._seed)
+        if self._seed <= 1:
+            return 1 - 2 * self._seed
+        count = shape.numel()
+        signs = 1 - 2 * torch.randint(0, 2, (min(count, _MANY),), generator=self._generator)
+        return (signs if count <= _MANY else signs.float().repeat(count // _MANY + 1)[:count]).reshape(shape)
 
     def _nudge_operand(self, operand: Any, dtype: torch.dtype) -> Any:
         if not is_float_tensor(operand):
@@ -192,7 +200,9 @@ class _Nudged(AtenMode):
 def _usual_size(tensor: torch.Tensor) -> float:
     """Of its largest element, but for outliers: one huge row must not blur the others."""
     sizes = tensor.double().abs().nan_to_num(0, 0, 0)
-    return largest(sizes[sizes <= _OUTLIER * max(float(sizes.median()), 1)]) if sizes.numel() else 0
+    if largest(sizes) <= _OUTLIER:
+        return largest(sizes)
+    return largest(sizes[sizes <= _OUTLIER * max(float(sizes.median()), 1)])
 
 
 def _is_logic_on_masks(name: str, args: Any, kwargs: dict[str, Any]) -> bool:

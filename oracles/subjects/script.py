@@ -81,9 +81,8 @@ class LoadedScript(LoadedTorchModel):
 
     def input_sets(self, model: onnx.ModelProto) -> list[InputSet]:
         sets = super().input_sets(model)
-        if not self._is_searched:
-            return sets
-        return [replace(sets[-1], label="", narrow_spread=cache(partial(self._narrow_spread, sets[-1].index)))]
+        sets = [replace(sets[-1], label="")] if self._is_searched else sets
+        return [replace(one, narrow_spread=cache(partial(self._narrow_spread, one.index))) for one in sets]
 
     def user_line(self, failure: Failure, error: BaseException | None) -> str:
         if failure.symptom == Symptom.SPECIALIZED:
