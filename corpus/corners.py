@@ -10,7 +10,7 @@ from generators.program.dtypes import FLOATS
 from generators.program.program import DType, Program, Tensor
 from generators.program.traits import Trait
 from generators.program.values import to_array
-from oracles.results.failures import Flaw, Symptom
+from oracles.results.failures import DEATHS, Flaw, Symptom
 
 _EVERYDAY_DTYPES = ("float32", "float16", "int64", "int32", "bool")
 _BEYOND_FLOAT32 = 2**24  # the first integer whose successor a float32 cannot hold
@@ -23,10 +23,14 @@ class Corner(StrEnum):
     RANK_0 = "a 0-d tensor"
     EMPTY = "an empty tensor"
     NOT_FINITE = "inf or NaN"
+    NEGATIVE_ZERO = "a negative zero"
     HUGE_VALUES = "values in the millions or beyond"
     FLOAT64 = "float64"
     RARE_DTYPE = "a dtype that few exported models have"
     FORBIDDEN_DTYPE = "a dtype that the ONNX node does not allow"
+
+
+_EDGES = {Trait.RANK_0: Corner.RANK_0, Trait.EMPTY: Corner.EMPTY}
 
 
 def corners_of(specimen: Specimen) -> list[Corner]:
@@ -44,12 +48,23 @@ def corners_of(specimen: Specimen) -> list[Corner]:
         Corner.NOT_FINITE: not all(np.isfinite(_wide(tensor)).all() for tensor in tensors)
         or not all(map(math.isfinite, numbers))
         or expected in ("nan", "inf", "-inf"),
+        Corner.NEGATIVE_ZERO: failure.difference == Symptom.VALUE and any(map(_has_a_negative_zero, tensors)),
         Corner.HUGE_VALUES: failure.difference == Symptom.VALUE and any(map(_is_huge, tensors)),
         Corner.FLOAT64: "float64" in dtypes,
         Corner.RARE_DTYPE: not is_forbidden and not dtypes <= {*_EVERYDAY_DTYPES, "float64"},
         Corner.FORBIDDEN_DTYPE: is_forbidden or failure.symptom == Symptom.ACCEPTS_INVALID,
     }
     return [corner for corner, is_needed in needs.items() if is_needed]
+
+
+def likely_corners(specimen: Specimen) -> list[Corner]:
+    """For a failure that has not been shrunk: those that shrinking seldom takes away."""
+    failure, traits = specimen.failure, frozenset().union(*specimen.traits.values())
+    if failure.kind == Flaw.TYPE_NOT_ALLOWED:
+        return [Corner.FORBIDDEN_DTYPE]
+    if failure.symptom in (Symptom.VALUE, *DEATHS):
+        return []
+    return [corner for trait, corner in _EDGES.items() if trait in traits]
 
 
 def given_tensors(specimen: Specimen) -> list[Tensor]:
@@ -65,6 +80,11 @@ def dtypes_of(program: Program) -> set[str]:
 
 def _wide(tensor: Tensor) -> np.ndarray:
     return to_array(tensor).astype(np.float64)
+
+
+def _has_a_negative_zero(tensor: Tensor) -> bool:
+    wide = _wide(tensor)
+    return bool(np.signbit(wide[wide == 0]).any())
 
 
 def _is_huge(tensor: Tensor) -> bool:

@@ -136,6 +136,15 @@ class Finding:
     impact_points: int = 0  # which order the findings of one impact
 
 
+class Instead(StrEnum):
+    """What becomes of a finding's case where it does not fail alike."""
+
+    PASSES = "passes"
+    REFUSED = "refused"
+    FAILS_OTHERWISE = "fails_otherwise"
+    UNCHECKED = "unchecked"
+
+
 @dataclass(frozen=True)
 class Extent:
     """Where else a finding's case fails alike (True) or does not (False)."""
@@ -143,6 +152,7 @@ class Extent:
     opsets: Mapping[int, bool]
     dtypes: Mapping[str, bool]
     exporters: Mapping[str, bool]
+    instead: Mapping[str, Instead] = field(default_factory=dict)  # for each False, by the text of its key
 
 
 class Hit(NamedTuple):

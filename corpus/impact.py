@@ -7,7 +7,7 @@ from functools import cache
 from importlib import resources
 from typing import Any, NamedTuple
 
-from corpus.corners import corners_of
+from corpus.corners import corners_of, likely_corners
 from corpus.findings import Impact, Specimen
 from corpus.numbers import is_slight
 from generators.program.program import family
@@ -42,21 +42,28 @@ class Rating:
         return Impact.MEDIUM if self.points >= _MEDIUM_FROM else Impact.LOW
 
 
-def rate(specimen: Specimen, opsets: Collection[int] = ()) -> Rating:
-    """By its most ordinary case. `opsets` are others at which it has been seen."""
+def rate(specimen: Specimen, opsets: Collection[int] = (), is_minimal: bool = True) -> Rating:
+    """By its most ordinary case. `opsets` are others at which it has been seen.
+
+    Until a failure `is_minimal`, it gets the benefit of the doubt: its opset and odd values may well not matter.
+    """
     if specimen.failure.verdict != Verdict.BUG:
         return Rating((Reason(4 * _CORNER, "it is not a bug"),))
     shown = specimen.ordinary or specimen
-    return Rating(
-        (
-            _harm(shown),
-            _route(specimen),
-            _use(specimen),
-            *_opset(specimen, max(specimen.case.opset, shown.case.opset, *opsets)),
-            *(Reason(_CORNER, f"it needs {corner}") for corner in corners_of(shown)),
-            *_doubts(specimen),
-        )
-    )
+    corners = corners_of(shown) if is_minimal else likely_corners(shown)
+    reasons = [_harm(shown), _route(specimen), _use(specimen)]
+    reasons += [Reason(_CORNER, f"it needs {corner}") for corner in corners]
+    if is_minimal:
+        reasons += [*_opset(specimen, max(specimen.case.opset, shown.case.opset, *opsets)), *_doubts(specimen)]
+    return Rating(tuple(reasons))
+
+
+def hides_the_harm(specimen: Specimen) -> bool:
+    """Whether its minimal case makes it look milder than its ordinary case shows it to be, whatever the opset."""
+    ordinary = specimen.ordinary
+    if ordinary is None:
+        return False
+    return _harm(ordinary).points > _harm(specimen).points or len(corners_of(ordinary)) < len(corners_of(specimen))
 
 
 def _harm(specimen: Specimen) -> Reason:
@@ -79,7 +86,8 @@ def _harm(specimen: Specimen) -> Reason:
 
 
 def _route(specimen: Specimen) -> Reason:
-    if specimen.blame.is_on(specimen.failure.backend) or specimen.is_a_transforms or not specimen.case.exporter:
+    is_a_backends = specimen.blame.is_on(specimen.failure.backend) or specimen.failure.optimized
+    if is_a_backends or specimen.is_a_transforms or not specimen.case.exporter:
         return Reason(10, "it does not depend on the exporter")
     if specimen.case.exporter == DEPRECATED_EXPORTER:
         return Reason(0, "it is in the deprecated TorchScript exporter")
@@ -111,7 +119,7 @@ def _opset(specimen: Specimen, newest: int) -> Iterator[Reason]:
 
 
 def _doubts(specimen: Specimen) -> Iterator[Reason]:
-    if specimen.blame.project == UNDETERMINED and specimen.blame.evidence:  # with none, blame has not been asked yet
+    if specimen.blame.project == UNDETERMINED:
         yield Reason(-6, "its owner is not known")
     if specimen.failure.depth == Depth.TRANSLATION:
         yield Reason(-3, "it has not been run on a GPU")

@@ -5,7 +5,7 @@ import math
 from oracles.results.failures import Mismatch
 
 _SLIGHT = 1e-3
-_FEWEST_DIGITS, _MOST_DIGITS = 4, 17
+_FEWEST_DIGITS, _MOST_DIGITS = 6, 17
 
 
 def error_of(mismatch: Mismatch) -> float:
@@ -16,12 +16,18 @@ def error_of(mismatch: Mismatch) -> float:
     return abs(expected - actual) / max(abs(expected), abs(actual), 1)
 
 
+def is_off_alike(one: Mismatch, other: Mismatch) -> bool:
+    """By the same amount, as when a constant is dropped."""
+    first, second = (_number(mismatch.actual) - _number(mismatch.expected) for mismatch in (one, other))
+    return math.isfinite(first) and math.isclose(first, second, rel_tol=1e-3)
+
+
 def is_slight(mismatch: Mismatch) -> bool:
     return error_of(mismatch) < _SLIGHT
 
 
 def told_apart(expected: str, actual: str) -> tuple[str, str]:
-    """Floats with one digit more than it takes to tell them apart. Integers and bools stay whole."""
+    """Floats with six digits, or one more than it takes to tell them apart. Integers and bools stay whole."""
     if not any("." in text for text in (expected, actual)):
         return expected, actual
     numbers = _number(expected), _number(actual)

@@ -54,7 +54,9 @@ def messages_without_paths(specimen: Specimen) -> Specimen:
     message, details, line = map(without_paths, (failure.message, failure.details, failure.user_line))
     failure = replace(failure, message=message, details=details, user_line=line)
     evidence, view = tuple(map(without_paths, blame.evidence)), without_paths(blame.backend_view)
-    return replace(specimen, failure=failure, blame=replace(blame, evidence=evidence, backend_view=view))
+    ordinary = specimen.ordinary and messages_without_paths(specimen.ordinary)
+    blame = replace(blame, evidence=evidence, backend_view=view)
+    return replace(specimen, failure=failure, blame=blame, ordinary=ordinary)
 
 
 def _folder_at(text: str) -> str:

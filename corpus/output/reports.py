@@ -8,9 +8,13 @@ from functools import cache
 import jinja2
 
 from corpus.findings import Extent, Finding, Specimen, Versions
+from corpus.impact import DEPRECATED_EXPORTER, hides_the_harm
 from corpus.output import titles
+from corpus.output.extent_words import extent_clauses
+from corpus.output.upstream_notes import upstream_notes
 from corpus.owners import Tracker, tracker_of
 from corpus.paths import without_paths
+from oracles.results.blame import EXPORTER
 from oracles.results.repro import Repro
 
 # GitHub's limits, in characters.
@@ -27,6 +31,7 @@ class Report:
     extent: Extent | None
     versions: Versions
     alike: tuple[Finding, ...] = ()  # the rest of its group, to go out with it
+    ordinary_script: str = ""  # for the specimen's ordinary case
 
     @property
     def tracker(self) -> Tracker | None:
@@ -36,7 +41,10 @@ class Report:
     def title(self) -> str:
         is_one_group = {other.group for other in self.alike} == {self.finding.group}
         title = self.finding.pattern if is_one_group else self.finding.title
-        return _cut((self.tracker.prefix if self.tracker else "") + without_paths(title), LONGEST_TITLE)
+        is_deprecated = self.finding.blame == EXPORTER and self.finding.exporter == DEPRECATED_EXPORTER
+        ending = " (dynamo=False)" if is_deprecated else ""
+        prefix = self.tracker.prefix if self.tracker else ""
+        return _cut(prefix + without_paths(title), LONGEST_TITLE - len(ending)) + ending
 
     @property
     def holds_its_script(self) -> bool:
@@ -44,9 +52,13 @@ class Report:
         return len(self.repro.script) <= LONGEST_BODY and len(self._render(with_script=True)) <= LONGEST_BODY
 
     def body(self) -> str:
+        """What does not fit is left out: first the ordinary case's script, then the minimal one's."""
+        if len(whole := self._render(with_script=True, ordinary_script=self.ordinary_script)) <= LONGEST_BODY:
+            return whole
         return _cut(self._render(self.holds_its_script), LONGEST_BODY)
 
-    def _render(self, with_script: bool) -> str:
+    def _render(self, with_script: bool, ordinary_script: str = "") -> str:
+        ordinary = self.specimen.ordinary
         text = template(f"{self.tracker.template if self.tracker else 'plain'}.md").render(
             report=self,
             with_script=with_script,
@@ -55,7 +67,11 @@ class Report:
             blame=self.specimen.blame,
             site=titles.describe_site(self.specimen.blame.site),
             case=self.specimen.case,
-            extent=self.extent and titles.describe_extent(self.extent),
+            extent=self.extent and list(extent_clauses(self.extent)),
+            ordinary=ordinary and titles.describe_ordinary(ordinary),
+            ordinary_script=ordinary_script,
+            hides_the_harm=hides_the_harm(self.specimen),
+            notes=upstream_notes(self.specimen),
             from_fuzzing=not self.specimen.case.subject.name and not self.specimen.failure.user_line,
             platform=platform,
         )

@@ -1,13 +1,16 @@
 """Findings in words: a title for each, and one for each group of related ones."""
 
-from collections.abc import Iterable, Mapping
-from itertools import groupby
+from dataclasses import replace
 
-from corpus.findings import Extent, Specimen
+from corpus.corners import given_tensors
+from corpus.findings import Specimen
 from corpus.identity import strong_traits
+from corpus.impact import hides_the_harm
+from corpus.numbers import told_apart
+from corpus.output.triggers import listed, trigger_words
 from generators.program.traits import DTYPE_TRAITS, AnyTrait, Trait
 from oracles.cases import Case
-from oracles.results.blame import EXPORTER, Machinery, NamedCause, Node, Site
+from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, Machinery, NamedCause, Node, Pass, Site
 from oracles.results.failures import SILENT, TYPE_FLAWS, Failure, Flaw, Symptom, Verdict
 from oracles.stages import Stage
 
@@ -38,11 +41,19 @@ _MACHINERY = {
 
 
 def title(specimen: Specimen) -> str:
-    if specimen.failure.kind == Flaw.LOST_WRITE:
-        return f"{_ops(specimen)}: the write does not reach other views of the same memory"
-    is_a_steps = specimen.is_a_transforms and not specimen.failure.project
-    after = f", after {' and '.join(map(str, specimen.case.steps))}," if is_a_steps else ""
-    return f"{_subject(specimen)}{after} {_predicate(specimen)}"
+    """One plain sentence. It tells of the ordinary case where the minimal one hides the harm."""
+    opset = f" at opset {(specimen.ordinary or specimen).case.opset}" if specimen.spares_the_default_opset else ""
+    if specimen.ordinary and hides_the_harm(specimen):
+        ordinary = replace(specimen.ordinary, blame=specimen.blame)
+        return f"{trigger_words(ordinary, is_enlarged=True)}{opset} {_predicate(ordinary)}"
+    return f"{_subject(specimen)}{opset} {_predicate(specimen)}"
+
+
+def describe_ordinary(ordinary: Specimen) -> str:
+    """For example "on float32 of shape [8, 8], at opset 20, it gives 0.0, where PyTorch gives 2.5"."""
+    tensors = [f"{tensor.dtype} {list(tensor.shape)}" for tensor in given_tensors(ordinary)]
+    where = (f"on {listed(tensors)}, " if tensors else "") + f"at opset {ordinary.case.opset}"
+    return f"{where}, it {_difference(ordinary) if ordinary.failure.mismatch else 'fails alike'}"
 
 
 def group_title(specimen: Specimen) -> str:
@@ -61,27 +72,9 @@ def group_title(specimen: Specimen) -> str:
         return f"{who}: float64 results that have only float32 precision"
     if failure.symptom in SILENT:
         return f"{who}: wrong {failure.symptom}" + (
-            f" with {_and(map(_trait_words, traits))}" if traits else f" from {_ops(specimen)}"
+            f" with {listed(map(_trait_words, traits))}" if traits else f" from {_ops(specimen)}"
         )
     return f"{who}: {failure.symptom.replace('_', ' ')}: {_short(str(failure.kind))}"
-
-
-def describe_extent(extent: Extent) -> str:
-    """For example "int32 only, opsets 11-20; not in dynamo"."""
-    dtypes = [name for name, fails in extent.dtypes.items() if fails]
-    opsets = [opset for opset, fails in extent.opsets.items() if fails]
-    parts = []
-    if len(dtypes) == len(extent.dtypes) > 1:
-        parts.append("every dtype that PyTorch accepts")
-    elif len(extent.dtypes) > len(dtypes) > len(extent.dtypes) / 2:
-        parts.append(f"every dtype but {_and(name for name in extent.dtypes if name not in dtypes)}")
-    elif dtypes:
-        parts.append(f"{_and(dtypes)} only" if len(extent.dtypes) > 1 else _and(dtypes))
-    if opsets:
-        parts.append(f"{'opsets' if len(opsets) > 1 else 'opset'} {ranges(opsets)}")
-    if clear := [opset for opset, fails in extent.opsets.items() if not fails]:
-        parts.append(f"not at {ranges(clear)}")
-    return "; ".join([", ".join(parts), *_other_exporters(extent.exporters)])
 
 
 def describe_site(site: Site | None) -> str:
@@ -95,15 +88,6 @@ def describe_steps(case: Case) -> str:
     return ", then ".join([f"{case.exporter or 'an ONNX file'} at opset {case.opset}", *map(str, case.steps)])
 
 
-def ranges(numbers: Iterable[int]) -> str:
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])]
-    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-
-
-def _other_exporters(exporters: Mapping[str, bool]) -> list[str]:
-    return [f"{'also' if fails else 'not'} in {name}" for name, fails in exporters.items()]
-
-
 def _subject(specimen: Specimen) -> str:
     subject = specimen.case.subject
     if subject.name:
@@ -112,11 +96,11 @@ def _subject(specimen: Specimen) -> str:
         if specimen.ops:
             part = _ops(specimen)
         return f"{part} in {subject.name}" if part else subject.name
-    words = _ops(specimen)
-    if any(traits & DTYPE_TRAITS for traits in specimen.traits.values()):
-        words += f" of {_and(specimen.dtypes)}"
-    traits = [_trait_words(trait).removesuffix("=") for trait in strong_traits(specimen) if trait not in DTYPE_TRAITS]
-    return f"{words} with {_and(traits)}" if traits and specimen.failure.verdict == Verdict.BUG else words
+    if subject.program and specimen.failure.verdict == Verdict.BUG:
+        return trigger_words(specimen)
+    # It has not been shrunk, so its arguments and values say nothing.
+    has_odd_dtypes = any(traits & DTYPE_TRAITS for traits in specimen.traits.values())
+    return f"{_ops(specimen)} of {listed(specimen.dtypes)}" if has_odd_dtypes else _ops(specimen)
 
 
 def _ops(specimen: Specimen) -> str:
@@ -132,24 +116,45 @@ def _predicate(specimen: Specimen) -> str:
         return f"is refused by {place}: {_short(failure.message)}"
     if failure.verdict == Verdict.UNSPECIFIED:
         return f"differs where nothing is promised: {_short(str(failure.kind))}"
+    if failure.kind == Flaw.LOST_WRITE:
+        return "loses its write: other views of the same memory keep their old values"
+    after = _after(specimen)
     match failure.symptom:
         case Symptom.CRASH:
-            return f"crashes {place} ({failure.kind})"
+            return f"crashes {place}{after} ({failure.kind})"
         case Symptom.TIMEOUT:
-            return f"hangs {place}"
+            return f"hangs {place}{after}"
         case Symptom.EXPORT_ERROR:
-            return f"fails to export: {_short(failure.message)}"
+            where = f"in {_rewriter(specimen)}" if specimen.blame.project == EXPORT_OPTIMIZER else "to export"
+            return f"fails {where}: {_short(failure.message)}"
+        case Symptom.RUNTIME_ERROR if specimen.blame.project in (EXPORTER, EXPORT_OPTIMIZER):
+            return f"is exported to a model that {failure.backend} cannot run{after}: {_short(failure.message)}"
         case Symptom.RUNTIME_ERROR | Symptom.TRANSFORM_ERROR:
-            return f"fails in {place}: {_short(failure.message)}"
+            return f"fails in {place}{_pass(specimen) if failure.optimized else ''}{after}: {_short(failure.message)}"
         case Symptom.SPECIALIZED:
             return f"is frozen to its example: {_short(failure.message.partition(';')[0])}"
         case Symptom.INVALID_MODEL:
-            return _flaw(specimen)
+            return _flaw(specimen, after)
         case Symptom.ACCEPTS_INVALID:
             return f"has an invalid {failure.node} node that {place} accepts, and then {_difference(specimen)}"
     if specimen.blame.is_on(failure.backend):
-        return f"in {place} {_difference(specimen)}"
-    return _difference(specimen)
+        return _difference(specimen, f" in {place}{_pass(specimen)}{after}")
+    return _difference(specimen, after)
+
+
+def _after(specimen: Specimen) -> str:
+    """What has spoiled the model, unless the error itself comes from there."""
+    is_rewritten = specimen.is_a_transforms or specimen.blame.project == EXPORT_OPTIMIZER
+    return f" after {_rewriter(specimen)}" if is_rewritten and not specimen.failure.project else ""
+
+
+def _rewriter(specimen: Specimen) -> str:
+    is_the_exporters = specimen.blame.project == EXPORT_OPTIMIZER
+    return ("onnxscript's optimizer" if is_the_exporters else listed(map(str, specimen.case.steps))) + _pass(specimen)
+
+
+def _pass(specimen: Specimen) -> str:
+    return f" ({specimen.blame.site.name})" if isinstance(specimen.blame.site, Pass) else ""
 
 
 def _place(failure: Failure) -> str:
@@ -158,26 +163,32 @@ def _place(failure: Failure) -> str:
     return failure.project or ("the exporter" if failure.stage == Stage.EXPORT else "ONNX's checker")
 
 
-def _flaw(specimen: Specimen) -> str:
+def _flaw(specimen: Specimen, after: str) -> str:
     failure = specimen.failure
     if failure.kind == Flaw.TYPE_TOO_NEW:
         return "is exported at an opset that does not have its dtype"
     if failure.kind == Flaw.UNTRANSLATED:
         return f"is left untranslated, as {failure.node}"
     if failure.kind in TYPE_FLAWS:
-        return f"makes an invalid model: {failure.message.partition(' (')[0].partition(' for ')[0]}"
-    return f"makes an invalid model: {_short(failure.message)}"
+        rule = failure.message.partition(" (")[0]
+        # Nearly every node takes float32 somewhere, so then it matters which input is meant.
+        return f"makes an invalid model{after}: {rule if 'float32 for' in rule else rule.partition(' for ')[0]}"
+    return f"makes an invalid model{after}: {_short(failure.message)}"
 
 
-def _difference(specimen: Specimen) -> str:
+def _difference(specimen: Specimen, where: str = "") -> str:
     failure, mismatch = specimen.failure, specimen.failure.mismatch
     assert mismatch is not None
-    verb = "gives" if failure.difference == Symptom.VALUE else "returns"
-    if failure.kind == Flaw.DECLARED:
-        verb = "is declared to return"
-    if failure.difference == Symptom.SHAPE and failure.kind != Flaw.OUTPUT_COUNT:
-        verb += " shape"
-    return f"{verb} {mismatch.actual}, {specimen.case.subject.reference} gives {mismatch.expected}"
+    reference, program = specimen.case.subject.reference, specimen.case.subject.program
+    if program and len(program.outputs) > 1 and failure.kind != Flaw.OUTPUT_COUNT:
+        where = f" as output {mismatch.output}{where}"
+    if failure.difference == Symptom.VALUE:
+        expected, actual = told_apart(mismatch.expected, mismatch.actual)
+        precision = "has only float32 precision: it " if failure.kind == Flaw.FLOAT32_PRECISION and not where else ""
+        return f"{precision}gives {actual}{where}, where {reference} gives {expected}"
+    verb = "is declared to return" if failure.kind == Flaw.DECLARED else "returns"
+    shape = "shape " if failure.difference == Symptom.SHAPE and failure.kind != Flaw.OUTPUT_COUNT else ""
+    return f"{verb} {shape}{mismatch.actual}{where}, where {reference} returns {mismatch.expected}"
 
 
 def _trait_words(trait: AnyTrait) -> str:
@@ -186,8 +197,3 @@ def _trait_words(trait: AnyTrait) -> str:
 
 def _short(message: str) -> str:
     return message if len(message) <= _MESSAGE_LENGTH else message[: _MESSAGE_LENGTH - 1] + "…"
-
-
-def _and(words: Iterable[str]) -> str:
-    *first, last = list(words) or [""]
-    return f"{', '.join(first)} and {last}" if first else last

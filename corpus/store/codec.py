@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from corpus.findings import Extent, Mechanism, OpTrait, Outline, Specimen, Trigger
+from corpus.findings import Extent, Instead, Mechanism, OpTrait, Outline, Specimen, Trigger
 from corpus.paths import place_of
 from corpus.scripts import ScriptFile
 from corpus.store import format_1
@@ -125,7 +125,8 @@ def _op_traits_from_json(pairs: Json) -> frozenset[OpTrait]:
 
 def extent_from_json(data: Json) -> Extent:
     opsets = {int(opset): fails for opset, fails in data["opsets"].items()}
-    return Extent(opsets, dict(data["dtypes"].items()), dict(data["exporters"].items()))
+    instead = {key: Instead(value) for key, value in data.get("instead", {}).items()}
+    return Extent(opsets, dict(data["dtypes"].items()), dict(data["exporters"].items()), instead)
 
 
 def _traits_from_json(keys: Json) -> frozenset[AnyTrait]:

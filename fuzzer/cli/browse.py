@@ -8,7 +8,9 @@ import typer
 
 from corpus import causes
 from corpus.findings import Extent, Finding, Impact, Specimen, Status
+from corpus.impact import hides_the_harm
 from corpus.output import titles
+from corpus.output.extent_words import describe_extent
 from fuzzer.cli import flags, listing, terminal
 from fuzzer.cli.selection import Selection
 from fuzzer.cli.terminal import Exit, count, show
@@ -107,7 +109,8 @@ def show_(
             "site": titles.describe_site(specimen.blame.site),
             "evidence": specimen.blame.evidence,
             "translators": [asdict(one) for one in specimen.blame.translators],
-            "extent": reach and asdict(reach),
+            "extent": reach and {key: part for key, part in asdict(reach).items() if part or key != "instead"},
+            "ordinary": specimen.ordinary and _ordinary_json(specimen.ordinary),
             "related": [other.id for other in related],
             "twins": [other.id for other in twins],
             "more_sources": [_source(spare.specimen) for spare in corpus.spares(finding.id)],
@@ -130,6 +133,10 @@ def _source(specimen: Specimen) -> str:
 
     program = specimen.case.subject.program
     return render(program) if program else ""
+
+
+def _ordinary_json(ordinary: Specimen) -> dict[str, Any]:
+    return {"opset": ordinary.case.opset, "message": ordinary.failure.message, "source": _source(ordinary)}
 
 
 def _find_extent(corpus: "Corpus", finding: Finding, user_files: UserFiles) -> Extent | None:
@@ -159,10 +166,11 @@ def _show_finding(
     _row("case", titles.describe_steps(case))
     _row("backend", failure.backend and failure.backend + (f": {failure.depth.meaning}" if failure.depth else ""))
     _row("failure", failure.message)
+    _row("ordinary", specimen.ordinary and titles.describe_ordinary(specimen.ordinary))
     _row("script", details["script"])
     _row("line", failure.user_line)
     _row("rate", finding.rate < 1 and f"shows in {finding.rate:.0%} of runs")
-    _row("extent", extent and titles.describe_extent(extent))
+    _row("extent", extent and describe_extent(extent))
     _row("blame", blame.project + (f", in {titles.describe_site(blame.site)}" if blame.site else ""))
     for line in (*blame.evidence, *(f"See {source}" for source in blame.translators)):
         _row("", line)
@@ -173,7 +181,8 @@ def _show_finding(
     _row("cause", details["twins"] and f"{finding.cause}, with {count(len(details['twins']), 'twin')}")
     for other in related:
         _row("twin" if other.cause == finding.cause else "related", f"{other.id}  {other.title}")
-    for block in filter(None, (details["source"], blame.backend_view)):
+    harm = f"# The ordinary case\n{details['ordinary']['source']}" if hides_the_harm(specimen) else ""
+    for block in filter(None, (details["source"], harm, blame.backend_view)):
         show("\n", textwrap.indent(block.rstrip(), "    "))
     for source in details["more_sources"]:
         show("\nAnother case of it:\n\n", textwrap.indent(source.rstrip(), "    "))

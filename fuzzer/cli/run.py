@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from enum import StrEnum
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from corpus.findings import Finding
+from corpus.causes import by_cause
+from corpus.findings import Finding, Impact
 from corpus.output.junit import Entry, junit
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.deadline import OutOfTime, deadline, lift_deadline
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 
 _DEFAULT_TIME = "60s"
 _TRACEBACKS_SHOWN = 3
+_CAUSES_SHOWN = 10
 _NOTHING_JUDGED = "no program was judged"
 
 
@@ -244,6 +247,7 @@ def _summarize(
         (count(len(new), "new bug"), "bold"),
         f", {known} known, {count(progress.gaps, 'refusal')}, {count(progress.internal_errors, 'internal error')}.",
     )
+    _show_the_worst([finding for finding in seen if finding.id in new], write)
     if progress.hidden is not None:
         sampled = count(progress.known_sampled, "known failure")
         write(f"Of {sampled} triaged again, {progress.known_different} proved different ({progress.hidden:.0%}).")
@@ -265,6 +269,21 @@ def _summarize(
         write(f"Next: fuzz list{flag}\n      fuzz show {example.id}{flag}\n      fuzz report --out reports{flag}")
     else:
         write(f"Next: run for longer with --time 10m, or see what was refused with: fuzz list --all{flag}")
+
+
+def _show_the_worst(new: list[Finding], write: Callable[..., None]) -> None:
+    """One line for each cause of high impact. The rest are counted."""
+    leaders = [cause.leading for cause in by_cause(new)]
+    if not leaders:
+        return
+    counts = Counter(finding.impact for finding in leaders)
+    shares = ", ".join(f"{counts[level]} {level}" for level in Impact)
+    write(f"{count(len(leaders), 'cause')}, by impact: {shares}.")
+    high = [finding for finding in leaders if finding.impact == Impact.HIGH]
+    for finding in high[:_CAUSES_SHOWN]:
+        write("  ", *terminal.finding_line(finding))
+    if len(high) > _CAUSES_SHOWN:
+        write(f"  and {len(high) - _CAUSES_SHOWN} more of high impact")
 
 
 def _as_json(progress: Progress, seen: list[Finding]) -> dict[str, Any]:

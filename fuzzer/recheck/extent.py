@@ -1,14 +1,18 @@
 """How far a finding reaches: its case at other opsets, in other dtypes and through the other exporters."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import TypeVar
 
-from corpus.findings import Extent, Specimen
+from corpus.findings import Extent, Instead, Specimen
 from generators.program.dtypes import DTYPES
 from generators.shrink.tensors import retyped
 from oracles.cases import Case
 from oracles.pipeline.client import WorkerClient
-from oracles.results.failures import Symptom
+from oracles.results.failures import Judgement, Symptom, Verdict
 from oracles.results.installed import Inventory
+
+T = TypeVar("T")
 
 
 def measure_extent(worker: WorkerClient, specimen: Specimen, inventory: Inventory) -> Extent | None:
@@ -17,27 +21,44 @@ def measure_extent(worker: WorkerClient, specimen: Specimen, inventory: Inventor
     if program is None or failure.symptom == Symptom.TIMEOUT:
         return None
 
-    def fails(other: Case) -> bool | None:
-        judgement = worker.rejudge(other, failure, quick=True)
-        if judgement.rejected:
-            return None
-        if other.exporter != case.exporter:  # which has other words and other nodes for the same fault
-            return any(bug.symptom == failure.symptom for bug in judgement.bugs)
-        return judgement.like(failure) is not None
+    instead: dict[str, Instead] = {}
+
+    def fails_alike(others: Mapping[T, Case]) -> dict[T, bool]:
+        """Without those that PyTorch rejects."""
+        results = {}
+        for key, other in others.items():
+            judgement = worker.rejudge(other, failure, quick=True)
+            if judgement.rejected:
+                continue
+            if other.exporter == case.exporter:
+                results[key] = judgement.like(failure) is not None
+            else:  # it has other words and other nodes for the same fault
+                results[key] = any(bug.symptom == failure.symptom for bug in judgement.bugs)
+            if not results[key]:
+                instead[str(key)] = _instead(judgement)
+        return results
 
     own = inventory.exporter(case.exporter)
     tried = {case.opset, *own.opsets}
     if case.opset not in own.opsets:
         tried.update(own.converts_to)
-    opsets = {opset: bool(fails(replace(case, opset=opset))) for opset in sorted(tried)}
+    opsets = {opset: replace(case, opset=opset) for opset in sorted(tried)}
     dtypes = {
-        dtype: fails(case.with_program(retyped(program, first, dtype)))
+        dtype: case.with_program(retyped(program, first, dtype))
         for first in case.subject.dtypes[:1]
         for dtype in DTYPES
     }
     exporters = {
-        other.name: bool(fails(replace(case, exporter=other.name, opset=other.nearest_opset(case.opset))))
+        other.name: replace(case, exporter=other.name, opset=other.nearest_opset(case.opset))
         for other in inventory.exporters
         if other is not own
     }
-    return Extent(opsets, {dtype: result for dtype, result in dtypes.items() if result is not None}, exporters)
+    return Extent(fails_alike(opsets), fails_alike(dtypes), fails_alike(exporters), instead)
+
+
+def _instead(judgement: Judgement) -> Instead:
+    if judgement.bugs:
+        return Instead.FAILS_OTHERWISE
+    if any(failure.verdict == Verdict.GAP for failure in judgement.failures):
+        return Instead.REFUSED
+    return Instead.UNCHECKED if judgement.unchecked else Instead.PASSES

@@ -43,22 +43,26 @@ def reports(
         except BadInput as error:
             yield finding, error
 
-    def prepare(worker: WorkerClient, item: tuple[Finding, Specimen, Extent | None]) -> tuple[Repro, Extent | None]:
+    def prepare(
+        worker: WorkerClient, item: tuple[Finding, Specimen, Extent | None]
+    ) -> tuple[Repro, Extent | None, str]:
         finding, specimen, extent = item
         if with_extent and not extent and not user_files.missing_plugins(finding):
             extent = measure_extent(worker, specimen, toolchain.inventory)
         from_onnx = specimen.blame.is_on(specimen.failure.backend)  # its maintainers need no PyTorch
-        return repro_of(worker, specimen, finding.plugins, from_onnx), extent
+        ordinary = specimen.ordinary if with_extent else None  # only a tracker's report shows either
+        second = ""
+        if ordinary and ordinary.case.subject != specimen.case.subject:
+            second = repro_of(worker, ordinary, finding.plugins, from_onnx).script
+        return repro_of(worker, specimen, finding.plugins, from_onnx), extent, second
 
     for (finding, specimen, _), task in pool.map(prepare, ready, toolchain.slots):
         if failed := task.exception():
             yield finding, BadInput(str(failed)) if isinstance(failed, InvalidProgram | Died) else failed
         else:
-            repro, extent = task.result()
-            yield (
-                finding,
-                Report(finding, specimen, repro, _keep(corpus, finding, extent), corpus.versions(finding.id)),
-            )
+            repro, extent, second = task.result()
+            extent, versions = _keep(corpus, finding, extent), corpus.versions(finding.id)
+            yield finding, Report(finding, specimen, repro, extent, versions, ordinary_script=second)
 
 
 def _keep(corpus: Corpus, finding: Finding, extent: Extent | None) -> Extent | None:

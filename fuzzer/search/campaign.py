@@ -292,8 +292,9 @@ class Campaign:
             self._on_recognised(lane, entry, result.known_as)
         elif finding := self._books.conclude(entry, result):
             self.progress.new_ids.append(finding)
-            lane.recent_bugs += 1
-            self._tell(Found(self._corpus.finding(finding), time.monotonic() - started))
+            found = self._corpus.finding(finding)
+            lane.reward(found.impact)
+            self._tell(Found(found, time.monotonic() - started))
             if result.specimen:
                 for other_lane in self._scheduler.lanes:
                     other_lane.observe(result.specimen)

@@ -7,15 +7,16 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from corpus.findings import Cell, Outcome
+from corpus import impact
+from corpus.corners import likely_corners
+from corpus.findings import Cell, Impact, Outcome
 from fuzzer.search.failure_rates import FailureRates
 from fuzzer.search.fresh_programs import FreshPrograms, Space
 from fuzzer.search.novelty import Novelty
 from fuzzer.search.sources import Observation, Proposal, Source
-from fuzzer.triage.failing_case import FailingCase
+from fuzzer.triage.failing_case import FailingCase, unexamined
 from fuzzer.workers.toolchain import Toolchain, named, uses_gpu
-from generators.program.traits import EDGE_TRAITS
-from oracles.results.failures import DEATHS, Failure, Flaw, Symptom
+from oracles.results.failures import Failure, Symptom
 from oracles.results.installed import BackendInfo, ExporterInfo
 
 _FAST_MILLISECONDS = 10.0
@@ -27,6 +28,7 @@ _CONVERSION_SHARE = 0.15
 _GOOD_YIELD = 0.18
 _MOST_BOOST = 10.0
 _YIELD_SECONDS = 60.0  # of the lane's own time, over which its bugs fade
+_WORTH = {Impact.HIGH: 4.0, Impact.MEDIUM: 1.5, Impact.LOW: 0.5}  # as so many bugs
 _TRIAGE_SHARE = 0.75
 _TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY = 0.25
 _TRIAGE_SHARE_OF_OTHER_BACKENDS = 0.15
@@ -69,7 +71,7 @@ class Lane:
     triage_seconds: float = 0.0
     recent_bugs: float = 0.0
     novelty: Novelty = field(default_factory=Novelty)
-    _queue: list[tuple[tuple[int, ...], QueueEntry]] = field(default_factory=list)
+    _queue: list[tuple[tuple[float, ...], QueueEntry]] = field(default_factory=list)
     _arrivals: Iterator[int] = field(default_factory=itertools.count)
 
     @property
@@ -139,6 +141,9 @@ class Lane:
             if cell == self.cell(cell.opset, cell.op, cell.dtype) and is_converted == self.converts:
                 self.rates.learn(cell.op, cell.dtype, cell.opset, outcome, count)
 
+    def reward(self, found: Impact) -> None:
+        self.recent_bugs += _WORTH[found]
+
     def charge(self, seconds: float, for_triage: bool) -> None:
         self.recent_bugs *= math.exp(-seconds / _YIELD_SECONDS)
         if for_triage:
@@ -170,6 +175,7 @@ class Lane:
         rank = (
             self._belongs_elsewhere(failure),
             _is_minor(entry.failing),
+            -_WORTH[impact.rate(unexamined(entry.failing), is_minimal=False).impact],
             _SEVERITY[failure.symptom],
             size,
             next(self._arrivals),
@@ -216,9 +222,7 @@ class Scheduler:
 
 def _is_minor(failing: FailingCase) -> bool:
     """There are hundreds of these, and they must not crowd out the search for what users meet every day."""
-    failure, traits = failing.failure, frozenset().union(*failing.traits.values())
-    is_at_an_edge = bool(traits & EDGE_TRAITS) and failure.symptom != Symptom.VALUE
-    return failure.symptom not in DEATHS and (failure.kind == Flaw.TYPE_NOT_ALLOWED or is_at_an_edge)
+    return bool(likely_corners(unexamined(failing)))
 
 
 def _lane(exporter: ExporterInfo, backends: list[BackendInfo], opsets: Sequence[int], space: Space, seed: int) -> Lane:

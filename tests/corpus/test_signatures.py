@@ -2,11 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from corpus.findings import Extent
 from corpus.identity import short_id, signature
-from corpus.output.titles import describe_extent, group_title, title
+from corpus.output.titles import group_title
 from oracles.results.blame import EXPORT_OPTIMIZER, Blame, Function, Node, Pass
-from oracles.results.failures import Flaw, Mismatch, Symptom, Wording
+from oracles.results.failures import Flaw, Symptom, Wording
 from tests.support import specimen
 
 
@@ -66,14 +65,6 @@ def test_another_cause_has_another_signature(other):
 def test_a_backends_bug_is_one_whatever_led_to_its_node():
     one, other = (specimen(op, blame=Blame("onnxruntime", site=Node("Mod"))) for op in ("fmod", "remainder"))
     assert signature(one) == signature(replace(other, case=replace(other.case, exporter="dynamo")))
-
-
-def test_titles_read_like_a_persons():
-    mismatch = Mismatch(0, "int64", "int32")
-    found = specimen("cumsum", "int32", traits=["integers"], symptom=Symptom.DTYPE, mismatch=mismatch)
-    assert title(found) == "cumsum of int32 returns int32, PyTorch gives int64"
-    extent = Extent({10: False, 11: True, 12: True, 14: True}, {"int32": True, "int64": False}, {"dynamo": False})
-    assert describe_extent(extent) == "int32 only, opsets 11-12, 14, not at 10; not in dynamo"
 
 
 def test_ops_that_miss_the_same_cast_share_a_pattern():

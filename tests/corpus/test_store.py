@@ -140,7 +140,7 @@ def test_a_regression_takes_the_title_of_its_new_case(corpus, origin):
     finding, _ = corpus.add(raising("sin"), origin)
     corpus.update(finding, status=Status.FIXED)
     assert corpus.add(raising("cos"), origin) == (finding, True)
-    assert corpus.finding(finding).title.startswith("cos")
+    assert corpus.finding(finding).title.startswith("torch.cos")
 
 
 def test_the_wait_for_a_lock_is_announced_and_can_be_interrupted(corpus, origin, monkeypatch):

@@ -137,13 +137,13 @@ def test_ctrl_c_keeps_the_findings_and_leaves_no_process(fuzz, tmp_path):
         (
             "--op aten::neg --dtype int32",
             "return g.op('Neg', g.op('Cast', x, to_i=7) if x.type().scalarType() == 'Int' else x)",
-            "neg of int32 returns int64, PyTorch gives int32",
+            "torch.neg(x) on int32 returns int64, where PyTorch returns int32",
         ),
         (
             "--op negative --dtype int64",
             "if x.type().scalarType() != 'Long': return g.op('Neg', x)\n"
             "return g.op('Cast', g.op('Neg', g.op('Cast', x, to_i=1)), to_i=7)",
-            "large integers",
+            "torch.neg(x) on int64 with x = [",
         ),
     ],
     ids=["a wrong dtype", "integers through floats"],

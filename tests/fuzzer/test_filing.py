@@ -48,7 +48,7 @@ def test_filing_asks_first(fuzz, planted, tmp_path, monkeypatch, answer, is_file
     if is_filed:
         arguments, body = json.loads(Path("gh.json").read_text())
         assert arguments[2] == "--repo=pytorch/pytorch"
-        assert arguments[3].startswith("--title=[ONNX] sin")
+        assert arguments[3].startswith("--title=[ONNX] torch.sin")
         assert "torch.sin(x0)" in body
         assert fuzz("file --plugin plant.py", planted).status == 2
 

@@ -1,6 +1,6 @@
 import random
 
-from corpus.findings import Outcome
+from corpus.findings import Impact, Outcome
 from fuzzer.search.fresh_programs import FreshPrograms, Space
 from fuzzer.search.scheduler import Lane, QueueEntry
 from fuzzer.search.sources import Tried
@@ -48,3 +48,20 @@ def test_samples_are_triaged_first_and_as_they_come_whatever_their_kind():
     for one in (new, slight, grave):
         queue.push(one)
     assert [queue.pop() for _ in range(3)] == [slight, grave, new]
+
+
+def test_impact_steers_the_queue_and_the_lanes():
+    def entry(op):
+        one = specimen(op)
+        return QueueEntry(FailingCase(one.case, one.failure, one.traits))
+
+    unused, used, queue = entry("asinh"), entry("sin"), lane()
+    for one in (unused, used):
+        queue.push(one)
+    assert [queue.pop(), queue.pop()] == [used, unused]
+    many_low, few_high = lane(), lane()
+    for one, found in [(many_low, [Impact.LOW] * 10), (few_high, [Impact.HIGH] * 3)]:
+        one.charge(30, for_triage=False)
+        for level in found:
+            one.reward(level)
+    assert few_high.lead < many_low.lead

@@ -1,0 +1,143 @@
+"""What brings a failure on, in a few words: the code as it is spelled, and what is unusual about its tensors.
+
+Only what is in the case is said. In a minimal one, that is what shrinking could not take away.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from corpus.corners import given_tensors
+from corpus.findings import Specimen
+from generators.program.program import AUTOCAST, Call, Program, Tensor
+from generators.program.render import OPERATORS, render_expression, render_values
+from generators.program.traits import DTYPE_TRAITS
+from generators.program.values import is_float, to_array
+from generators.shrink.order import plain_values
+from oracles.results.failures import TYPE_FLAWS, Flaw, Symptom
+from oracles.stages import Stage
+
+_LONGEST_CODE = 100
+_MOST_CALLS, _MOST_TENSORS, _MOST_ELEMENTS, _MOST_REMARKS = 4, 3, 4, 3
+_LARGE = 20
+_VALUE_NAME = re.compile(r"\b[xcbpv]\d+\b")
+
+
+def trigger_words(specimen: Specimen, is_enlarged: bool = False) -> str:
+    """For example "torch.divide(x, 2) on int64" or "torch.any(x) with x = [-1.0, 1.0]"."""
+    program = specimen.case.program
+    names = _tensor_names(program)
+    code = _code(program, names)
+    is_whole = len(code) <= _LONGEST_CODE
+    words = [code if is_whole else _outline(program), *_autocast(program)]
+    if specimen.stand_ins and len(specimen.stand_ins) == len(program.calls):
+        words.append("(like other ops)")
+    tensors = dict(zip(names.values(), given_tensors(specimen), strict=True))
+    if not is_whole:  # no name has been shown
+        tensors = {f"input {index}": tensor for index, tensor in enumerate(tensors.values(), 1)}
+    dtypes, remarks = specimen.dtypes, []
+    if any(traits & DTYPE_TRAITS for traits in specimen.traits.values()) and set(dtypes) - {"float32"}:
+        if len(dtypes) == 1 or len(tensors) > _MOST_TENSORS:
+            words.append(f"on {listed(dtypes)}")
+        else:
+            remarks += [f"{tensor.dtype} {name}" for name, tensor in tensors.items()]
+    remarks += [*_kinds(program, tensors), *_values(specimen, tensors), *_shapes(specimen, tensors, is_enlarged)][
+        :_MOST_REMARKS
+    ]
+    return " ".join([*words, f"with {listed(remarks)}"] if remarks else words)
+
+
+def listed(words: Iterable[str]) -> str:
+    *first, last = list(words) or [""]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _tensor_names(program: Program) -> dict[str, str]:
+    letters = "xyzw"
+    is_few = len(program.leaves) <= len(letters)
+    return {leaf.name: letters[index] if is_few else leaf.name for index, leaf in enumerate(program.leaves)}
+
+
+def _code(program: Program, tensor_names: Mapping[str, str]) -> str:
+    """On one line. A result that is read once is written where it is read."""
+    uses = Counter([*(name for call in program.calls for name in call.reads()), *program.outputs])
+    written, statements = dict(tensor_names), []
+    for call in program.calls:
+        expression = _VALUE_NAME.sub(lambda name: written.get(name[0], name[0]), render_expression(call))
+        is_read_once = len(call.results) == 1 and uses[call.results[0]] == 1 and not call.unpacks
+        if call is program.calls[-1] or not any(uses[name] for name in call.results):
+            statements.append(expression)
+        elif is_read_once and call.results[0] not in program.outputs:
+            written[call.results[0]] = f"({expression})" if call.spelling in OPERATORS else expression
+        else:
+            statements.append(f"{', '.join(call.results)} = {expression}")
+    return "; ".join(statements)
+
+
+def _outline(program: Program) -> str:
+    names = [_call_outline(call) for call in program.calls]
+    if sum(map(len, names)) > _LONGEST_CODE:
+        names = [call.op for call in program.calls]
+    return " then ".join(names if len(names) <= _MOST_CALLS else [*names[:2], "…", names[-1]])
+
+
+def _call_outline(call: Call) -> str:
+    name = call.spelling if call.spelling[0].isalpha() else call.op
+    plain = ((key, value) for key, value in call.kwargs if key != AUTOCAST)
+    keywords = [f"{key}={value!r}" if isinstance(value, str | int | float) else f"{key}=…" for key, value in plain]
+    return f"{name}(…, {', '.join(keywords)})" if keywords else name
+
+
+def _autocast(program: Program) -> Iterator[str]:
+    if dtype := next(filter(None, (call.autocast for call in program.calls)), None):
+        yield f"under autocast to {dtype.name}"
+
+
+def _kinds(program: Program, tensors: Mapping[str, Tensor]) -> Iterator[str]:
+    for leaf, name in zip(program.leaves, tensors, strict=True):
+        if leaf.kind != "input":
+            yield f"a {leaf.kind} {name}"
+
+
+def _values(specimen: Specimen, tensors: Mapping[str, Tensor]) -> Iterator[str]:
+    """Only what runs a model sees its inputs' values."""
+    for index, (leaf, (name, tensor)) in enumerate(zip(specimen.case.program.leaves, tensors.items(), strict=True)):
+        array = to_array(tensor)
+        is_seen = specimen.failure.stage == Stage.RUN or leaf.kind != "input"
+        is_the_only_index = index > 0 and tensor.size == 1 and not is_float(array) and not array.any()
+        if not is_seen or is_the_only_index or np.array_equal(array, plain_values(tensor.dtype, tensor.shape)):
+            continue
+        wide = array.astype(np.float64)
+        if tensor.size <= _MOST_ELEMENTS:
+            yield f"{name} = {render_values(array)}"
+        elif not np.isfinite(wide).all():
+            yield f"{wide[~np.isfinite(wide)][0]} in {name}"
+        elif np.abs(wide).max() >= _LARGE:
+            yield f"{array.flat[np.abs(wide).argmax()]} in {name}"
+        elif not wide.any():
+            yield f"zeros in {name}"
+
+
+def _shapes(specimen: Specimen, tensors: Mapping[str, Tensor], is_enlarged: bool) -> Iterator[str]:
+    failure, shapes = specimen.failure, [tensor.shape for tensor in tensors.values()]
+    if specimen.case.program.is_dynamic:
+        yield _dynamic_shape(specimen, tensors)
+    elif empty := [name for name, tensor in tensors.items() if not tensor.size]:
+        yield f"an empty {empty[0]} of shape {list(tensors[empty[0]].shape)}"
+    elif scalars := [name for name, tensor in tensors.items() if not tensor.shape]:
+        yield f"a 0-d {listed(scalars)}"
+    elif failure.difference == Symptom.DTYPE or failure.kind in (*TYPE_FLAWS, Flaw.TYPE_TOO_NEW, Flaw.NODE_TOO_NEW):
+        return
+    elif len(set(shapes)) > 1 and len(shapes) <= _MOST_TENSORS:
+        yield f"shapes {listed(str(list(shape)) for shape in shapes)}"
+    elif len(set(shapes)) == 1 and shapes[0] != (1,) and not is_enlarged:
+        yield f"shape {list(shapes[0])}"
+
+
+def _dynamic_shape(specimen: Specimen, tensors: Mapping[str, Tensor]) -> str:
+    for leaf, (name, tensor) in zip(specimen.case.program.leaves, tensors.items(), strict=True):
+        if leaf.value.shape != tensor.shape:
+            return f"a dynamic {name} of shape {list(tensor.shape)}, exported at {list(leaf.value.shape)},"
+    return "dynamic axes"

@@ -1,0 +1,79 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from corpus.findings import Impact
+from corpus.impact import rate
+from corpus.store.corpus import Corpus
+from oracles.results.blame import Blame
+from oracles.results.failures import Flaw, Mismatch, Symptom
+from tests.support import X, call, program, specimen
+
+LOUD = {"symptom": Symptom.EXPORT_ERROR, "mismatch": None, "backend": ""}
+
+
+def in_dynamo(found):
+    return replace(found, case=replace(found.case, exporter="dynamo", opset=20))
+
+
+def on(values, op="sin"):
+    found = in_dynamo(specimen(op))
+    return replace(found, case=found.case.with_program(program([values], call(f"torch.{op}", X))))
+
+
+@pytest.mark.parametrize(
+    ("graver", "milder"),
+    [
+        (specimen(), specimen(**LOUD)),
+        (specimen(), specimen(mismatch=Mismatch(0, "1.0001", "1.0"))),
+        (in_dynamo(specimen()), specimen()),
+        (specimen(blame=Blame("onnxruntime")), specimen()),
+        (specimen("sin"), specimen("asinh")),
+        (specimen("sin"), specimen("sin", "int64", traits=["integers"])),
+        (specimen(), replace(specimen(), spares_the_default_opset=True)),
+        (specimen(), specimen(blame=Blame("undetermined"))),
+    ],
+    ids=["silent", "large", "default exporter", "a backend's", "used op", "used dtype", "default opset", "owned"],
+)
+def test_what_beats_what(graver, milder):
+    assert rate(graver).points > rate(milder).points
+
+
+@pytest.mark.parametrize(
+    ("found", "reason"),
+    [
+        (on(np.float32(1)), "it needs a 0-d tensor"),
+        (on([np.nan]), "it needs inf or NaN"),
+        (on([1e20]), "it needs values in the millions or beyond"),
+        (on([-0.0]), "it needs a negative zero"),
+        (on(np.ones(1, np.float64)), "it needs float64"),
+        (in_dynamo(specimen(size=0, traits=["an empty tensor"])), "it needs an empty tensor"),
+        (in_dynamo(specimen(kind=Flaw.TYPE_NOT_ALLOWED, **LOUD)), "it needs a dtype that the ONNX node does not allow"),
+        (specimen(opset=10), "it has been seen only below opset 11"),
+    ],
+)
+def test_a_corner_is_never_of_high_impact(found, reason):
+    assert rate(on([1.0])).impact == Impact.HIGH
+    assert rate(found).impact != Impact.HIGH
+    assert reason in [one.words for one in rate(found).reasons]
+
+
+def test_a_nan_that_the_bug_makes_is_no_corner():
+    found = in_dynamo(specimen(traits=["inf or NaN"], mismatch=Mismatch(0, "1.0", "nan")))
+    assert rate(found).impact == Impact.HIGH
+
+
+def test_a_later_opset_or_an_ordinary_case_lifts_a_finding():
+    old = specimen(opset=9)
+    assert rate(old, opsets=[9, 17]) == rate(replace(old, ordinary=specimen())) == rate(specimen())
+
+
+def test_the_list_leads_with_the_highest_impact_and_keeps_every_finding(fuzz, tmp_path):
+    with Corpus(tmp_path / "corpus.db", create=True) as corpus:
+        origin = corpus.begin(1, {}, {}, ())
+        for found in (specimen("acos", opset=9), specimen("asinh"), in_dynamo(specimen("sin", **LOUD))):
+            corpus.add(found, origin)
+    rows = fuzz("list --json --corpus corpus.db").json
+    assert [(*row["ops"], row["impact"]) for row in rows] == [("sin", "high"), ("asinh", "medium"), ("acos", "low")]
+    assert "none of 29 real architectures uses asinh" in rows[1]["impact_reasons"]
