@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from corpus.causes import by_cause
 from corpus.findings import Cell, Extent, Finding, Outcome, Specimen, Status, Versions
-from corpus.output import page_map, page_words, titles
+from corpus.output import extent_words, page_map, page_words, titles
 from corpus.output.reports import template
 from corpus.paths import texts_without_paths
 from generators.program.render import render
@@ -76,7 +76,7 @@ def _row(finding: Finding, specimen: Specimen) -> dict[str, Any]:
         "ops": list(dict.fromkeys([*finding.ops, *filter(str.isidentifier, spellings)])),
         "blame": page_words.owner(finding),
         "names": [finding.blame, finding.exporter, finding.tracker, titles.describe_site(specimen.blame.site)],
-        "opsets": titles.ranges(finding.opsets),
+        "opsets": extent_words.ranges(finding.opsets),
         "live": finding.status.is_live,
     }
     if finding.verdict == Verdict.GAP:
@@ -90,7 +90,7 @@ def _row(finding: Finding, specimen: Specimen) -> dict[str, Any]:
 def _details(finding: Finding, specimen: Specimen, extent: Extent | None, versions: Versions) -> dict[str, Any]:
     failure, blame = specimen.failure, specimen.blame
     site = titles.describe_site(blame.site)
-    opsets = f"{'opsets' if len(finding.opsets) > 1 else 'opset'} {titles.ranges(finding.opsets)}"
+    opsets = f"{'opsets' if len(finding.opsets) > 1 else 'opset'} {extent_words.ranges(finding.opsets)}"
     facts = {
         "In your code": failure.user_line,
         "Owner": page_words.name(page_words.owner(finding)) + (f", in {site}" if site else ""),
@@ -99,7 +99,7 @@ def _details(finding: Finding, specimen: Specimen, extent: Extent | None, versio
         "Made by": page_words.route(specimen.case),
         "Runtime": failure.depth and f"{page_words.name(failure.backend)}: {failure.depth.meaning}",
         "Seen with": ", ".join([*finding.dtypes, opsets]),
-        "Affected": extent and titles.describe_extent(extent),
+        "Affected": extent and extent_words.describe_extent(extent),
         "How often": finding.rate < 1 and f"In {finding.rate:.0%} of runs",
         "Plugins": ", ".join(finding.plugins),
         "Versions": ", ".join(f"{package} {version}" for package, version in versions.items()),
