@@ -15,6 +15,7 @@ from corpus.output.upstream_notes import upstream_notes
 from corpus.owners import Tracker, tracker_of
 from corpus.paths import without_paths
 from oracles.results.blame import EXPORTER
+from oracles.results.failures import TYPE_FLAWS, Flaw
 from oracles.results.repro import Repro
 
 # GitHub's limits, in characters.
@@ -40,7 +41,10 @@ class Report:
     @property
     def title(self) -> str:
         is_one_group = {other.group for other in self.alike} == {self.finding.group}
-        title = self.finding.pattern if is_one_group else self.finding.title
+        # One cause is best told by its leading case, unless it is a habit of many ops.
+        is_one_cause = all(other.cause == self.finding.cause for other in self.alike)
+        is_a_habit = self.specimen.failure.kind in (*TYPE_FLAWS, Flaw.FLOAT32_PRECISION)
+        title = self.finding.pattern if is_one_group and (is_a_habit or not is_one_cause) else self.finding.title
         is_deprecated = self.finding.blame == EXPORTER and self.finding.exporter == DEPRECATED_EXPORTER
         ending = " (dynamo=False)" if is_deprecated else ""
         prefix = self.tracker.prefix if self.tracker else ""
