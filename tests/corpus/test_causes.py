@@ -180,7 +180,8 @@ def test_a_cause_is_one_row_one_report_and_one_decision(fuzz, corpus):
 
     assert fuzz("report --workers 1", shared).status == 0
     assert [folder.name for folder in Path("reports").iterdir()] == [shared]
-    assert "keepdim" in Path("reports", shared, "report.md").read_text()
+    (twin,) = shown["twins"]
+    assert f"- {corpus.finding(twin).title[:9]}" in Path("reports", shared, "report.md").read_text()
 
     assert fuzz("triage", shared, "ignored").status == 0
     assert [row["id"] for row in fuzz("list --json --status open").json] == [alone]
