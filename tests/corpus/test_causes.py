@@ -11,6 +11,7 @@ from corpus.findings import Hit, Mechanism, Status
 from corpus.identity import short_id, signature
 from corpus.store.corpus import Corpus
 from corpus.store.merging import merge
+from generators.program.traits import Trait
 from oracles.cases import program_case
 from oracles.results.blame import EXPORT_OPTIMIZER, Blame, ExportStage, Fault, Function, Node, Pass
 from oracles.results.failures import Crash, Flaw, Symptom, Wording
@@ -32,6 +33,10 @@ def dynamo(found, mechanism=None):
 
 def in_a_pass(name, op="sin", **more):
     return specimen(op, blame=Blame("onnxruntime-optimizer", site=Pass(name)), **more)
+
+
+def in_a_kernel(node, *traits):
+    return specimen(blame=Blame("onnxruntime", site=Node(node), traits=traits))
 
 
 def in_a_rule(node, number):
@@ -58,10 +63,21 @@ TWINS = [
     [at(op, op, traits=["integers"], **NOT_ALLOWED) for op in ("relu", "mm")],
     (in_a_pass("Fusion"), dynamo(in_a_pass("Fusion", "cos", symptom=Symptom.SHAPE))),
     (in_a_rule("Add", 1e-9), in_a_rule("Mul", 1.000001)),
-    [specimen(op, blame=Blame("onnxruntime", site=Node(f"Reduce{op}"))) for op in ("Sum", "Prod")],
+    [in_a_kernel(node, Trait.LARGE_INTEGERS) for node in ("ReduceSum", "ReduceProd")],
+    (at("_trunc", "div", traits=["rounding_mode='trunc'"]), at("_trunc", "floor_divide", **INVALID)),
+    (at("clamp_min", "clamp_min"), at("clamp_max", "clamp_max")),
+    (
+        at("f", traits=["an empty tensor"], **INVALID | {"node": "Reshape"}),
+        at("view", "view", traits=["an empty tensor"]),
+    ),
 ]
 STRANGERS = [
     (at("f"), at("g")),
+    (at("_slice_helper", "flip"), at("_slice_helper", "narrow")),
+    (at("clamp_min", "clamp_min"), at("clamp_max", "clamp_max", symptom=Symptom.DTYPE)),
+    (at("f", traits=["an empty tensor"], **INVALID), at("view", "view", traits=["an empty tensor"])),
+    (in_a_kernel("ReduceSum"), in_a_kernel("ReduceProd")),
+    (in_a_kernel("ReduceSum", Trait.EMPTY), in_a_kernel("ReduceSum", Trait.LARGE_INTEGERS)),
     (at("f"), dynamo(at("f"))),
     (at("f"), at("f", "cos", stage=ExportStage.DECOMPOSE, **INVALID)),
     (at("f"), at("f", symptom=Symptom.DTYPE)),
