@@ -142,6 +142,8 @@ def _dtypes(finding: Finding, specimen: Specimen | None, extent: Extent | None) 
     # The op's dtype is that of the first tensor. A further one may be only an index or a mask.
     first, *further = [*given, *named] or ["float32"]
     seen = {first, *(dtype for dtype in finding.dtypes if dtype not in further)}
+    if extent:
+        seen.update(dtype for dtype, fails in extent.dtypes.items() if fails)
     doubtful = {*seen, *further}
     if finding.status != Status.PENDING:
         # Shrinking moves to float32 where it can, so a finding in float32 is one that needs no special dtype.

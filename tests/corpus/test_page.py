@@ -237,6 +237,8 @@ def test_a_search_is_for_ops_and_whole_words(tab, site):
         ("clone", ["clone"]),  # which its title leaves out
         (" Torch.EXP() ", ["exp"]),
         ("aten::relu", ["clone"]),
+        ("nn.ScatterAdd", ["scatter_add"]),
+        ("scatter add", ["scatter_add"]),
         ("scatt", ["scatter_add"]),
         ("valid AXIS", ["scatter_add"]),
         ("smaller case", ["filed"]),
@@ -422,6 +424,7 @@ def test_the_maps_filter_takes_an_op_as_people_type_it(tab):
         "MatMul": ["matmul"],
         " exp ": ["exp", "expand"],
         "Max Pool": ["max_pool2d"],
+        "torch.nn.MaxPool2d": ["max_pool2d"],
         "F.max_pool2d": ["max_pool2d"],
         "erf, cosh": ["cosh", "erf"],
         "erf cosh": ["cosh", "erf"],

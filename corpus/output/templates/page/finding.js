@@ -4,11 +4,12 @@ const RELATED_SHOWN = 30;
 
 const opsetsOf = (finding) => `${/\D/.test(finding.opsets) ? "opsets" : "opset"} ${finding.opsets}`;
 
-function tags(finding) {
+// Where no heading says the impact, the tags do, so that it is never told by colour alone.
+function tags(finding, withImpact = false) {
   const status = finding.status !== "open" && make("span", { class: "tag" }, data.words.status[finding.status]);
   if (finding.verdict === "gap") return [ownerOf(finding), opsetsOf(finding), status];
   const symptom = make("span", { class: `tag ${finding.status === "pending" ? "" : finding.impact}` }, data.words.symptom[finding.symptom]);
-  return [symptom, ownerOf(finding), status];
+  return [symptom, withImpact && finding.status !== "pending" && `${IMPACTS[finding.impact]} impact`, ownerOf(finding), status];
 }
 
 function facts(...parts) {
@@ -17,12 +18,12 @@ function facts(...parts) {
 }
 
 // `others` is the number of further findings that the row stands for.
-function row(finding, others = 0) {
+function row(finding, others = 0, withImpact = true) {
   const more = others > 0 && `and ${count(others, "more finding")}`;
   const anchor = link({ id: finding.id },
     make("span", { class: "title" }, finding.title), " ",
     finding.advice && make("span", { class: "advice" }, `${finding.advice} `),
-    facts(...tags(finding), more));
+    facts(...tags(finding, withImpact), more));
   anchor.dataset.cause = finding.cause;
   return make("li", {}, anchor);
 }
@@ -70,7 +71,7 @@ function codeSection(heading, remark, text, shown = text) {
 }
 
 function caseSection(heading, { message, source }) {
-  const withoutImports = source.slice(Math.max(0, source.indexOf("class Model")));
+  const withoutImports = source.slice(Math.max(0, source.indexOf("class Model"))).replace(/\n{3,}/g, "\n\n");
   return codeSection(heading, make("p", { class: "message" }, message), source, withoutImports);
 }
 

@@ -80,7 +80,7 @@ function showList() {
   for (const [heading, members] of groupBy(rows, (findings) => [sectionOf(findings)])) {
     if (room <= 0) break;
     const shown = make("ul", { class: "rows" });
-    for (const findings of members.slice(0, room)) shown.append(row(findings[0], findings.length - 1));
+    for (const findings of members.slice(0, room)) shown.append(row(findings[0], findings.length - 1, false));
     sections.push(make("h2", {}, `${heading} `, make("span", { class: "quiet" }, count(members.length, list.noun))), shown);
     room -= members.length;
   }

@@ -1,7 +1,7 @@
 // The map of ops and dtypes. What is known of a bug outweighs any number of programs that passed.
 
 const KINDS = {
-  bug: { sign: "✗", name: "known bug", meaning: "A bug was seen with this op, dtype and opset." },
+  bug: { sign: "✗", name: "known bug", meaning: "A bug was seen here. It may need particular shapes, values or arguments." },
   doubt: { sign: "!", name: "bug not ruled out", meaning: "A bug involves this op. It was seen with another dtype, opset, version or op, or is not yet confirmed, and nothing rules it out here." },
   refused: { sign: "–", name: "refused", meaning: "The exporter or the runtime says that it does not support this." },
   partly: { sign: "±", name: "sometimes refused", meaning: "Some programs passed, and others were refused. It may depend on the opset or the arguments." },
@@ -52,7 +52,7 @@ function opsMatching(ops, filter) {
   const words = wordsOf(filter), containing = (part) => ops.filter((op) => op.toLowerCase().includes(part));
   if (!filter.trim()) return ops;
   if (!words.length) return [];
-  const asOneName = filter.includes(",") ? [] : containing(words.join("_"));
+  const asOneName = filter.includes(",") ? [] : containing(opIn(filter) || words.join("_"));
   const found = asOneName.length ? asOneName : [...new Set(words.flatMap(containing))];
   const isExact = (op) => words.includes(op.toLowerCase());
   return [...found.filter(isExact), ...found.filter((op) => !isExact(op))];
@@ -140,7 +140,7 @@ function cellPanel(name) {
   const setup = chosenSetup(), [op, dtype] = name.split("/");
   if (!setup || !data.dtypes.includes(dtype)) return [make("h2", {}, `The map has no cell “${name}”`)];
   const cell = cellAt(setup, op, dtype), kind = KINDS[cell.kind];
-  const untraced = "A program with this op failed here, and is counted under a finding that shows it with another op, dtype or opset.";
+  const untraced = "A program with this op failed here, but no confirmed finding names this cell. Its finding may be under another op, dtype or opset.";
   return [
     make("h2", {}, `${op} on ${dtype}`),
     make("p", { class: "quiet" }, `${setup.label}, ${state.opset ? `opset ${state.opset}` : "all opsets together"}`),

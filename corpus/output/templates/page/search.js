@@ -1,19 +1,22 @@
 // A search is for whole words. Only a word that is nowhere on the page is taken for the start of one.
 
-const plain = (text) => text.normalize("NFKC").toLowerCase().replace(/\b(torch\.(nn\.functional\.|tensor\.|ops\.aten\.|\w+\.)?|f\.|aten(::|\.))/g, "");
+const plain = (text) => text.normalize("NFKC").toLowerCase().replace(/\b(torch|nn|f|aten)(\.|::)([a-z]+\.)*(?=\w)/g, "");
 const wordsOf = (text) => plain(text).match(/[\p{L}\p{N}_]+/gu) ?? [];
 // As in `fuzz list --op`: conv2d goes with conv1d, and add with add_.
 const family = (op) => op.replace(/[123]d$|_$/, "");
 
 const knownOps = new Set([...data.findings.flatMap((one) => one.ops), ...data.setups.flatMap((one) => Object.keys(one.counts))]);
 const knownFamilies = new Set([...knownOps].map((op) => family(op.toLowerCase())));
+// LayerNorm and "layer norm" are layer_norm.
+const lettersOf = (text) => wordsOf(text).join("").replaceAll("_", "");
+const familyByLetters = new Map([...knownFamilies].map((name) => [lettersOf(name), name]));
 let findingsByWord = null;
 let findingsByOp = null;
 
 function searchableText(one) {
   const symptom = one.verdict === "bug" ? [one.symptom, data.words.symptom[one.symptom]] : [];
   const owners = [ownerOf(one), ...one.names];
-  return [one.id, one.cause, one.title, one.advice, one.note, one.status, ...symptom, ...owners, ...one.ops, ...one.dtypes].join(" ");
+  return [one.id, one.cause, one.title, one.case.message, one.note, one.status, ...symptom, ...owners, ...one.ops, ...one.dtypes].join(" ");
 }
 
 function findingsWith(word) {
@@ -26,8 +29,9 @@ function findingsWith(word) {
 
 // The op that a query names, if it is nothing else. In quotes it is a word like any other, for `any` and `to` are both.
 function opIn(query) {
-  const words = wordsOf(query);
-  return words.length === 1 && !/["“”]/.test(query) && knownFamilies.has(family(words[0])) ? words[0] : "";
+  if (/["“”]/.test(query)) return "";
+  const name = wordsOf(query).join("_");
+  return knownFamilies.has(family(name)) ? name : familyByLetters.get(family(lettersOf(query))) ?? "";
 }
 
 // A test of whether a finding matches.
