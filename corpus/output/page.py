@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from corpus.causes import by_cause
 from corpus.findings import Cell, Extent, Finding, Outcome, Specimen, Status, Versions
@@ -14,6 +14,9 @@ from corpus.paths import texts_without_paths
 from generators.program.render import render
 from oracles.results.failures import Verdict
 from oracles.results.repro import Repro
+
+if TYPE_CHECKING:
+    from corpus.store.spares import Kept
 
 _NODES_DRAWN = 60
 _SCRIPT_LENGTH = 50_000
@@ -25,6 +28,8 @@ class PageData(Protocol):
 
     def findings(self) -> list[Finding]: ...
     def sound_specimen(self, finding: str) -> Specimen | None: ...
+    def spares(self, finding: str) -> "list[Kept]": ...
+    def aliases(self) -> dict[str, str]: ...
     def extent(self, finding: str) -> Extent | None: ...
     def versions(self, finding: str) -> Versions: ...
     def environments(self) -> dict[str, Versions]: ...
@@ -33,25 +38,30 @@ class PageData(Protocol):
 
 def page(corpus: PageData, bugs: Sequence[Finding], repros: Mapping[str, Repro]) -> str:
     """Lists these bugs, the refusals and what is unconfirmed. Other bugs, and damaged ones, only mark the map."""
-    setups = page_map.setups([(versions, corpus.tallies(key)) for key, versions in corpus.environments().items()])
-    marker, chosen = page_map.Marker(setups), {bug.id for bug in bugs}
-    findings = corpus.findings()
-    exporters = page_words.names(finding.exporter for finding in findings)
+    environments, findings, chosen = corpus.environments(), corpus.findings(), {bug.id for bug in bugs}
+    setups = page_map.setups([(versions, corpus.tallies(key)) for key, versions in environments.items()])
+    marker, exporters = page_map.Marker(setups), page_words.names(finding.exporter for finding in findings)
     listed, entries, marks = [], [], []
     for finding in findings:
         if finding.verdict not in (Verdict.BUG, Verdict.GAP):
             continue
         specimen = corpus.sound_specimen(finding.id)
         extent, versions = corpus.extent(finding.id), corpus.versions(finding.id)
+        further = [(spare.specimen, environments.get(spare.environment, {})) for spare in corpus.spares(finding.id)]
+        if specimen and specimen.ordinary:
+            further.append((specimen.ordinary, versions))
         marks.append(marker.mark(finding, specimen, extent, versions))
+        marks += [marker.mark_further(finding, *case) for case in further]
         if specimen and (finding.id in chosen or finding.verdict == Verdict.GAP or finding.status == Status.PENDING):
             listed.append(finding)
-            details = _details(finding, specimen, extent, versions) | _code(specimen, repros.get(finding.id))
-            shows_with = [one for one in exporters if page_map.may_show_with(one, finding, extent)]
-            entries.append(_row(finding, specimen) | {"exporter": shows_with} | details)
+            row = _row(finding, specimen, [case for case, _ in further])
+            row["exporter"] = [one for one in exporters if page_map.may_show_with(one, finding, extent)]
+            details = _details(finding, specimen, extent, versions)
+            entries.append(row | details | _code(specimen, repros.get(finding.id)))
     data = {
         "findings": entries,
         "causes": [[one.id for one in cause.findings] for cause in by_cause(listed)],
+        "aliases": corpus.aliases(),
         "setups": [setup.to_json() for setup in setups],
         "marks": [mark for mark in marks if mark["setups"] and mark["ops"]],
         "dtypes": page_map.DTYPE_COLUMNS,
@@ -67,13 +77,13 @@ def page(corpus: PageData, bugs: Sequence[Finding], repros: Mapping[str, Repro])
     return template("page.html").render(data=text)
 
 
-def _row(finding: Finding, specimen: Specimen) -> dict[str, Any]:
+def _row(finding: Finding, specimen: Specimen, further: Sequence[Specimen]) -> dict[str, Any]:
     """What the list shows, searches and filters by."""
-    program = specimen.case.subject.program
-    spellings = [call.spelling.rpartition(".")[2] for call in program.calls] if program else []
+    programs = filter(None, (one.case.subject.program for one in (specimen, *further)))
+    names = [name for one in programs for call in one.calls for name in (call.op, call.spelling.rpartition(".")[2])]
     keys = ("id", "cause", "title", "verdict", "impact", "symptom", "status", "dtypes", "found", "note", "url")
     row = {key: getattr(finding, key) for key in keys} | {
-        "ops": list(dict.fromkeys([*finding.ops, *filter(str.isidentifier, spellings)])),
+        "ops": list(dict.fromkeys([*finding.ops, *filter(str.isidentifier, names)])),
         "blame": page_words.owner(finding),
         "names": [finding.blame, finding.exporter, finding.tracker, titles.describe_site(specimen.blame.site)],
         "opsets": extent_words.ranges(finding.opsets),

@@ -1,12 +1,12 @@
 """The page's map of what is safe to export: what the campaigns counted, and the cells that each finding marks."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from corpus import identity
-from corpus.findings import Cell, Extent, Finding, Outcome, Specimen, Status, Versions
+from corpus.findings import Cell, Extent, Finding, Instead, Outcome, Specimen, Status, Versions
 from corpus.output import page_words
 from generators.program.dtypes import FLOATS, INTEGERS
 from generators.program.program import DType, family
@@ -78,21 +78,25 @@ class Marker:
         self, finding: Finding, specimen: Specimen | None, extent: Extent | None, versions: Versions
     ) -> dict[str, Any]:
         """Without its specimen, which is damaged, a finding still marks what its row names."""
-        ordinary = specimen.ordinary if specimen else None
-        cases = [specimen, ordinary] if ordinary else [specimen]
         reaches = {key: _reach_in(setup, finding, extent, versions) for key, setup in self._setups.items()}
         return {
             "id": finding.id,
             "verdict": finding.verdict,
             "setups": {key: is_seen for key, is_seen in reaches.items() if is_seen is not None},
-            "ops": _joined(self._ops(finding, case) for case in cases),
-            "dtypes": _joined(_dtypes(finding, case, extent) for case in cases),
-            "opsets": [*finding.opsets, ordinary.case.opset] if ordinary else finding.opsets,
+            "ops": self._ops(finding, specimen),
+            "dtypes": _dtypes(finding, specimen, extent),
+            "opsets": finding.opsets,
             # Unshrunk, a failure has too many ops to cast doubt on each at every opset.
             "onlyAtItsOpsets": finding.status == Status.PENDING,
-            "passesAt": _passes(extent.opsets) if extent else [],
+            "ruledOutAt": _ruled_out(extent, extent.opsets) if extent else [],
             "exporter": finding.exporter,
         }
+
+    def mark_further(self, finding: Finding, specimen: Specimen, versions: Versions) -> dict[str, Any]:
+        """For another case of the finding, of which its hits and its extent say nothing."""
+        case, backend = specimen.case, specimen.failure.backend or None
+        alone = replace(finding, exporter=case.exporter, backend=backend, opsets=(case.opset,), dtypes=specimen.dtypes)
+        return self.mark(alone, specimen, None, versions)
 
     def _ops(self, finding: Finding, specimen: Specimen | None) -> Reach:
         if specimen is None:
@@ -124,8 +128,8 @@ def _reach_in(setup: Setup, finding: Finding, extent: Extent | None, versions: V
 def may_show_with(exporter: str, finding: Finding, extent: Extent | None) -> bool:
     if exporter == finding.exporter:
         return True
-    if extent and exporter in extent.exporters:
-        return exporter not in _passes(extent.exporters)
+    if extent and (extent.exporters.get(exporter) or exporter in extent.instead):
+        return exporter not in _ruled_out(extent, extent.exporters)
     # What comes after the export may go wrong whichever exporter made the model.
     return _is_a_backends(finding) or bool(finding.transform) or not finding.exporter
 
@@ -150,16 +154,10 @@ def _dtypes(finding: Finding, specimen: Specimen | None, extent: Extent | None) 
         kin = [DTYPE_COLUMNS] if "float32" in seen else [some for some in _KINDRED_DTYPES if doubtful & set(some)]
         doubtful.update(*kin)
     if extent:
-        doubtful -= set(_passes(extent.dtypes)) - set(further)
+        doubtful -= set(_ruled_out(extent, extent.dtypes)) - set(further)
     return dict.fromkeys(sorted(doubtful), False) | dict.fromkeys(sorted(seen), True)
 
 
-def _joined(reaches: Iterable[Reach]) -> Reach:
-    joined: Reach = {}
-    for reach in reaches:
-        joined |= {name: is_seen or joined.get(name, False) for name, is_seen in reach.items()}
-    return joined
-
-
-def _passes(results: Mapping[Any, bool]) -> list[Any]:
-    return [where for where, fails in results.items() if not fails]
+def _ruled_out(extent: Extent, tried: Mapping[Any, bool]) -> list[Any]:
+    """To fail in another way is not to be safe, and an extent from an earlier release does not tell the two apart."""
+    return [where for where in tried if extent.instead.get(str(where)) in (Instead.PASSES, Instead.REFUSED)]

@@ -117,6 +117,10 @@ class Corpus:
             raise BadInput(f"{len(matches)} ids start with {prefix!r}: {some}{', …' if len(matches) > 5 else ''}")
         return str(matches[0]["id"])
 
+    def aliases(self) -> dict[str, str]:
+        """The finding that each earlier id leads to."""
+        return {str(row["id"]): str(row["finding"]) for row in self.file.query("select * from aliases")}
+
     def pending_ids(self) -> set[str]:
         return {row["id"] for row in self.file.query("select id from findings where status = ?", Status.PENDING)}
 

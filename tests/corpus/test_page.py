@@ -1,6 +1,7 @@
 """The page, used in a browser as a person would use it."""
 
 import os
+import re
 import shutil
 from dataclasses import replace
 
@@ -8,12 +9,12 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from corpus.findings import Cell, Extent, Hit, Outcome, Status
+from corpus.findings import Cell, Extent, Hit, Instead, Outcome, Status
 from corpus.output import page_words
 from corpus.output.page import page
 from corpus.store.corpus import Corpus
 from oracles.cases import program_case
-from oracles.results.blame import Blame, ExportStage, Function
+from oracles.results.blame import Blame, ExportStage, Function, Pass
 from oracles.results.failures import Flaw, Symptom, Verdict, Wording
 from oracles.stages import Stage
 from tests.support import HOSTILE, V0, X, call, program, specimen
@@ -64,7 +65,10 @@ def fill(corpus):
     ids = {name: corpus.add(one, origin)[0] for name, one in specimens.items()}
     ids["pending"] = corpus.add_pending(specimen("erf", blame=Blame("undetermined")), origin)
     corpus.record_hits(origin, {Hit(ids["scatter_add"], 10, "float16"): 1})
-    corpus.keep_extent(ids["exp"], Extent({10: False, 17: True}, {"int32": True, "int8": False}, {"dynamo": False}))
+    instead = {"10": Instead.PASSES, "int8": Instead.PASSES}
+    instead |= {"int64": Instead.FAILS_OTHERWISE, "dynamo": Instead.FAILS_OTHERWISE}
+    dtypes = {"int32": True, "int8": False, "int64": False}
+    corpus.keep_extent(ids["exp"], Extent({10: False, 17: True}, dtypes, {"dynamo": False}, instead))
     corpus.update(ids["filed"], status=Status.FILED, url=ISSUE, note="They want a smaller case")
     corpus.update(ids["hostile"], url="javascript:document.title=1", note=HOSTILE)
     corpus.update(ids["fixed"], status=Status.FIXED)
@@ -281,7 +285,7 @@ def test_the_filters_combine_and_say_how_many_rows_they_give(tab, site):
     assert listed(tab, site) == ["softmax"]
     control(tab, "q").fill("")
     control(tab, "exporter").select_option("dynamo")
-    assert sorted(listed(tab, site)) == ["matmul", "softmax"]  # the runtime's bug was found through the other one
+    assert sorted(listed(tab, site)) == ["exp", "matmul", "softmax"]  # two were found through the other one
 
 
 def test_a_filed_bug_has_its_url_and_its_note(tab):
@@ -383,6 +387,24 @@ def test_a_bug_marks_the_maps_that_its_owner_is_part_of(tab):
     assert verdicts(tab, of_an_exporter, of_a_runtime) == ["passed", "bug not ruled out"]
     open_map(tab, "TorchScript exporter → ONNX Runtime (onnxruntime 1.0, torch 2.1)")
     assert verdicts(tab, "cosh/float32", "atan/float32") == ["passed", "bug not ruled out"]
+
+
+def test_a_findings_further_cases_mark_the_map_and_its_earlier_id_opens_it(tab, new_site):
+    ids = fill(new_site.corpus)
+    origin = new_site.corpus.begin(1, {}, VERSIONS, ())
+    in_a_pass = Blame("onnxruntime-optimizer", site=Pass("Fusion"))
+    cases = specimen("tanh", blame=in_a_pass), by_dynamo(specimen("erf", "float16", blame=in_a_pass))
+    (finding,) = {new_site.corpus.add(case, origin)[0] for case in cases}
+    new_site.corpus.settle_pending(ids["pending"], finding)
+    tab.goto(f"{new_site.write()}#id={ids['pending']}")
+    expect(tab.locator("dl")).to_contain_text(finding)
+    for query in ("erf", ids["pending"]):
+        control(tab, "q").fill(query)
+        expect(rows(tab)).to_have_attribute("href", re.compile(finding))
+    open_map(tab)
+    assert verdicts(tab, "tanh/float32") == ["known bug"]
+    open_map(tab, "Dynamo exporter → ONNX Runtime")
+    assert verdicts(tab, "erf/float16") == ["known bug"]
 
 
 def test_a_bug_that_is_left_off_the_page_or_damaged_still_marks_the_map(tab, new_site):

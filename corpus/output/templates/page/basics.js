@@ -35,6 +35,7 @@ function fillSelect(select, options, chosen) {
   select.value = chosen;
 }
 
+const own = (object, key) => object && Object.hasOwn(object, key) ? object[key] : undefined;
 const number = (amount) => amount.toLocaleString("en");
 const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);

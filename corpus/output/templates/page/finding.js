@@ -100,12 +100,12 @@ function findingInFull(finding) {
   ];
 }
 
-// The id is a cause's or a finding's, or the start of one.
+// The id is a cause's or a finding's, an earlier one, or the start of one.
 function findingPanel(id) {
-  const wanted = id.trim().toLowerCase();
-  const starting = () => data.findings.filter((one) => one.id.startsWith(wanted));
+  const wanted = id.trim().toLowerCase(), current = own(data.aliases, wanted) ?? wanted;
+  const starting = () => data.findings.filter((one) => one.id.startsWith(current));
   const findings = causeById.get(wanted)?.slice(0, 1) ?? starting();
   if (findings.length === 1) return findingInFull(findings[0]);
   if (findings.length) return [make("h2", {}, `${count(findings.length, "id")} start with “${id}”`), shortList(findings)];
-  return [make("h2", {}, `Nothing on this page has the id “${id}”`), make("p", {}, "If it is an older id, ", make("code", {}, "fuzz show"), " still finds it.")];
+  return [make("h2", {}, `Nothing on this page has the id “${id}”`), make("p", {}, "It may be from another corpus, or from a newer page.")];
 }

@@ -12,7 +12,6 @@ const KINDS = {
 const OUTCOMES = { passed: "Passed", bug: "Failed", gap: "Refused", unchecked: "Not fully compared" };
 
 const marksByOp = groupBy(data.marks, (mark) => Object.keys(mark.ops));
-const own = (object, key) => object && Object.hasOwn(object, key) ? object[key] : undefined;
 const chosenSetup = () => data.setups.find((setup) => setup.key === state.setup) ?? data.setups[0];
 const marksIn = (setup) => data.marks.filter((mark) => setup.key in mark.setups);
 
@@ -20,7 +19,7 @@ const marksIn = (setup) => data.marks.filter((mark) => setup.key in mark.setups)
 function reach(mark, setup, op, dtype) {
   const opset = Number(state.opset), ways = [own(mark.setups, setup.key), own(mark.ops, op), own(mark.dtypes, dtype)];
   if (state.opset && !mark.opsets.includes(opset)) {
-    const isRuledOut = mark.onlyAtItsOpsets || (mark.exporter === setup.exporter && mark.passesAt.includes(opset));
+    const isRuledOut = mark.onlyAtItsOpsets || (mark.exporter === setup.exporter && mark.ruledOutAt.includes(opset));
     ways.push(isRuledOut ? undefined : false);
   }
   return ways.includes(undefined) ? undefined : ways.every(Boolean);
@@ -119,7 +118,8 @@ const swatch = (kind) => make("span", { class: `swatch ${kind}`, "aria-hidden": 
 
 function markedFindings(heading, marks) {
   if (!marks.length) return [];
-  const findings = marks.map((mark) => findingById.get(mark.id)).filter(Boolean), absent = marks.length - findings.length;
+  const ids = [...new Set(marks.map((mark) => mark.id))];  // a finding has a mark for each of its cases
+  const findings = ids.map((id) => findingById.get(id)).filter(Boolean), absent = ids.length - findings.length;
   const ofCause = groupBy(findings, (one) => [one.cause]);
   return [
     make("h3", {}, heading),
@@ -140,6 +140,7 @@ function cellPanel(name) {
   const setup = chosenSetup(), [op, dtype] = name.split("/");
   if (!setup || !data.dtypes.includes(dtype)) return [make("h2", {}, `The map has no cell “${name}”`)];
   const cell = cellAt(setup, op, dtype), kind = KINDS[cell.kind];
+  const seenHere = new Set(cell.bugs.map((mark) => mark.id));
   const untraced = "A program with this op failed here, but no confirmed finding names this cell. Its finding may be under another op, dtype or opset.";
   return [
     make("h2", {}, `${op} on ${dtype}`),
@@ -148,7 +149,7 @@ function cellPanel(name) {
     ...markedFindings("Bugs seen here", cell.bugs),
     ...markedFindings("Refusals", cell.refusals),
     cell.has("gap") && !cell.refusals.length && make("p", {}, "This refusal is listed under the first op that met it: ", freshLink({ view: "refusals" }, "see the refusals"), "."),
-    ...markedFindings("Bugs that are not ruled out here", cell.doubts),
+    ...markedFindings("Bugs that are not ruled out here", cell.doubts.filter((mark) => !seenHere.has(mark.id))),
     ...cell.counts.length ? [make("h3", {}, "Programs tried"), countsTable(cell.counts)] : [],
     make("p", {}, freshLink({ view: "bugs", q: op }, `All bugs with ${op}`)),
   ];

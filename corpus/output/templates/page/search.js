@@ -10,13 +10,14 @@ const knownFamilies = new Set([...knownOps].map((op) => family(op.toLowerCase())
 // LayerNorm and "layer norm" are layer_norm.
 const lettersOf = (text) => wordsOf(text).join("").replaceAll("_", "");
 const familyByLetters = new Map([...knownFamilies].map((name) => [lettersOf(name), name]));
+const earlierIds = groupBy(Object.keys(data.aliases), (id) => [data.aliases[id]]);
 let findingsByWord = null;
 let findingsByOp = null;
 
 function searchableText(one) {
   const symptom = one.verdict === "bug" ? [one.symptom, data.words.symptom[one.symptom]] : [];
   const owners = [ownerOf(one), ...one.names];
-  return [one.id, one.cause, one.title, one.case.message, one.note, one.status, ...symptom, ...owners, ...one.ops, ...one.dtypes].join(" ");
+  return [one.id, ...earlierIds.get(one.id) ?? [], one.cause, one.title, one.case.message, one.note, one.status, ...symptom, ...owners, ...one.ops, ...one.dtypes].join(" ");
 }
 
 function findingsWith(word) {
