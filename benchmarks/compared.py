@@ -21,6 +21,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 
 from benchmarks.compared_parts import faults, models
@@ -109,6 +110,7 @@ def main():
     options, counts = parser.parse_args(), Counter()
     warnings.simplefilter("ignore")
     logging.disable()
+    onnxruntime.set_default_logger_severity(4)
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         for name in options.models:

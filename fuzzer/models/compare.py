@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from corpus.findings import Specimen
 from fuzzer.models.check import Checker
-from fuzzer.models.checked import Checked, Problem
+from fuzzer.models.checked import Checked
 from fuzzer.models.files import TORCH_SUFFIXES, Opened, Reader, require_a_file
 from fuzzer.models.input_search import Budget
 from fuzzer.workers.toolchain import Toolchain
@@ -82,7 +82,7 @@ def _with_places(worker: WorkerClient, checked: Checked) -> Checked:
             return specimen
         return replace(specimen, failure=replace(specimen.failure, user_line=site.line, user_module=site.module))
 
-    problems = (Problem(placed(problem.specimen), placed(problem.whole)) for problem in checked.problems)
+    problems = (replace(one, specimen=placed(one.specimen), whole=placed(one.whole)) for one in checked.problems)
     return replace(checked, problems=tuple(problems))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from generators.program.values import is_float
 from oracles.checks.compare import MoreOpen, differences
 from oracles.checks.tolerance import Spread, distance
+from oracles.comparing.coarseness import coarse_quantizer
 from oracles.comparing.dither import TURNS
 from oracles.comparing.explaining import relative_error, unexplained
 from oracles.comparing.noise import QUANTIZED
@@ -22,7 +23,8 @@ from oracles.results.outputs import Output
 
 _PLAINLY_ROUNDING = 1e-5  # of an element and of the usual one, in float32
 _HIDDEN = 10  # a run that is so much closer has not overflowed
-_MOSTLY_NOISE, _TELLING_SIZE = 0.5, 8  # a few elements may all be near zero by chance
+_NOTICEABLE, _MOSTLY_NOISE = 0.05, 0.5  # relative errors
+_TELLING_SIZE = 8  # a few elements may all be near zero by chance
 
 Values = Mapping[int, np.ndarray]  # by the position of an output
 
@@ -183,7 +185,7 @@ class OwnPrecision(Criterion):
         doubts = {output: self._wrong(output, got) for output, got in values.items()}
         found = self._as_usual(values, doubts, spread, more_open)
         if not found or found[0].mismatch is None:
-            return [*self._mostly_noise(values), *found]
+            return [*self._too_coarse(values), *found]
         output = found[0].mismatch.output
         if heavy := self.trial.heavy_clipping:
             return [_as_overflow(self._worst(output, values[output], doubts[output], heavy.description), heavy)]
@@ -201,16 +203,24 @@ class OwnPrecision(Criterion):
         noise = np.sqrt(sum(relative_error(wanted, wanted + move) ** 2 for move in moves) / TURNS)
         return f"the output is off by {percent(error)}, and low precision explains about {percent(noise)}"
 
-    def _mostly_noise(self, values: Values) -> Iterator[Failure]:
+    def _too_coarse(self, values: Values) -> Iterator[Failure]:
         """Scales that are far too coarse explain any error, and are the fault themselves."""
-        if self.trial.is_made_up or QUANTIZED not in self.trial.precisions:
+        if QUANTIZED not in self.trial.precisions or self.trial.noise is None:
             return
         for output, got in values.items():
             wanted = self.expected[output]
             is_telling = is_float(wanted) and wanted.size >= _TELLING_SIZE and np.ptp(wanted)
-            if is_telling and (error := relative_error(wanted, got)) > _MOSTLY_NOISE:
-                why = f"the file's own scales explain that, but are so coarse that it is off by {percent(error)}"
-                yield replace(self._worst(output, got, np.asarray(True), why), project=FILE)
+            own = self.trial.noise.plain[output]  # what a backend adds to this is not the file's doing
+            error = relative_error(wanted, own) if is_telling and own.shape == wanted.shape else 0
+            cause = coarse_quantizer(self.trial, output, error) if error > _NOTICEABLE else ""
+            if cause or error > _MOSTLY_NOISE:
+                why = f"the file's scales are so coarse that it is off by {percent(error)}" + (cause and f": {cause}")
+                failure = replace(self._worst(output, got, np.asarray(True), why), project=FILE)
+                if self.trial.is_made_up:
+                    reason = "the file may not be calibrated for the made-up inputs"
+                    message = f"{reason}, so give --inputs; {failure.message}"
+                    failure = Failure(Verdict.UNSPECIFIED, Symptom.VALUE, Excuse(reason), message)
+                yield failure
                 return
 
     def _unmeasured(self, values: Values) -> list[Failure]:

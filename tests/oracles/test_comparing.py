@@ -140,6 +140,17 @@ def test_clipping_is_a_bug_on_the_users_inputs_and_no_pass_on_made_up_ones(net, 
     assert (row["verdict"], "give --inputs" in row["message"]) == ("unspecified", True)
 
 
+def test_scales_that_are_far_too_coarse_excuse_nothing(net, ship):
+    def widen(shipped):
+        (scale,) = [one for one in shipped.graph.initializer if one.name == "y_scale"]
+        scale.CopyFrom(numpy_helper.from_array(30 * numpy_helper.to_array(scale), scale.name))
+
+    model, inputs = net
+    shipped = ship(*net, "static", change=widen)
+    assert "'y_QuantizeLinear' uses" in bug_of(model, shipped, inputs)["message"]
+    assert assert_matches(ship(*net, name="original"), shipped, search=False)[0]["verdict"] == "unspecified"
+
+
 def test_a_tolerance_binds_on_the_example_and_hides_no_bug_in_the_search(net, ship):
     model, inputs = net
     shipped = ship(*net, "float16")
