@@ -18,7 +18,7 @@ def names_of_program(path: str) -> dict[str, Any]:
 
 def names_of_torchscript(path: str) -> dict[str, Any]:
     model = torch.jit.load(path, map_location="cpu")
-    example = model._c._retrieve_traced_inputs().get("forward")
+    example = dict(model._c._retrieve_traced_inputs().items()).get("forward")
     return {"model": model, "inputs": example and tuple(example), "export_kwargs": {"dynamo": False}}
 
 

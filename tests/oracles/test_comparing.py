@@ -162,6 +162,19 @@ def test_a_tolerance_binds_on_the_example_and_hides_no_bug_in_the_search(net, sh
     assert bug_of(Window(), ship(Window(), inputs, "float16"), inputs, atol=0.01)["symptom"] == "specialized"
 
 
+@pytest.mark.parametrize("name", ["model.pt", "model.pt2"])
+def test_a_saved_model_is_an_original(net, ship, tmp_path, name):
+    model, (x, y) = net
+    if name == "model.pt":
+        torch.jit.save(torch.jit.script(model), tmp_path / name)
+    else:
+        torch.export.save(torch.export.export(model, (x, y)), tmp_path / name)
+    np.savez(inputs := tmp_path / "inputs.npz", y=y, x=x)
+    assert assert_matches(tmp_path / name, ship(*net), inputs, search=False)[0]["verdict"] == "pass"
+    model.head.weight.data *= 1.01
+    assert "'/head/MatMul'" in bug_of(tmp_path / name, ship(*net), inputs)["site"]
+
+
 def test_recorded_outputs_and_given_inputs(net, ship, tmp_path):
     model, (x, y) = net
     shipped, path = ship(*net, output_names=["scores", "hidden"]), tmp_path / "golden.npz"
