@@ -14,7 +14,7 @@ from oracles.results.failures import DEATHS, Flaw, Symptom
 
 _EVERYDAY_DTYPES = ("float32", "float16", "int64", "int32", "bool")
 _BEYOND_FLOAT32 = 2**24  # the first integer whose successor a float32 cannot hold
-_HUGE = 1e6  # logits and masks reach the hundreds and the thousands
+_LARGE, _HUGE = 50, 1e6  # logits and masks may lie between these
 
 
 class Corner(StrEnum):
@@ -65,6 +65,13 @@ def likely_corners(specimen: Specimen) -> list[Corner]:
     if failure.symptom in (Symptom.VALUE, *DEATHS):
         return []
     return [corner for trait, corner in _EDGES.items() if trait in traits]
+
+
+def needs_large_values(specimen: Specimen) -> bool:
+    """Short of a corner: an overflow that takes a logit beyond the usual."""
+    if specimen.case.subject.program is None or specimen.failure.difference != Symptom.VALUE:
+        return False
+    return any(_LARGE <= np.abs(_wide(tensor)).max(initial=0) < _HUGE for tensor in given_tensors(specimen))
 
 
 def given_tensors(specimen: Specimen) -> list[Tensor]:

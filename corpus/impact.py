@@ -7,7 +7,7 @@ from functools import cache
 from importlib import resources
 from typing import Any, NamedTuple
 
-from corpus.corners import corners_of, likely_corners
+from corpus.corners import corners_of, likely_corners, needs_large_values
 from corpus.findings import Impact, Specimen
 from corpus.numbers import is_slight
 from generators.program.program import family
@@ -53,6 +53,8 @@ def rate(specimen: Specimen, opsets: Collection[int] = (), is_minimal: bool = Tr
     corners = corners_of(shown) if is_minimal else likely_corners(shown)
     reasons = [_harm(shown), _route(specimen), _use(specimen)]
     reasons += [Reason(_CORNER, f"it needs {corner}") for corner in corners]
+    if is_minimal and needs_large_values(shown):
+        reasons.append(Reason(-3, "it needs large values"))
     if is_minimal:
         reasons += [*_opset(specimen, max(specimen.case.opset, shown.case.opset, *opsets)), *_doubts(specimen)]
     return Rating(tuple(reasons))

@@ -31,7 +31,7 @@ def measure_extent(worker: WorkerClient, specimen: Specimen, inventory: Inventor
             if judgement.rejected:
                 continue
             if other.exporter == case.exporter:
-                results[key] = judgement.like(failure) is not None
+                results[key] = judgement.much_like(failure) is not None
             else:  # it has other words and other nodes for the same fault
                 results[key] = any(bug.symptom == failure.symptom for bug in judgement.bugs)
             if not results[key]:

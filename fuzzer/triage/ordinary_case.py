@@ -15,7 +15,7 @@ from oracles.blame.decide import blame
 from oracles.cases import Case
 from oracles.pipeline.client import WorkerClient
 from oracles.results.blame import Blame
-from oracles.results.failures import DEATHS, Failure, Symptom
+from oracles.results.failures import DEATHS, Symptom
 from oracles.results.installed import ExporterInfo
 
 _SIZES_TRIED = 2  # of those that PyTorch accepts, since each costs an export
@@ -103,7 +103,7 @@ class _Search:
         """If it fails alike, and looks no milder than the best."""
         judgement = self._worker.judge(case, self.best.failure.backends, quick=True, until=self.best.failure)
         self._accepted += not judgement.rejected
-        failure = next((bug for bug in judgement.bugs if _is_alike(bug, self.best.failure)), None)
+        failure = judgement.much_like(self.best.failure)
         if failure is None:
             return None
         found = replace(self.best, case=case, failure=failure, traits=judgement.traits_of(failure))
@@ -135,11 +135,6 @@ class _Search:
         return bool(
             ours.site or (ours.fault and ours.fault.name) or (minimal and other and is_off_alike(minimal, other))
         )
-
-
-def _is_alike(one: Failure, other: Failure) -> bool:
-    """A loss of precision and a plainly wrong value may be one fault."""
-    return (replace(one, kind=other.kind) if one.symptom == Symptom.VALUE else one).identity == other.identity
 
 
 def _gravity(specimen: Specimen) -> tuple[int, float]:

@@ -1,7 +1,7 @@
 """What the oracles say. Plain data that imports nothing heavy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from generators.program.traits import TraitsByOp
@@ -242,6 +242,13 @@ class Judgement:
     @property
     def bugs(self) -> tuple[Failure, ...]:
         return tuple(failure for failure in self.failures if failure.verdict == Verdict.BUG)
+
+    def much_like(self, failure: Failure) -> Failure | None:
+        """For the same program in another dtype, where a wrong value may become a loss of precision, or the reverse."""
+        kinds = (Flaw.PLAIN, Flaw.FLOAT32_PRECISION)
+        if failure.symptom != Symptom.VALUE or failure.kind not in kinds:
+            return self.like(failure)
+        return next(filter(None, (self.like(replace(failure, kind=kind)) for kind in kinds)), None)
 
     def like(self, failure: Failure) -> Failure | None:
         return next((other for other in self.failures if other.identity == failure.identity), None)

@@ -6,6 +6,7 @@ import pytest
 from corpus.findings import Impact
 from corpus.impact import rate
 from corpus.store.corpus import Corpus
+from fuzzer.cli.run import _show_the_worst
 from oracles.results.blame import Blame
 from oracles.results.failures import Flaw, Mismatch, Symptom
 from tests.support import X, call, program, specimen
@@ -33,8 +34,19 @@ def on(values, op="sin"):
         (specimen("sin"), specimen("sin", "int64", traits=["integers"])),
         (specimen(), replace(specimen(), spares_the_default_opset=True)),
         (specimen(), specimen(blame=Blame("undetermined"))),
+        (on([1.0]), on([-100.0])),
     ],
-    ids=["silent", "large", "default exporter", "a backend's", "used op", "used dtype", "default opset", "owned"],
+    ids=[
+        "silent",
+        "large",
+        "default exporter",
+        "a backend's",
+        "used op",
+        "used dtype",
+        "default opset",
+        "owned",
+        "plain",
+    ],
 )
 def test_what_beats_what(graver, milder):
     assert rate(graver).points > rate(milder).points
@@ -77,3 +89,15 @@ def test_the_list_leads_with_the_highest_impact_and_keeps_every_finding(fuzz, tm
     rows = fuzz("list --json --corpus corpus.db").json
     assert [(*row["ops"], row["impact"]) for row in rows] == [("sin", "high"), ("asinh", "medium"), ("acos", "low")]
     assert "none of 29 real architectures uses asinh" in rows[1]["impact_reasons"]
+
+
+def test_the_end_of_a_run_names_the_high_causes_and_counts_the_rest(tmp_path):
+    with Corpus(tmp_path / "corpus.db", create=True) as corpus:
+        origin = corpus.begin(1, {}, {}, ())
+        high, *_ = [
+            corpus.add(found, origin)[0] for found in (specimen(), specimen("asinh"), specimen("acos", opset=9))
+        ]
+        lines = []
+        _show_the_worst(corpus.findings(), lambda *parts: lines.append(str(parts)))
+    assert "3 causes, by impact: 1 high, 1 medium, 1 low." in lines[0]
+    assert [high in line for line in lines[1:]] == [True]

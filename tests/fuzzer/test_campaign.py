@@ -150,5 +150,6 @@ def test_ctrl_c_keeps_the_findings_and_leaves_no_process(fuzz, tmp_path):
 )
 def test_faults_like_the_founding_bugs_are_found(fuzz, tmp_path, flags, body, title):
     search = "--opset 17 --backend onnxruntime --max-nodes 1 --cases 60 --seed 1 --workers 1"
-    fuzz(f"run {flags} {search} --plugin", plant(tmp_path, "neg", body))
+    ran = fuzz(f"run {flags} {search} --plugin", plant(tmp_path, "neg", body))
+    assert ", by impact: " in ran.out
     assert any(title in one["title"] and one["nodes"] == 1 for one in fuzz("list --json").json)
