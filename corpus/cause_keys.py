@@ -6,10 +6,10 @@ listed apart that could have been joined, or share a row and a report. None is e
 """
 
 import re
-import struct
 
 from corpus import identity
 from corpus.findings import Mechanism, Specimen
+from generators.program.elements import elements
 from generators.program.program import AUTOCAST, family
 from generators.program.traits import DTYPE_TRAITS, AnyTrait, Keyword, Trait
 from oracles.results.blame import EXPORTER, UNDETERMINED, ExportStage, Function, Machinery, NamedCause, Node, Pass
@@ -31,7 +31,6 @@ _DECORATION = re.compile(r"^_*(aten_)?|_?[123]d(?![a-z])|_with_indices|_onnx$|_+
 _MIRRORS = {"min": "max", "amin": "amax", "argmin": "argmax", "lt": "gt", "le": "ge", "left": "right"}
 _RESHAPES = ("reshape", "view", "unflatten", "view_as", "reshape_as")
 _NEARLY = 1e-4
-_PACKING = {"float16": "<e", "float32": "<f", "float64": "<d"}  # NumPy is too slow to load for a list
 
 
 def key_of(specimen: Specimen) -> Key | None:
@@ -156,7 +155,7 @@ def _has_nearly_0_or_1(specimen: Specimen) -> bool:
         return False
     numbers = [atom for call in program.calls for atom in call.atoms() if isinstance(atom, float)]
     fixed = [leaf.value for leaf in program.leaves if leaf.kind != "input" and leaf.value.size == 1]
-    numbers += [struct.unpack(_PACKING[one.dtype], one.data)[0] for one in fixed if one.dtype in _PACKING]
+    numbers += [elements(one)[0] for one in fixed]
     return any(0 < abs(number - exact) < _NEARLY for number in numbers for exact in (0, 1))
 
 

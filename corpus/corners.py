@@ -3,13 +3,11 @@
 import math
 from enum import StrEnum
 
-import numpy as np
-
 from corpus.findings import Specimen
 from generators.program.dtypes import FLOATS
+from generators.program.elements import elements
 from generators.program.program import DType, Program, Tensor
 from generators.program.traits import Trait
-from generators.program.values import to_array
 from oracles.results.failures import DEATHS, Flaw, Symptom
 
 _EVERYDAY_DTYPES = ("float32", "float16", "int64", "int32", "bool")
@@ -45,7 +43,7 @@ def corners_of(specimen: Specimen) -> list[Corner]:
     needs = {
         Corner.RANK_0: any(not tensor.shape for tensor in tensors),
         Corner.EMPTY: any(Trait.EMPTY in traits for traits in specimen.traits.values()),
-        Corner.NOT_FINITE: not all(np.isfinite(_wide(tensor)).all() for tensor in tensors)
+        Corner.NOT_FINITE: not all(all(map(math.isfinite, elements(tensor))) for tensor in tensors)
         or not all(map(math.isfinite, numbers))
         or expected in ("nan", "inf", "-inf"),
         Corner.NEGATIVE_ZERO: failure.difference == Symptom.VALUE and any(map(_has_a_negative_zero, tensors)),
@@ -71,7 +69,7 @@ def needs_large_values(specimen: Specimen) -> bool:
     """Short of a corner: an overflow that takes a logit beyond the usual."""
     if specimen.case.subject.program is None or specimen.failure.difference != Symptom.VALUE:
         return False
-    return any(_LARGE <= np.abs(_wide(tensor)).max(initial=0) < _HUGE for tensor in given_tensors(specimen))
+    return any(_LARGE <= _largest(tensor) < _HUGE for tensor in given_tensors(specimen))
 
 
 def given_tensors(specimen: Specimen) -> list[Tensor]:
@@ -85,15 +83,13 @@ def dtypes_of(program: Program) -> set[str]:
     return {*named, *(leaf.value.dtype for leaf in program.leaves)}
 
 
-def _wide(tensor: Tensor) -> np.ndarray:
-    return to_array(tensor).astype(np.float64)
-
-
 def _has_a_negative_zero(tensor: Tensor) -> bool:
-    wide = _wide(tensor)
-    return bool(np.signbit(wide[wide == 0]).any())
+    return any(number == 0 and math.copysign(1, number) < 0 for number in elements(tensor))
+
+
+def _largest(tensor: Tensor) -> float:
+    return max(map(abs, filter(math.isfinite, elements(tensor))), default=0)
 
 
 def _is_huge(tensor: Tensor) -> bool:
-    sizes = np.abs(_wide(tensor))
-    return bool((sizes[np.isfinite(sizes)] >= (_HUGE if tensor.dtype in FLOATS else _BEYOND_FLOAT32)).any())
+    return _largest(tensor) >= (_HUGE if tensor.dtype in FLOATS else _BEYOND_FLOAT32)

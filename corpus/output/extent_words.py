@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import TypeVar
 
 from corpus.findings import Extent, Instead
-from corpus.output.triggers import listed
+from corpus.output.wording import listed
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from corpus.findings import Specimen
 from corpus.identity import strong_traits
 from corpus.impact import hides_the_harm
 from corpus.numbers import told_apart
-from corpus.output.triggers import listed, trigger_words
+from corpus.output.wording import listed
 from generators.program.traits import DTYPE_TRAITS, AnyTrait, Trait
 from oracles.cases import Case
 from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, Machinery, NamedCause, Node, Pass, Site
@@ -45,7 +45,7 @@ def title(specimen: Specimen) -> str:
     opset = f" at opset {(specimen.ordinary or specimen).case.opset}" if specimen.spares_the_default_opset else ""
     if specimen.ordinary and hides_the_harm(specimen):
         ordinary = replace(specimen.ordinary, blame=specimen.blame)
-        return f"{trigger_words(ordinary, is_enlarged=True)}{opset} {_predicate(ordinary)}"
+        return f"{_subject(ordinary, is_enlarged=True)}{opset} {_predicate(ordinary)}"
     return f"{_subject(specimen)}{opset} {_predicate(specimen)}"
 
 
@@ -88,7 +88,9 @@ def describe_steps(case: Case) -> str:
     return ", then ".join([f"{case.exporter or 'an ONNX file'} at opset {case.opset}", *map(str, case.steps)])
 
 
-def _subject(specimen: Specimen) -> str:
+def _subject(specimen: Specimen, is_enlarged: bool = False) -> str:
+    from corpus.output.triggers import trigger_words  # late, since it loads NumPy
+
     subject = specimen.case.subject
     if subject.name:
         site = specimen.blame.site
@@ -97,7 +99,7 @@ def _subject(specimen: Specimen) -> str:
             part = _ops(specimen)
         return f"{part} in {subject.name}" if part else subject.name
     if subject.program and specimen.failure.verdict == Verdict.BUG:
-        return trigger_words(specimen)
+        return trigger_words(specimen, is_enlarged)
     # It has not been shrunk, so its arguments and values say nothing.
     has_odd_dtypes = any(traits & DTYPE_TRAITS for traits in specimen.traits.values())
     return f"{_ops(specimen)} of {listed(specimen.dtypes)}" if has_odd_dtypes else _ops(specimen)

@@ -5,12 +5,13 @@ Only what is in the case is said. In a minimal one, that is what shrinking could
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from corpus.corners import given_tensors
 from corpus.findings import Specimen
+from corpus.output.wording import listed
 from generators.program.program import AUTOCAST, Call, Program, Tensor
 from generators.program.render import OPERATORS, render_expression, render_values
 from generators.program.traits import DTYPE_TRAITS
@@ -47,11 +48,6 @@ def trigger_words(specimen: Specimen, is_enlarged: bool = False) -> str:
         :_MOST_REMARKS
     ]
     return " ".join([*words, f"with {listed(remarks)}"] if remarks else words)
-
-
-def listed(words: Iterable[str]) -> str:
-    *first, last = list(words) or [""]
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _tensor_names(program: Program) -> dict[str, str]:

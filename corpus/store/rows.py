@@ -13,7 +13,6 @@ from corpus.output import titles
 from corpus.store import codec
 from corpus.store.database import Corrupt, Row
 from generators.program.program import InvalidProgram
-from generators.program.render import render
 from oracles.cases import BadInput
 from oracles.results.failures import Symptom, Verdict
 
@@ -102,6 +101,8 @@ def interpreted(finding: Finding, specimen: Specimen | None) -> Finding:
 
 
 def specimen_from(text: str, blobs: Mapping[str, bytes]) -> Specimen:
+    from generators.program.render import render  # late, since it loads NumPy, which a list does without
+
     specimen = codec.specimen_from_json(json.loads(text), blobs)
     for part in (specimen, specimen.case, specimen.case.subject, specimen.failure, specimen.blame):
         checked(part)

@@ -7,6 +7,9 @@ from corpus.findings import Impact
 from corpus.impact import rate
 from corpus.store.corpus import Corpus
 from fuzzer.cli.run import _show_the_worst
+from generators.program.dtypes import DTYPES, FLOATS
+from generators.program.elements import elements
+from generators.program.values import make, to_array
 from oracles.results.blame import Blame
 from oracles.results.failures import Flaw, Mismatch, Symptom
 from tests.support import X, call, program, specimen
@@ -101,3 +104,9 @@ def test_the_end_of_a_run_names_the_high_causes_and_counts_the_rest(tmp_path):
         _show_the_worst(corpus.findings(), lambda *parts: lines.append(str(parts)))
     assert "3 causes, by impact: 1 high, 1 medium, 1 low." in lines[0]
     assert [high in line for line in lines[1:]] == [True]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_elements_are_read_without_numpy_as_with_it(dtype):
+    tensor = make(dtype, (2, 3), "extreme", 0)
+    assert list(elements(tensor)) == to_array(tensor).astype(float if dtype in FLOATS else int).ravel().tolist()
