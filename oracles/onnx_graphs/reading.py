@@ -61,6 +61,10 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise BadInput("not an ONNX model, or a truncated one: it does not parse") from error
     if not model.HasField("graph") or not model.graph.output or not model.opset_import:
         raise BadInput("not a whole ONNX model: it has no graph, outputs or opset; is the file truncated?")
+    if model.ir_version > onnx.IR_VERSION:
+        raise BadInput(
+            f"its IR version is {model.ir_version}, and onnx here knows up to {onnx.IR_VERSION}: upgrade onnx"
+        )
     return model
 
 

@@ -1,5 +1,6 @@
 """A user's ONNX file as a subject."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -84,7 +85,7 @@ def read_case(path: str, inputs_path: str | None, tries_inputs: bool = True, siz
     """Without `tries_inputs`, made-up inputs are tried only in `onnx.reference`, which does not crash."""
     model = _model_at(Path(path))
     beside = inputs_beside(Path(path))
-    source = Path(inputs_path) if inputs_path else beside if beside.exists() and not sizes else None
+    source = Path(inputs_path) if inputs_path else beside if os.path.lexists(beside) and not sizes else None
     wanted = graphs.real_inputs(model)
     for value in (*wanted, *model.graph.output):
         if value.type.WhichOneof("value") not in ("tensor_type", None) or graphs.dtype_of(value) == "object":

@@ -142,3 +142,16 @@ def test_other_inputs_are_judged_only_if_they_fit(case_of):
     assert inputs.expected[0].shape == (5, 2)
     with pytest.raises(Rejected, match="MatMul"):
         loaded.on([np.ones((5, 1, 32, 32), np.float32)])
+
+
+def test_a_broken_link_to_inputs_is_not_passed_over(case_of, tmp_path):
+    (tmp_path / "m.npz").symlink_to("gone")
+    with pytest.raises(BadInput, match=r"cannot read m\.npz"):
+        case_of(*CONV)
+
+
+def test_a_file_from_a_newer_onnx_is_no_bug(tmp_path):
+    text = '<ir_version: 99, opset_import: ["": 17]> g (float x) => (float y) { y = Neg(x) }'
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    with pytest.raises(BadInput, match="upgrade onnx"):
+        read_case(str(tmp_path / "m.onnx"), None)

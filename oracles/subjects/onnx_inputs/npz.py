@@ -22,7 +22,9 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         _require_an_npz(path)
         with np.load(path, allow_pickle=False) as archive:
             return {name: _array(archive, name, path) for name in archive}
-    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except OSError as error:
+        raise BadInput(f"cannot read {path.name}: {error.strerror or error}") from error
+    except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise BadInput(f"cannot read {path.name}: {messages.summarize(error)}") from error
 
 
