@@ -61,3 +61,36 @@ def test_a_fault_that_only_a_piece_has_is_not_the_models(fuzz, tmp_path, alone):
     )
     rows = fuzz("check model.py --exporter torchscript --opset 17 --json", *(f"--plugin={one}" for one in plugins)).json
     assert [(row["symptom"], row["ops"]) for row in rows] == [("value", ["sin"])]
+
+
+def check(fuzz, tmp_path, expression, example, **faults):
+    Path("model.py").write_text(f"import torch\nmodel = lambda x: {expression}\ninputs = ({example},)\n")
+    plugins = (f"--plugin={plant(tmp_path, op, body, f'{op}.py')}" for op, body in faults.items())
+    return fuzz("check model.py --exporter torchscript --opset 17 --json --corpus c.db", *plugins).json
+
+
+@pytest.mark.parametrize(
+    ("expression", "tanh"),
+    [
+        ("torch.where(x > 9, x.tanh(), x.sin())", "return x"),
+        ("torch.stack([(x + 1).tanh(), x.sin()])", "return x if x.node().kind() == 'prim::Param' else g.op('Tanh', x)"),
+    ],
+    ids=["masked in the model", "right in the model"],
+)
+def test_a_wrong_piece_that_does_the_model_no_harm_is_not_blamed(fuzz, tmp_path, expression, tanh):
+    rows = check(fuzz, tmp_path, expression, "torch.ones(2)", sin="return g.op('Cos', x)", tanh=tanh)
+    assert [row["ops"] for row in rows] == [["sin"]]
+
+
+def test_a_piece_keeps_the_models_dtype(fuzz, tmp_path):
+    check(fuzz, tmp_path, "x.abs().neg()", "torch.ones(2, dtype=torch.int32)", neg="return g.op('Abs', x)")
+    assert [row["dtypes"] for row in fuzz("list --corpus c.db --json").json] == [["int32"]]
+
+
+def test_no_innocent_translator_is_named_for_a_whole_model(fuzz, tmp_path):
+    Path("model.py").write_text("import torch\nmodel = lambda x: x.sin().exp().tanh()\ninputs = (torch.ones(2),)\n")
+    ran = fuzz(
+        "check model.py --exporter torchscript --opset 17 --no-reduce --plugin",
+        plant(tmp_path, "sin", "return g.op('Cos', x)"),
+    )
+    assert (ran.status, "See tanh" in ran.out, "See exp" in ran.out) == (1, False, False)
