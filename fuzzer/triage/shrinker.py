@@ -134,7 +134,7 @@ class FaithfulShrinker(Shrinker):
     """For a piece of a user's model. Its dtypes stay, and it gains nothing odd that could bring on another bug."""
 
     def run(self, passes: Sequence[ShrinkPass], batches: int = _ATTEMPTS) -> None:
-        super().run([one for one in passes if one is not tensors.simplify_dtypes], batches)
+        super().run([one for one in passes if one not in (tensors.simplify_dtypes, tensors.leap)], batches)
 
     def fails_alike(self, candidate: Program) -> FailingCase | None:
         found = super().fails_alike(candidate)

@@ -106,9 +106,8 @@ def triage_a_piece(
     with_its_own_ops = shrinker.best
     _decompose(worker, shrinker)
     specimen = _settle_on_a_specimen(worker, shrinker, piece, toolchain.witnesses, known.findings)
-    if specimen and not _is_blamed_alike(
-        specimen.blame, blame(worker, reduced.case, reduced.failure, toolchain.witnesses)
-    ):
+    unshrunk = blame(worker, reduced.case, reduced.failure, toolchain.witnesses)
+    if specimen and not _is_blamed_alike(specimen.blame, unshrunk):
         specimen, with_its_own_ops = examine(worker, reduced, toolchain.witnesses, known.findings), reduced
     if specimen is None:
         return TriageResult()

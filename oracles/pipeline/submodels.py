@@ -16,7 +16,7 @@ from oracles.cases import Case, OnnxFile
 from oracles.onnx_graphs import graphs
 from oracles.onnx_graphs.cutting import Cutter
 from oracles.pipeline.loaded_case import export_ahead, load, load_torch_model
-from oracles.results.failures import Failure
+from oracles.results.failures import Failure, Symptom
 from oracles.results.outputs import Feeds
 from oracles.stages import Stage, during
 from oracles.subjects.onnx_file import portable
@@ -28,8 +28,11 @@ _calls: Recent[ModelCalls] = Recent()
 _graph: Recent[tuple[onnx.ModelProto, Mapping[str, np.ndarray]]] = Recent()
 
 
-def count_calls(case: Case, run: int) -> int:
-    return len(model_calls(case, run).calls)
+def suspect_calls(case: Case, failure: Failure) -> list[int]:
+    """The positions of the model's calls. An error that is raised at one line comes from no other."""
+    calls = model_calls(case, failure.run).calls
+    is_placed = failure.symptom == Symptom.EXPORT_ERROR and failure.user_line
+    return [end for end, call in enumerate(calls) if not is_placed or call.place.line == failure.user_line]
 
 
 def torch_piece(case: Case, run: int, end: int, length: int) -> tuple[Program, str, str]:

@@ -39,6 +39,8 @@ _DRIVER_IMPORTS = {
     "copy": "import copy",
     "enum": "import enum",
     "inspect": "import inspect",
+    "pickle": "import pickle",
+    "zipfile": "import zipfile",
     "Mapping": "from collections.abc import Mapping",
     "Any": "from typing import Any",
     "pytree": "from torch.utils import _pytree as pytree",

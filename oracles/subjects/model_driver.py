@@ -3,6 +3,8 @@
 import copy
 import enum
 import inspect
+import pickle
+import zipfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,8 +19,16 @@ def names_of_program(path: str) -> dict[str, Any]:
 
 
 def names_of_torchscript(path: str) -> dict[str, Any]:
-    model = torch.jit.load(path, map_location="cpu")
-    example = dict(model._c._retrieve_traced_inputs().items()).get("forward")
+    class Example(pickle.Unpickler):  # a trace stores its example, and torch does not give it back
+        def persistent_load(self, saved: Any) -> Any:
+            data = torch.UntypedStorage.from_buffer(archive.read(f"{stem}/{saved[2]}"), dtype=torch.uint8)
+            return torch.TypedStorage(wrap_storage=data, dtype=saved[1].dtype)
+
+    model, example = torch.jit.load(path, map_location="cpu"), None
+    with zipfile.ZipFile(path) as archive:
+        stem = archive.namelist()[0].partition("/")[0] + "/traced_inputs"
+        if f"{stem}.pkl" in archive.namelist():
+            example = Example(archive.open(f"{stem}.pkl")).load().get("forward")
     return {"model": model, "inputs": example and tuple(example), "export_kwargs": {"dynamo": False}}
 
 

@@ -16,7 +16,7 @@ WINDOW = """
             if x.shape[1] > 21:
                 x = x[:, -21:]
             return x.sum(1)
-    model, inputs = torch.nn.Sequential(torch.nn.ReLU(), Window()), (torch.randn(2, 5),)
+    model, inputs = torch.nn.Sequential(torch.nn.Tanh(), Window()), (torch.randn(2, 5),)
     dynamic_axes = {0: {1: "length"}}
 """
 

@@ -12,7 +12,7 @@ from tests.support import plant, run_script
 OLD = "--exporter torchscript --opset 17"
 SCRIPTS = {
     "keywords.py": """
-        def model(x, *, scale, flip=False):
+        def model(x, scale, flip=False):
             return x.sin() * scale
         inputs = {"scale": torch.tensor(2.0), "x": torch.randn(3), "flip": True}
     """,
