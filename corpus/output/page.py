@@ -61,6 +61,7 @@ def page(corpus: PageData, bugs: Sequence[Finding], repros: Mapping[str, Repro])
     data = {
         "findings": entries,
         "causes": [[one.id for one in cause.findings] for cause in by_cause(listed)],
+        "leftOut": sum(map(_is_a_live_bug, findings)) - sum(map(_is_a_live_bug, listed)),
         "aliases": corpus.aliases(),
         "setups": [setup.to_json() for setup in setups],
         "marks": [mark for mark in marks if mark["setups"] and mark["ops"]],
@@ -75,6 +76,10 @@ def page(corpus: PageData, bugs: Sequence[Finding], repros: Mapping[str, Repro])
     # With no "<" in it, nothing in the data can end its script element.
     text = json.dumps(texts_without_paths(data), separators=(",", ":")).replace("<", "\\u003c")
     return template("page.html").render(data=text)
+
+
+def _is_a_live_bug(finding: Finding) -> bool:
+    return finding.verdict == Verdict.BUG and finding.status.is_live
 
 
 def _row(finding: Finding, specimen: Specimen, further: Sequence[Specimen]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from corpus.findings import Cell, Extent, Hit, Instead, Outcome, Status
+from corpus.findings import Cell, Extent, Hit, Impact, Instead, Outcome, Status
 from corpus.output import page_words
 from corpus.output.page import page
 from corpus.store.corpus import Corpus
@@ -210,10 +210,16 @@ def test_twins_share_a_row_and_each_is_still_found(tab, new_site, monkeypatch):
     origin = new_site.corpus.begin(1, {}, VERSIONS, ())
     for op in ("sin", "cos", "tan"):
         new_site.corpus.add(specimen(op), origin)
-    findings = [replace(one, cause="c-1") if one.ops != ("tan",) else one for one in new_site.corpus.findings()]
+    of_op = {one.ops[0]: one for one in new_site.corpus.findings()}
+    findings = [
+        replace(of_op["sin"], cause="c-1", impact=Impact.HIGH),
+        replace(of_op["cos"], cause="c-1", impact=Impact.MEDIUM),
+        replace(of_op["tan"], cause="c-2", impact=Impact.LOW),
+    ]
     monkeypatch.setattr(new_site.corpus, "findings", lambda: findings)
     tab.goto(new_site.write())
-    expect(tab.locator("#totals")).to_contain_text("2 causes, in 3 findings")
+    expect(tab.locator("#totals")).to_have_text("2 causes, in 3 findings: 1 of high impact, 0 medium and 1 low.")
+    expect(control(tab, "impact").locator("option")).to_have_text(["Any", "High (1)", "Low (1)"])
     expect(rows(tab)).to_have_count(2)
     rows(tab).filter(has_text="and 1 more finding").click()
     expect(tab.locator("#panel")).to_contain_text("fuzz report c-1")
@@ -413,6 +419,7 @@ def test_a_bug_that_is_left_off_the_page_or_damaged_still_marks_the_map(tab, new
         new_site.corpus.file.execute("update specimens set specimen = '{' where id = ?", ids["ignored"])
     tab.goto(new_site.write([new_site.corpus.finding(ids["exp"])]))
     expect(rows(tab)).to_have_count(1)
+    expect(tab.locator("#totals")).to_contain_text("The corpus has 7 more findings, which this page does not list")
     open_map(tab)
     assert verdicts(tab, "scatter_add/float32", "atan/float32") == ["known bug", "bug not ruled out"]
     cell(tab, "scatter_add", "float32").click()

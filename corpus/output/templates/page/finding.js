@@ -90,7 +90,7 @@ function findingInFull(finding) {
     finding.status === "pending" && make("p", {}, "This failed once, and is not yet minimized or confirmed. The next campaign takes it up."),
     ...caseSection(isConfirmedBug && finding.case.source ? "The smallest case" : "What happens", finding.case),
     ...finding.ordinary ? caseSection("The same cause in an ordinary case", finding.ordinary) : [],
-    ...section(`Why the impact is ${finding.impact}`, isConfirmedBug && finding.reasons.length && bullets(finding.reasons.map(capitalized))),
+    ...section(`Impact: ${finding.impact}`, isConfirmedBug && finding.reasons.length && bullets(finding.reasons.map(capitalized))),
     make("dl", {}, ...terms.flatMap(([term, text]) => [make("dt", {}, term), make("dd", {}, text)])),
     ...section("Evidence for the blame", finding.evidence.length && bullets(finding.evidence)),
     ...section(`${count(twins.length, "more finding")} with this cause`, twins.length && shortList(twins)),

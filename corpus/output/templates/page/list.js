@@ -16,18 +16,21 @@ function passes(finding, filter, value) {
   return !value || (filter === "status" && value === "any") || valuesOf(finding, filter).includes(value);
 }
 
-// The rows of a view. Each is the findings of one cause that match.
+// The rows of a view. Each is the findings of one cause that match, and has the impact of the first of them.
 function rowsFor(wanted) {
   const { verdict, filters } = LISTS[wanted.view], isFound = searchFor(wanted.q ?? "");
-  const matches = (one) => one.verdict === verdict && isFound(one) && filters.every((filter) => passes(one, filter, wanted[filter]));
-  return causes.map((findings) => findings.filter(matches)).filter((some) => some.length);
+  const passesAll = (one, some) => some.every((filter) => passes(one, filter, wanted[filter]));
+  const ofRows = filters.filter((filter) => filter === "impact"), ofFindings = filters.filter((filter) => filter !== "impact");
+  const matches = (one) => one.verdict === verdict && isFound(one) && passesAll(one, ofFindings);
+  return causes.map((findings) => findings.filter(matches)).filter(([first]) => first && passesAll(first, ofRows));
 }
 
 // Each option says how many rows it would give.
 function fillFilter(select) {
   const filter = select.name, noLimit = filter === "status" ? "any" : "";
   const rows = rowsFor({ ...state, [filter]: noLimit });
-  const rowsByValue = groupBy(rows, (findings) => new Set(findings.flatMap((one) => valuesOf(one, filter))));
+  const deciding = (findings) => filter === "impact" ? findings.slice(0, 1) : findings;
+  const rowsByValue = groupBy(rows, (findings) => new Set(deciding(findings).flatMap((one) => valuesOf(one, filter))));
   const options = Object.entries(FILTERS[filter])
     .filter(([value]) => rowsByValue.has(value) || value === state[filter])
     .map(([value, words]) => [value, `${words} (${number(rowsByValue.get(value)?.length ?? 0)})`]);
@@ -94,13 +97,14 @@ function showList() {
 }
 
 function showTotals() {
-  if (!liveBugs.length) return fill(byId("totals"), "No known bug is still there.");
+  const leftOut = data.leftOut && ` The corpus has ${count(data.leftOut, "more finding")}, which this page does not list.`;
+  if (!liveBugs.length) return fill(byId("totals"), leftOut ? "No listed bug is still there." : "No known bug is still there.", leftOut);
   const levels = Object.keys(IMPACTS).flatMap((impact, index) => {
     const amount = number(rowsFor({ view: "bugs", impact }).length);
     return [["", ", ", " and "][index], freshLink({ view: "bugs", impact }, index ? `${amount} ${impact}` : `${amount} of high impact`)];
   });
   const findings = liveBugs.reduce((sum, some) => sum + some.length, 0);
-  fill(byId("totals"), `${count(liveBugs.length, "cause")}, in ${count(findings, "finding")}: `, ...levels, ".");
+  fill(byId("totals"), `${count(liveBugs.length, "cause")}, in ${count(findings, "finding")}: `, ...levels, ".", leftOut);
 }
 
 function aboutBugs() {
