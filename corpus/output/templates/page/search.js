@@ -17,7 +17,7 @@ let findingsByOp = null;
 function searchableText(one) {
   const symptom = one.verdict === "bug" ? [one.symptom, data.words.symptom[one.symptom]] : [];
   const owners = [ownerOf(one), ...one.names];
-  return [one.id, ...earlierIds.get(one.id) ?? [], one.cause, one.title, one.case.message, one.note, one.status, ...symptom, ...owners, ...one.ops, ...one.dtypes].join(" ");
+  return [one.id, ...earlierIds.get(one.id) ?? [], one.cause, one.title, one.case.message, one.note, one.status, ...one.reasons, ...symptom, ...owners, ...one.ops, ...one.dtypes].join(" ");
 }
 
 function findingsWith(word) {
