@@ -7,14 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.models.checked import Checked, Problem
-from fuzzer.models.fix_cures import Fault
 from fuzzer.models.fix_results import SessionOption, Workarounds
 from fuzzer.models.fix_search import CureSearch, Standard
 from fuzzer.models.fix_writing import ExportWriter, NotWritten
 from fuzzer.models.input_search import Budget
 from fuzzer.workers.toolchain import Toolchain
-from generators.program.render import render
-from oracles.cases import BadInput, Case, OnnxFile, Script
+from oracles.cases import BadInput, Case, Script
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died, in_worker
 from oracles.results.blame import Pass, optimizer_of
@@ -59,10 +57,10 @@ class Fixer:
         if not isinstance(case.subject, Script):
             return Workarounds()
         worker.runner.retire()  # the script has been run in it
-        search, near_misses = CureSearch(worker, self.toolchain, case, standard), []
+        near_misses = []
         with tempfile.TemporaryDirectory() as scratch:
-            faults = [_fault(problem, Path(scratch, f"piece{i}.py")) for i, problem in enumerate(problems)]
-            for cures in search.passing(sorted(faults, key=lambda fault: fault.piece is None)):
+            search = CureSearch(worker, self.toolchain, case, standard, Path(scratch))
+            for cures in search.passing(problems):
                 try:
                     return Workarounds(self.writer.write(worker, cured(case, cures), standard))
                 except NotWritten as reason:
@@ -86,13 +84,3 @@ def _session_option(
         if judged := replace(standard, backends=(backend,)).hold(worker, way).inputs_judged:
             return SessionOption(worker.call(experiments.option_without, backend, skipped_pass), judged)
     return None
-
-
-def _fault(problem: Problem, path: Path) -> Fault:
-    """A piece of the model is written to `path`, since cures are for scripts."""
-    part = problem.specimen
-    fault = Fault(replace(problem.whole.failure, user_line=part.failure.user_line), part.blame)
-    if part.case.subject.program is None:
-        return replace(fault, onnx_ops=part.ops) if isinstance(part.case.subject, OnnxFile) else fault
-    path.write_text(render(part.case.program), encoding="utf-8")
-    return replace(fault, piece=replace(part.case, subject=Script(str(path))))

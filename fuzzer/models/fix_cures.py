@@ -1,10 +1,13 @@
 """Which cures to try on a fault, the least invasive first. They follow from its blame, and from no list of bugs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oracles.cases import Case
+from fuzzer.models.checked import Problem
+from generators.program.render import render
+from oracles.cases import Case, OnnxFile, Script
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
 from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, MODEL, Blame, Pass
@@ -33,10 +36,21 @@ else:
 
 @dataclass(frozen=True)
 class Fault:
-    failure: Failure
+    failure: Failure  # as the whole model has it
     blame: Blame
     piece: Case | None = None  # a script of a few of the model's calls that fail by themselves
     onnx_ops: tuple[str, ...] = ()  # or the ONNX nodes that do
+
+    @classmethod
+    def of(cls, problem: Problem, scratch: Path) -> "Fault":
+        """A piece of the model is written to the folder `scratch`, since cures are for scripts."""
+        part = problem.specimen
+        fault = cls(replace(problem.whole.failure, user_line=part.failure.user_line), part.blame)
+        if part.case.subject.program is None:
+            return replace(fault, onnx_ops=part.ops) if isinstance(part.case.subject, OnnxFile) else fault
+        path = scratch / f"piece{len(list(scratch.iterdir()))}.py"
+        path.write_text(render(part.case.program), encoding="utf-8")
+        return replace(fault, piece=replace(part.case, subject=Script(str(path))))
 
 
 def narrow_cures(worker: WorkerClient, case: Case, cures: Cures, fault: Fault) -> Iterator[Cure]:

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from fuzzer.models.checked import Problem
 from fuzzer.models.fix_cures import Fault, broad_cures, narrow_cures
 from fuzzer.models.input_search import Budget, search
+from fuzzer.models.problems import problems_of
 from fuzzer.workers.toolchain import Toolchain
 from generators.program.program import Tensor
-from oracles.blame.decide import blame
 from oracles.cases import Case
 from oracles.pipeline.client import WorkerClient
-from oracles.results.blame import EXPORTER, Blame
-from oracles.results.failures import STEP_ERRORS, Failure, Judgement, Kind, Symptom, Verdict
+from oracles.results.failures import SILENT, STEP_ERRORS, Failure, Judgement, Kind, Symptom, Verdict
 from oracles.workarounds.cures import Cures, OtherExporter, Rewritten, cured
 
 _MOST_CURES = 8  # in one export
@@ -60,14 +61,21 @@ class Standard:
 
 
 class CureSearch:
-    def __init__(self, worker: WorkerClient, toolchain: Toolchain, case: Case, standard: Standard) -> None:
+    def __init__(
+        self, worker: WorkerClient, toolchain: Toolchain, case: Case, standard: Standard, scratch: Path
+    ) -> None:
         self._worker, self._toolchain, self._case, self._standard = worker, toolchain, case, standard
-        self._tries_left = _MOST_NARROW_TRIES
+        self._scratch, self._tries_left = scratch, _MOST_NARROW_TRIES
         self.tried = 0
 
-    def passing(self, faults: Sequence[Fault]) -> Iterator[Cures]:
+    def passing(self, problems: Sequence[Problem]) -> Iterator[Cures]:
         """The least invasive first. The worker has just judged each, when it is yielded."""
-        yield from self._adding_to((), faults)
+        if len(problems) > 1 and any(problem.verdict == Verdict.GAP for problem in problems):
+            # A plain run stops at one refusal, so only that one can be seen to go.
+            faults = self._faults_in((), self._standard.hold(self._worker, cured(self._case, ())))
+        else:
+            faults = [Fault.of(problem, self._scratch) for problem in problems]
+        yield from self._adding_to((), sorted(faults, key=lambda fault: fault.piece is None))
         further: list[tuple[Cures, Outcome]] = []
         for cure in broad_cures(self._toolchain.inventory, self._case):
             outcome = self._try((cure,))
@@ -77,7 +85,7 @@ class CureSearch:
                 further.append(((cure,), outcome))
         for cures, outcome in further[:1]:  # the other exporter has faults of its own
             self._tries_left = _MOST_NARROW_TRIES
-            yield from self._adding_to(cures, self._faults_in(outcome))
+            yield from self._adding_to(cures, self._faults_in(cures, outcome))
 
     def _adding_to(self, cures: Cures, faults: Sequence[Fault]) -> Iterator[Cures]:
         """A cure that rids the model of the first fault stays, while the others are worked on."""
@@ -98,11 +106,11 @@ class CureSearch:
                 yield more
             elif (others and first.piece) or _has_gone(first.failure, outcome):
                 left = [other for other in others if other.piece and self._fails(other.piece, more)]
-                yield from self._adding_to(more, left or self._faults_in(outcome))
+                yield from self._adding_to(more, left or self._faults_in(more, outcome))
             elif isinstance(cure, Rewritten) and cure.rewrite.brings_other_ops and _is_hidden(first.failure, outcome):
                 setbacks.append((more, outcome))
         for more, outcome in setbacks:  # the ops that a decomposition has brought may have cures of their own
-            yield from self._adding_to(more, self._faults_in(outcome))
+            yield from self._adding_to(more, self._faults_in(more, outcome))
 
     def _try(self, cures: Cures) -> Outcome:
         self.tried += 1
@@ -112,13 +120,14 @@ class CureSearch:
         failures = self._worker.judge(cured(piece, cures), self._standard.backends, quick=True).failures
         return any(failure.verdict != Verdict.UNSPECIFIED for failure in failures)
 
-    def _faults_in(self, outcome: Outcome) -> list[Fault]:
+    def _faults_in(self, cures: Cures, outcome: Outcome) -> list[Fault]:
         if outcome.case is None or not outcome.failures:
             return []
         failure = outcome.failures[0]
-        if failure.verdict == Verdict.GAP:
-            return [Fault(failure, Blame(failure.project or failure.backend or EXPORTER))]
-        return [Fault(failure, blame(self._worker, outcome.case, failure, self._toolchain.witnesses))]
+        # An error names its op. For a wrong result, the model is cut down, and its pieces come without the cures.
+        problems = problems_of(self._worker, outcome.case, failure, self._toolchain, reduces=failure.symptom in SILENT)
+        faults = [Fault.of(problem, self._scratch) for problem in problems]
+        return [fault for fault in faults if fault.piece is None or self._fails(fault.piece, cures)]
 
 
 def _has_gone(failure: Failure, outcome: Outcome) -> bool:

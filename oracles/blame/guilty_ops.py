@@ -35,9 +35,12 @@ def rewrites_for(case: Case, failure: Failure, piece: Collection[str], onnx_ops:
     subject, error = _exported(case)
     nodes = _nodes(subject)
     on_the_line = {node for node in nodes if failure.user_line and _line_of(node) == failure.user_line}
-    named = _named_in(error) if error else _makers_of(subject, failure, onnx_ops)
     there = {str(node.target) for node in on_the_line}
-    clues = [named & there, named, there.intersection(piece), set(piece), there]
+    if named := _named_in(error) if error else set():
+        clues = [named, _decomposed_into(named, nodes)]
+    else:
+        makers = set() if error else _makers_of(subject, failure, onnx_ops)
+        clues = [makers & there, makers, there.intersection(piece), set(piece), there]
     groups = _suspects(_distinct_ops(nodes), clues)
     nodes.sort(key=lambda node: node not in on_the_line)
 
@@ -102,6 +105,15 @@ def _named_in(error: BaseException) -> set[str]:
     """The op that was being translated."""
     found = (re.search(rf"node %\w+ : [^\n]*?{_TARGET.pattern}", str(one)) for one in causes(error))
     return {match[1] for match in found if match}
+
+
+def _decomposed_into(ops: Collection[str], nodes: Sequence[Node]) -> set[str]:
+    """The ops of the model itself that these have come out of."""
+    parts = (node for node in nodes if str(node.target) in ops)
+    sources = [source for node in parts for source in node.meta.get("from_node", ())]
+    for source in sources:  # grows, with the sources of each
+        sources.extend(source.from_node)
+    return {source.target for source in sources}
 
 
 def _makers_of(subject: LoadedCuredScript, failure: Failure, onnx_ops: Collection[str]) -> set[str]:

@@ -38,7 +38,10 @@ class LoadedCuredScript(LoadedScript):
         self.decomposition: Decomposition | None = None  # once it has been exported, if the exporter has that step
         if WithoutOptimizer() in script.cures:
             call = replace(call, optimize=False)
-        super().__init__(script, call, _read_once(Script(script.script, script.inputs)))
+        user = _read_once(Script(script.script, script.inputs))
+        # A rewrite changes the graph that it is given, and that of a saved program would keep the change.
+        model = replace(user.model, program=copy.deepcopy(user.model.program))
+        super().__init__(script, call, replace(user, model=model))
 
     def _export(self) -> Export:
         with self.exporter.shortcuts(), self._watching_decomposition(), ExitStack() as stack:

@@ -79,29 +79,27 @@ Cure = WithoutRule | WithoutOptimizer | WithoutGrad | Rewritten | WithoutTransfo
 Cures = tuple[Cure, ...]  # that are applied together
 C = TypeVar("C", bound=Cure)
 
-_OTHER_DTYPES = {
-    "float16": ("float32",),
-    "bfloat16": ("float32",),
-    "float32": ("float64",),
-    "bool": ("int32", "float32"),
-    "uint8": ("int32", "float32"),
-    "int8": ("int32", "float32"),
-    "int16": ("int32", "float32"),
-    "int32": ("int64", "float64"),
-}  # each holds every value of the one that it stands in for
+# Each holds every value of the dtype that it stands in for.
+_WIDER_INTEGERS = {"uint8": "int32", "int8": "int32", "int16": "int32", "int32": "int64"}
+_WIDER_FLOATS = dict.fromkeys(["float16", "bfloat16", "bool", "uint8", "int8", "int16"], "float32")
+_WIDER_FLOATS |= dict.fromkeys(["float32", "int32"], "float64")
+
+
+def _in_dtypes(wider: dict[str, str]) -> list[Rewrite]:
+    return [Rewrite("in_dtype", f"computed in {new} for {old}", (old, new)) for old, new in wider.items()]
+
+
 # The least invasive first.
 REWRITES = (
+    *_in_dtypes(_WIDER_INTEGERS),  # exact, where a decomposition may go through floats and lose large values
     Rewrite("decomposed", "decomposed by PyTorch", brings_other_ops=True),
     Rewrite("through_its_kernel", "as the ops that its kernel calls", brings_other_ops=True),
     Rewrite("decomposed_twice", "and its parts decomposed by PyTorch"),
     Rewrite("decomposed_as_in_compile", "decomposed as torch.compile does"),
     Rewrite("with_promoted_operands", "on operands of its result's dtype"),
     Rewrite("with_plain_axes", "given its axes in full"),
-    *(
-        Rewrite("in_dtype", f"computed in {new} for {old}", (old, new))
-        for old, wider in _OTHER_DTYPES.items()
-        for new in wider
-    ),
+    *_in_dtypes({"bool": "int32"}),
+    *_in_dtypes(_WIDER_FLOATS),
     Rewrite("as_sum_over_count", "as a sum over a count"),
     Rewrite("precomputed", "computed by PyTorch, as a constant"),
     Rewrite("as_gather", "as a lookup of positions"),

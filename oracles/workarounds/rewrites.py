@@ -25,8 +25,8 @@ def rewriting(*steps: tuple[Any, Any]) -> Any:
                 program = decompose(program, table)
             for module in program.graph_module.modules():
                 for node in module.graph.nodes:
-                    if node.target == op:
-                        node.target = rewrite(node) or node.target
+                    if node.target == op and (replacement := rewrite(node)):
+                        node.target = as_target(replacement)
                 module.recompile()
             program.state_dict.update(program.graph_module.named_buffers())
         return decompose(program, table)
@@ -34,14 +34,22 @@ def rewriting(*steps: tuple[Any, Any]) -> Any:
     return mock.patch.object(torch.export.ExportedProgram, "run_decompositions", decompose_and_rewrite)
 
 
+def as_target(function: Callable[..., Any]) -> Callable[..., Any]:
+    """torch.fx looks a target up by its name, and for a lambda reads the source file."""
+
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    return replacement
+
+
 # PyTorch's own definitions
 
 
 def decomposed(node: Node) -> Replacement:
     """PyTorch's own definition of the op in simpler ones."""
-    if function := torch._decomp.decomposition_table.get(node.target):
-        return lambda *args, **kwargs: function(*args, **kwargs)
-    return kernel(node.target, torch.DispatchKey.CompositeImplicitAutograd)
+    function: Replacement = torch._decomp.decomposition_table.get(node.target)
+    return function or kernel(node.target, torch.DispatchKey.CompositeImplicitAutograd)
 
 
 def decomposed_twice(node: Node) -> Replacement:
@@ -80,10 +88,8 @@ def decomposed_as_in_compile(node: Node) -> Replacement:
     """The op in simpler ones, as torch.compile has it."""
     from torch._inductor.decomposition import decompositions
 
-    function = decompositions.get(node.target)
-    if function in (None, torch._decomp.decomposition_table.get(node.target)):
-        return None
-    return lambda *args, **kwargs: function(*args, **kwargs)
+    function: Replacement = decompositions.get(node.target)
+    return None if function is torch._decomp.decomposition_table.get(node.target) else function
 
 
 # The same op with other operands

@@ -119,6 +119,16 @@ def test_each_of_two_wrong_ops_gets_its_cure_and_no_other_op_does(changes, worke
     )
 
 
+def test_a_wrong_op_behind_a_refusal_is_found_and_cured_too(changes, worker_with, tmp_path):
+    refusal = "def refuse(x): raise NotImplementedError\ncustom_translation_table[torch.ops.aten.mish.default] = refuse"
+    (wrong := tmp_path / "wrong.py").write_text(WRONG_TRANSLATIONS + refusal)
+    path = script(tmp_path / "m.py", "torch.nn.functional.mish(torch.nn.functional.silu(x.abs().sqrt().neg().cos()))")
+    assert changes(worker_with(str(wrong)), path, "dynamo", 18) == (
+        "with aten.mish decomposed by PyTorch",
+        "with aten.silu decomposed by PyTorch",
+    )
+
+
 def test_only_the_guilty_rule_is_left_out(changes, worker_with, tmp_path):
     path = script(tmp_path / "m.py", "x.sin()")
     assert changes(worker_with(plugin("rewrite_rules")), path, "dynamo", 18) == (

@@ -20,7 +20,7 @@ def rewritten(rewrite, function, *inputs):
     node = [node for node in module.graph.nodes if node.op == "call_function"][-1]
     if (replacement := rewrite(node)) is None:
         return None
-    node.target = replacement
+    node.target = rewrites.as_target(replacement)
     module.recompile()
     return module
 
