@@ -168,7 +168,7 @@ def _place(failure: Failure) -> str:
 def _flaw(specimen: Specimen, after: str) -> str:
     failure = specimen.failure
     if failure.kind == Flaw.TYPE_TOO_NEW:
-        return "is exported at an opset that does not have its dtype"
+        return f"makes an invalid model{after}: its dtype is newer than the opset"
     if failure.kind == Flaw.UNTRANSLATED:
         return f"is left untranslated, as {failure.node}"
     if failure.kind in TYPE_FLAWS:

@@ -122,6 +122,9 @@ def _shapes(specimen: Specimen, tensors: Mapping[str, Tensor], is_enlarged: bool
         yield _dynamic_shape(specimen, tensors)
     elif empty := [name for name, tensor in tensors.items() if not tensor.size]:
         yield f"an empty {empty[0]} of shape {list(tensors[empty[0]].shape)}"
+        rank = len(tensors[empty[0]].shape)
+        others = [f"{name} of shape {list(one.shape)}" for name, one in tensors.items() if len(one.shape) != rank]
+        yield from others[:1]
     elif scalars := [name for name, tensor in tensors.items() if not tensor.shape]:
         yield f"a 0-d {listed(scalars)}"
     elif failure.difference == Symptom.DTYPE or failure.kind in (*TYPE_FLAWS, Flaw.TYPE_TOO_NEW, Flaw.NODE_TOO_NEW):

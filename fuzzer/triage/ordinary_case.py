@@ -14,7 +14,7 @@ from generators.program.program import Program
 from oracles.blame.decide import blame
 from oracles.cases import Case
 from oracles.pipeline.client import WorkerClient
-from oracles.results.blame import Blame
+from oracles.results.blame import Blame, Pass
 from oracles.results.failures import DEATHS, Symptom
 from oracles.results.installed import ExporterInfo
 
@@ -132,9 +132,10 @@ class _Search:
         if _place(ours) != _place(theirs):
             return False
         minimal, other = self._minimal.failure.mismatch, found.failure.mismatch
-        return bool(
-            ours.site or (ours.fault and ours.fault.name) or (minimal and other and is_off_alike(minimal, other))
-        )
+        if isinstance(ours.site, Pass) or (minimal and other and is_off_alike(minimal, other)):
+            return True
+        # A function may well treat each dtype in its own way.
+        return found.dtypes == self._minimal.dtypes and bool(ours.site or (ours.fault and ours.fault.name))
 
 
 def _gravity(specimen: Specimen) -> tuple[int, float]:
