@@ -101,7 +101,7 @@ def interpreted(finding: Finding, specimen: Specimen | None) -> Finding:
 
 
 def specimen_from(text: str, blobs: Mapping[str, bytes]) -> Specimen:
-    from generators.program.render import render  # late, since it loads NumPy, which a list does without
+    from generators.program.render import render  # late, since it loads ml_dtypes, which is slow
 
     specimen = codec.specimen_from_json(json.loads(text), blobs)
     for part in (specimen, specimen.case, specimen.case.subject, specimen.failure, specimen.blame):
