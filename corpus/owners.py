@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from corpus.findings import Specimen
-from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, ONNX
-from oracles.results.failures import Symptom
+from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, ONNX, NamedCause
+from oracles.results.failures import DEATHS, Symptom
 from oracles.stages import Stage
 
 
@@ -53,7 +53,10 @@ def stage_of(specimen: Specimen) -> str:
         return "capture"
     if specimen.blame.fault:
         return specimen.blame.fault.stage
-    if specimen.is_a_transforms:
+    is_in_a_definition = isinstance(specimen.blame.site, NamedCause)
+    if project == ONNX and (is_in_a_definition or (failure.stage == Stage.CHECK and failure.symptom in DEATHS)):
+        return Stage.CHECK
+    if specimen.is_a_transforms or project == ONNX:  # its version converter, which an export may call by itself
         return Stage.TRANSFORM
     if project == EXPORT_OPTIMIZER:
         return "optimize"

@@ -47,6 +47,11 @@ def is_refusal(message: str) -> bool:
     return bool(_REFUSAL.search(message)) and not _PYTHONS_WORDS.search(message)
 
 
+def names_a_requirement(message: str) -> bool:
+    """Whether it tells the caller what a feature needs, as in "attention requires equal heads"."""
+    return bool(re.search(r"\w\)? requires \w", first_line(message)))
+
+
 def admits_a_bug(message: str) -> bool:
     """Only the first line counts: the advice that follows a refusal often ends with where to report bugs."""
     return bool(_OWN_BUG.search(first_line(message, 2000)))
@@ -55,6 +60,10 @@ def admits_a_bug(message: str) -> bool:
 def is_about_symbolic_sizes(message: str) -> bool:
     """Whether torch.export says that a program does not hold at every size, or that it cannot follow a size."""
     return bool(_SYMBOLIC_SIZES.search(first_line(message, 2000)))
+
+
+def advises_an_opset_for_dynamic_sizes(warning: str) -> bool:
+    return bool(re.search(r"(dynamic|unknown) (input.* )?shape.*\b(use|using) opset", warning, re.IGNORECASE))
 
 
 def first_line(message: str, limit: int = 400) -> str:

@@ -23,7 +23,8 @@ def is_deliberate(
     if any(base.__name__ in types for base in type(cause).mro()) or messages.is_refusal(messages.opening_words(cause)):
         return True
     # An assertion that names no limit states what its author took to be always true, and here it is not.
-    if isinstance(cause, AssertionError) or not str(cause) or refusing_files is None:
+    is_an_invariant = isinstance(cause, AssertionError) and not messages.names_a_requirement(str(cause))
+    if is_an_invariant or not str(cause) or refusing_files is None:
         return False
     return origins.is_from_a_raise(cause) and bool(refusing_files.search(origins.raising_file(cause)))
 

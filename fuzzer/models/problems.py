@@ -42,7 +42,10 @@ def problems_of(
         return [Problem(piece, Specimen(case, failure, cause.blame)) for piece in pieces]
     if confirm(worker, case, failure) is None:
         return []
-    whole = Specimen(case, failure, blame(worker, case, failure, toolchain.witnesses))
+    blamed = blame(worker, case, failure, toolchain.witnesses)
+    if blamed.fault and blamed.fault.user_line:  # the op that goes wrong may lie far before the node that raises
+        failure = replace(failure, user_line=blamed.fault.user_line, user_module=blamed.fault.user_module)
+    whole = Specimen(case, failure, blamed)
     try:
         pieces = pieces or (onnx_pieces(worker, whole, toolchain) if reduces and not mishaps else [])
     except Died as death:

@@ -10,6 +10,7 @@ from oracles.comparing.subject import Comparison
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
 from oracles.results.blame import (
+    EXPORT_OPTIMIZER,
     EXPORTER,
     ONNX,
     UNDETERMINED,
@@ -21,15 +22,17 @@ from oracles.results.blame import (
     Opinion,
     Pass,
 )
-from oracles.results.failures import DEATHS, STEP_ERRORS, CodeLocation, Failure, Judgement, Symptom, Verdict
+from oracles.results.failures import DEATHS, SILENT, STEP_ERRORS, CodeLocation, Failure, Judgement, Symptom, Verdict
 from oracles.stages import Stage
 
 if TYPE_CHECKING:
-    from oracles.blame import comparisons, experiments
+    from oracles.blame import comparisons, experiments, export_stages, onnx_definitions
     from oracles.pipeline import implied_steps
 else:
     comparisons = in_worker("oracles.blame.comparisons")
     experiments = in_worker("oracles.blame.experiments")
+    export_stages = in_worker("oracles.blame.export_stages")
+    onnx_definitions = in_worker("oracles.blame.onnx_definitions")
     implied_steps = in_worker("oracles.pipeline.implied_steps")
 
 P = ParamSpec("P")
@@ -105,15 +108,46 @@ class _Inquiry:
             return self._weigh_for_a_file(heard, against_model)
         if against_model:
             return self._located(self._blame(UNDETERMINED)) if Opinion.RIGHT in heard else self._maker_of_the_model()
-        decided = self._backend() if Opinion.RIGHT in heard else self._located(self._blame(UNDETERMINED))
+        if Opinion.RIGHT not in heard:
+            return self._without_a_right_witness(heard)
+        decided = self._backend()
         is_unplaced = failure.symptom == Symptom.VALUE and not decided.site
-        if is_unplaced and self._ask(_CUTTING, experiments.every_node_goes_alone, case, failure):
-            self.evidence.append("Each node alone is right to within rounding, and the graph magnifies that.")
-            return self._maker_of_the_model()
+        if is_unplaced and (magnified := self._magnified_rounding()):
+            return magnified
+        if in_onnx := self._in_onnxs_definitions(decided):
+            return in_onnx
         # onnx.reference checks little. At the edges, that it runs a node does not show that the node is valid.
         if errs and heard.count(Opinion.RIGHT) < 2 and (not decided.site or EDGE_TRAITS.intersection(decided.traits)):
             return replace(decided, project=UNDETERMINED)
         return decided
+
+    def _without_a_right_witness(self, heard: Sequence[Opinion]) -> Blame:
+        """Nobody confirms the whole model. Its parts may yet tell."""
+        case, failure = self.case, self.failure
+        if failure.symptom in SILENT:
+            if self._ask(_CUTTING, experiments.is_right_node_by_node, case, failure):
+                return self._backend("The result is right if onnx.reference runs those of the nodes that it can.")
+            if found := self._within_the_export(export_stages.fault_beyond_doubt, self._spelled_out().before(0)):
+                return found
+        decided = self._located(self._blame(UNDETERMINED))
+        is_unplaced = failure.symptom == Symptom.VALUE and not decided.site and Opinion.OTHER in heard
+        return (self._magnified_rounding() if is_unplaced else self._in_onnxs_definitions(decided)) or decided
+
+    def _magnified_rounding(self) -> Blame | None:
+        if not self._ask(_CUTTING, experiments.every_node_goes_alone, self.case, self.failure):
+            return None
+        self.evidence.append("Each node alone is right to within rounding, and the graph magnifies that.")
+        return self._maker_of_the_model()
+
+    def _in_onnxs_definitions(self, decided: Blame) -> Blame | None:
+        """ONNX Runtime takes its shape inference from ONNX, and the nodes for which it has no kernel."""
+        case, failure, doing = self.case, self.failure, "Trying ONNX's own definitions"
+        found = None
+        if failure.symptom == Symptom.RUNTIME_ERROR and isinstance(decided.site, Node):
+            found = self._ask(doing, onnx_definitions.invalid_function_body, case, failure, decided.site.name)
+        elif failure.symptom in (Symptom.RUNTIME_ERROR, Symptom.SHAPE) and not decided.site:
+            found = self._ask(doing, onnx_definitions.wrong_inference, case, failure)
+        return replace(found[0], evidence=(*self.evidence, *found[0].evidence)) if found else None
 
     def _weigh_for_a_file(self, heard: Sequence[Opinion], against_model: bool) -> Blame:
         """The expected outputs are a majority's already. What is left to ask is whether a step has spoiled them."""
@@ -180,6 +214,11 @@ class _Inquiry:
     def _transform(self, case: Case, position: int) -> Blame:
         transform = self.worker.call(experiments.describe_transform, case.steps[position])
         self.evidence.append(f"It does not fail {transform.switched_off}.")
+        is_the_exporters_own = transform.project == EXPORT_OPTIMIZER and case.steps[position].stage == Stage.EXPORT
+        if is_the_exporters_own and self.failure.is_from_the_checker:
+            export = case.before(position + 1)
+            if found := self._within_the_export(export_stages.fault_after_the_optimizer, export):
+                return found
         if self.failure.raised_in:
             return self._raiser(transform.project, self.failure.raised_in)
         for name in self._ask("Listing the passes", experiments.passes_of, case, position) or ():
@@ -192,6 +231,9 @@ class _Inquiry:
         return self._blame(transform.project)
 
     def _exporter(self, bare: Case) -> Blame:
+        survives = self.failure.has_model or self.failure.symptom not in DEATHS
+        if survives and (found := self._within_the_export(export_stages.first_wrong_stage, bare)):
+            return found
         if self.failure.raised_in:
             return self._raiser(EXPORTER, self.failure.raised_in)
         if located := self._ask("Following the translation", experiments.translators, bare, self.failure):
@@ -200,6 +242,10 @@ class _Inquiry:
             reason = f"It happens while the exporter adds a {node} node to the graph."
             return replace(self._blame(EXPORTER, reason), site=NamedCause(Machinery.NODE_CREATION, node))
         return self._blame(EXPORTER)
+
+    def _within_the_export(self, experiment: Callable[[Case, Failure], list[Blame]], case: Case) -> Blame | None:
+        found = self._ask("Trying the stages of the export", experiment, case, self.failure)
+        return replace(found[0], evidence=(*self.evidence, *found[0].evidence)) if found else None
 
     def _raiser(self, project: str, location: CodeLocation) -> Blame:
         return replace(self._blame(project), site=Function(location.function), translators=(location,))

@@ -1,6 +1,6 @@
 """The experiments that blame rests on. Each runs in a worker, and may take it down."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -11,7 +11,7 @@ from generators.eager.call_traits import array_traits
 from generators.program.traits import Trait
 from generators.program.values import is_float
 from oracles.backends.base import Backend, Failed, Refused
-from oracles.backends.registry import BACKENDS, FAST_WITNESS, WITNESSES, witnesses_for
+from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE, WITNESSES, witnesses_for
 from oracles.backends.running import for_backend, node_values, run_on
 from oracles.blame.library_habits import ExportFacts, Located, site_in_the_exporter
 from oracles.cache import Recent
@@ -19,7 +19,7 @@ from oracles.cases import Case, Step
 from oracles.checks.compare import as_number, fits
 from oracles.checks.preconditions import broken_precondition
 from oracles.onnx_graphs import graphs, weights
-from oracles.onnx_graphs.cutting import single_nodes
+from oracles.onnx_graphs.cutting import nodes_as_model, single_nodes
 from oracles.pipeline.backend_runs import differences_in, is_right, try_backend
 from oracles.pipeline.implied_steps import ways_to_run
 from oracles.pipeline.judging import fault_behind_a_refusal, judge
@@ -99,15 +99,17 @@ def hidden_flaw(case: Case, failure: Failure) -> str:
     model, inputs = loaded.model, loaded.inputs_of(failure)
     values = node_values(model, inputs.feeds, witness)
     is_rejected = failure.symptom == Symptom.RUNTIME_ERROR and not failure.optimized
-    if is_rejected and (flaw := broken_precondition(model, values)):
+    if is_rejected and (flaw := broken_precondition(model, _completed(model, inputs.feeds, values))):
         return flaw
     if fault := fault_behind_a_refusal(case, loaded, failure):
         return fault[1]
-    return _false_declaration(model.graph, values) if is_right(model, inputs, witness) else ""
+    if not is_right(model, inputs, witness):
+        return ""
+    return next((f"The model {claim}" for _, claim in false_declarations(model.graph, values)), "")
 
 
-def _false_declaration(graph: onnx.GraphProto, values: Mapping[str, np.ndarray]) -> str:
-    """Backends trust what a model declares."""
+def false_declarations(graph: onnx.GraphProto, values: Mapping[str, np.ndarray]) -> Iterator[tuple[str, str]]:
+    """The name of each value that is not as declared, and the end of a sentence on it. Backends trust declarations."""
     sizes: dict[str, int] = {}
     for value in (*graph.input, *graph.value_info, *graph.output):
         array, dtype, shape = values.get(value.name), graphs.dtype_of(value), graphs.shape_of(value)
@@ -115,11 +117,43 @@ def _false_declaration(graph: onnx.GraphProto, values: Mapping[str, np.ndarray])
             continue
         if dtype not in (None, array.dtype.name) or not fits(shape, array.shape):
             actual = f"{array.dtype.name}{list(array.shape)}"
-            return f"The model declares {value.name!r} as {dtype}{list(shape or ())}, and it is {actual}."
+            yield value.name, f"declares {value.name!r} as {dtype}{list(shape or ())}, and it is {actual}."
         for dim, size in zip(value.type.tensor_type.shape.dim, array.shape, strict=False):
             if dim.dim_param and sizes.setdefault(dim.dim_param, size) != size:
-                return f"The model gives the one name {dim.dim_param!r} to sizes of {sizes[dim.dim_param]} and {size}."
-    return ""
+                yield value.name, f"gives the one name {dim.dim_param!r} to sizes of {sizes[dim.dim_param]} and {size}."
+
+
+def is_right_node_by_node(case: Case, failure: Failure) -> bool:
+    """For a model that `onnx.reference` does not run whole: whether it is right where it runs what nodes it can."""
+    loaded = load(case)
+    inputs = loaded.inputs_of(failure)
+    values = _values_node_by_node(loaded.model, inputs.feeds)
+    arrays = [values.get(output.name) for output in loaded.model.graph.output]
+    outputs = [Output(array.dtype.name, array.shape, array) for array in arrays if array is not None]
+    return inputs.expected is not None and not inputs.differences(inputs.expected, outputs, inputs.spread)
+
+
+def _completed(model: onnx.ModelProto, feeds: Feeds, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """For the values from a witness that may not have run the model."""
+    has_run = all(output.name in values for output in model.graph.output)
+    return values if has_run else _values_node_by_node(model, feeds)
+
+
+def _values_node_by_node(model: onnx.ModelProto, feeds: Feeds) -> dict[str, np.ndarray]:
+    """Each from `onnx.reference`, or else from ONNX Runtime, as far as either gets."""
+    values = {tensor.name: weights.to_array(tensor) for tensor in model.graph.initializer} | dict(feeds)
+    for node in model.graph.node:
+        if any(name not in values for name in node.input if name):
+            continue
+        given = {name: values[name] for name in graphs.names_read(node) if name in values}
+        names = [name for name in node.output if name]
+        piece, own_feeds = nodes_as_model([node], model.opset_import, given, names)
+        for witness in (REFERENCE, FAST_WITNESS):
+            made = node_values(piece, own_feeds, witness)
+            if made.keys() >= set(names):
+                values |= {name: made[name] for name in names}
+                break
+    return values
 
 
 # Which pass of a transform?
@@ -168,18 +202,31 @@ def translators(case: Case, failure: Failure) -> Located:
         made = subject.translations()
     except StepFailed:
         return None, ()
-    facts = ExportFacts(failure, made, frozenset().union(*subject.traits(failure.run).values()))
-    if failure.has_model:
-        facts = replace(facts, casts_to=_cast_targets(subject.model))
-    if mismatch := failure.mismatch:
-        if failure.symptom == Symptom.VALUE:
-            facts = replace(facts, wants_integers=not is_float(subject.torch_outputs[mismatch.output]))
-        elif failure.symptom == Symptom.DTYPE:
-            facts = replace(facts, cast_took_the_dtype=_comes_from_a_cast(subject.model, mismatch))
-        elif failure.symptom == Symptom.SHAPE and failure.kind == Flaw.DECLARED:
-            facts = replace(facts, misdeclared_node=_misdeclared_node(subject, mismatch))
+    model = subject.model if failure.has_model else None
+    facts = export_facts(failure, made, subject, model, subject.torch_outputs)
+    if failure.mismatch and failure.symptom == Symptom.SHAPE and failure.kind == Flaw.DECLARED:
+        facts = replace(facts, misdeclared_node=_misdeclared_node(subject, failure.mismatch))
     located = site_in_the_exporter(facts)
     return _beyond_doubt(located, made, failure) if case.subject.script else located
+
+
+def export_facts(
+    failure: Failure,
+    made: Sequence[Translation],
+    subject: LoadedTorchModel,
+    model: onnx.ModelProto | None,
+    expected: Sequence[np.ndarray],
+) -> ExportFacts:
+    """Of the subject's whole model, or of one op's nodes."""
+    facts = ExportFacts(failure, made, frozenset().union(*subject.traits(failure.run).values()))
+    if model is None:
+        return facts
+    facts = replace(facts, casts_to=_cast_targets(model))
+    if failure.mismatch and failure.symptom == Symptom.VALUE:
+        return replace(facts, wants_integers=not is_float(expected[failure.mismatch.output]))
+    if failure.mismatch and failure.symptom == Symptom.DTYPE:
+        return replace(facts, cast_took_the_dtype=_comes_from_a_cast(model, failure.mismatch))
+    return facts
 
 
 def _beyond_doubt(located: Located, made: Sequence[Translation], failure: Failure) -> Located:
@@ -262,7 +309,7 @@ def _lone_nodes(case: Case, failure: Failure) -> list[_LoneNode]:
         model, inputs = loaded.model, loaded.inputs_of(failure)
         others = [witness for witness in WITNESSES if witness.name != failure.backend]
         witness = next((other for other in others if is_right(model, inputs, other)), others[-1])
-        values = node_values(model, inputs.feeds, witness)
+        values = _completed(model, inputs.feeds, node_values(model, inputs.feeds, witness))
         return [_lone_node(loaded, piece, feeds, values) for piece, feeds in single_nodes(model, values)]
 
     return _lone.fetch((case, failure), cut)

@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from generators.program.dtypes import FLOATS
 from generators.program.traits import AnyTrait, Trait
@@ -105,6 +106,19 @@ def _translating_functions(made: Sequence[Translation]) -> tuple[CodeLocation, .
         if is_shared(emitter) and 2 * count > len(computing) and not is_thin:
             return (emitter,)
     return functions
+
+
+def innermost_function(made: Sequence[Translation]) -> CodeLocation | None:
+    """Of those that translate one op, the innermost shared one that makes all of its nodes, or most of them.
+
+    Another op's own function may be right for that op, and only wrongly called.
+    """
+    computing = [one for one in made if one.node not in ("Constant", "Cast")] or made
+    if (lone := _translating_functions(made)) and is_shared(lone[0]) and lone[0] != made[0].translator:
+        return lone[0]
+    by_depth = zip(*(one.callers for one in computing), strict=False)
+    common = [callers[0] for callers in takewhile(lambda callers: len(set(callers)) == 1, by_depth)]
+    return next(filter(is_shared, reversed(common)), common[0] if common else None)
 
 
 def is_shared(location: CodeLocation) -> bool:

@@ -313,6 +313,11 @@ def _stashes_in_float32(node: SeenNode) -> Mask:
     )
 
 
+@_leaves_open("ONNX's definition takes the root of the scale in float32", "Attention", Scope.FLOAT32_ROUNDING)
+def _scales_in_float32(node: SeenNode) -> Mask:
+    return bool(node.inputs[0].dtype == np.float64)
+
+
 @_leaves_open("ONNX holds an attribute in float32, also for a float64 tensor", "*", Scope.FLOAT32_ROUNDING)
 def _has_a_rounded_attribute(node: SeenNode) -> Mask:
     # A number that float16 holds too is short, and was not rounded.

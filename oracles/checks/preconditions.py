@@ -103,6 +103,11 @@ def _unidirectional(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> 
     return "an operand that does not broadcast to its input" if wider else ""
 
 
+def _never_shrinks(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> str:
+    scales = inputs[1].reshape(-1).tolist() if len(inputs) > 1 else attributes.get("scales", ())
+    return next((f"the scale {scale:g}, less than 1" for scale in scales if scale < 1), "")
+
+
 _RULES: tuple[tuple[str, Rule], ...] = (
     ("Scatter ScatterElements", _one_update_per_index),
     ("ScatterND", _one_update_per_slice),
@@ -110,6 +115,7 @@ _RULES: tuple[tuple[str, Rule], ...] = (
     ("Split SplitToSequence", _sizes_add_up),
     ("Clip", _scalars_from(1)),
     ("Range", _scalars_from(0)),
+    ("Upsample", _never_shrinks),
     ("Tile", _one_repeat_per_axis),
     ("Slice Reshape Expand BatchNormalization InstanceNormalization TopK", _vectors_after_the_first),
     (

@@ -15,8 +15,12 @@ _TORCH_DOMAINS = re.compile(r"(org\.pytorch\.)?(aten|prims?)$|pkg\.(torch|onnxsc
 
 def check_nodes(inferred: onnx.ModelProto) -> Failure | None:
     """The first node that was left untranslated, is newer than the opset, or breaks its schema's type constraints."""
+    return next(flaws_of_nodes(inferred), None)
+
+
+def flaws_of_nodes(inferred: onnx.ModelProto) -> Iterator[Failure]:
     opsets = {entry.domain: entry.version for entry in inferred.opset_import}
-    return next(_check_graph(inferred.graph, opsets, {}), None)
+    return _check_graph(inferred.graph, opsets, {})
 
 
 def check_fully(model: onnx.ModelProto) -> Failure | None:

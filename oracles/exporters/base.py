@@ -18,6 +18,7 @@ from torch.utils import _pytree as pytree
 from oracles import messages, refusals
 from oracles.cases import PLUGIN_MODULE
 from oracles.exporters.freezing import Comparisons, Freeze
+from oracles.exporters.watching import WatchedExport
 from oracles.results.blame import Translation
 from oracles.results.failures import CodeLocation, Failure, Symptom
 from oracles.stages import Stage, StepFailed
@@ -101,6 +102,7 @@ class Export:
     freeze: Callable[[Inputs, Sequence[np.ndarray]], Freeze | None] = lambda *_: None
     translations: Callable[[], list[Translation]] = list  # where they can be told without another export
     comparisons: Callable[[Inputs], Comparisons] = lambda _: Comparisons()  # that it has frozen, on these inputs
+    warning: str = ""  # by which the exporter says that this opset cannot keep the sizes dynamic, and advises another
 
 
 class Exporter(ABC):
@@ -132,6 +134,10 @@ class Exporter(ABC):
     def node_stacks(self, request: Request) -> dict[str, str]:
         """The Python stack behind each node, by its name, if the nodes do not carry that themselves."""
         return {}
+
+    @abstractmethod
+    def watch(self, request: Request) -> WatchedExport | None:
+        """Export once more, and keep what each stage makes. None if this version of torch cannot be watched."""
 
     @contextmanager
     def shortcuts(self) -> Iterator[None]:

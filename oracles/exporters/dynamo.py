@@ -18,7 +18,9 @@ from torch.utils import _pytree as pytree
 
 from oracles import messages
 from oracles.exporters import dynamo_guards
-from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, Feed, Inputs, Request, keywords, location_of
+from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, Feed, Inputs, Request, keywords
+from oracles.exporters.dynamo_watch import PRIVATE_NAMES, WatchedDynamo, translator_location
+from oracles.exporters.watching import has_all
 from oracles.onnx_graphs import weights
 from oracles.onnx_graphs.graphs import opset_of
 from oracles.results.blame import EXPORT_OPTIMIZER, Translation
@@ -109,6 +111,12 @@ class Dynamo(Exporter):
             return made
         # A part of a batch has no notes of its own.
         return _translations(self._export(replace(request, optimize=False)), request.opset)
+
+    def watch(self, request: Request) -> WatchedDynamo | None:
+        if not has_all(PRIVATE_NAMES):
+            return None
+        with self.shortcuts():
+            return WatchedDynamo(self.export, request)
 
     @contextmanager
     def shortcuts(self) -> Iterator[None]:
@@ -232,8 +240,7 @@ def _translations(program: Any, opset: int) -> list[Translation]:
         target = targets.get(origin[1]) if origin else None
         own = (meta.onnx_function for meta in registry.get_decomps(target) if not meta.is_complex) if target else ()
         if function := translation_table.get(target) or next(iter(own), None):
-            function = getattr(function, "func", None) or getattr(function, "function", function)
-            source = location_of(inspect.unwrap(function).__code__)
+            source = translator_location(function)
             found.append(Translation(node.op_type, source, source))
     return found
 

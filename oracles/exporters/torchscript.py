@@ -1,7 +1,6 @@
 """`torch.onnx.export(dynamo=False)`."""
 
 import io
-import re
 import sys
 import tempfile
 import warnings
@@ -21,14 +20,22 @@ from torch.utils import _pytree as pytree
 
 from generators.eager.execution import torch_to_array
 from generators.origins import our_code
+from oracles import messages
 from oracles.exporters import torchscript_freezes
-from oracles.exporters.base import Default, Export, Exporter, Feed, Inputs, Request, keywords, location_of
+from oracles.exporters.base import Default, Export, Exporter, Feed, Inputs, Request, keywords
+from oracles.exporters.torchscript_watch import (
+    PRIVATE_NAMES,
+    SYMBOLIC_FILES,
+    WITH_HELPERS,
+    WatchedTorchScript,
+    translation_of,
+)
+from oracles.exporters.watching import has_all
 from oracles.onnx_graphs import reading, weights
 from oracles.results.blame import Translation
 from oracles.stages import Stage, StepFailed, enter, under_test
 
 _ADD_NODE = "_add_op"
-_WITH_HELPERS = re.compile(r"symbolic_(opset\d+|helper)\.py$")
 
 
 class TorchScript(Exporter):
@@ -36,8 +43,8 @@ class TorchScript(Exporter):
     cost = 8.0
     opsets = range(_constants.ONNX_MIN_OPSET, _constants.ONNX_TORCHSCRIPT_EXPORTER_MAX_OPSET + 1)
     default_opset = _constants.ONNX_DEFAULT_OPSET
-    translator_files = re.compile(r"symbolic_opset\d+\.py$")
-    refusing_files = _WITH_HELPERS
+    translator_files = SYMBOLIC_FILES
+    refusing_files = WITH_HELPERS
     shared_functions = (_ADD_NODE,)
     refusal_types = ("UnsupportedOperatorError",)
 
@@ -53,10 +60,13 @@ class TorchScript(Exporter):
             issubclass(warning.category, torch.jit.TracerWarning) and "torch.tensor results" not in str(warning.message)
             for warning in caught
         )
+        limits = (str(warning.message) for warning in caught if request.dynamic_axes)
+        limit = next(filter(messages.advises_an_opset_for_dynamic_sizes, limits), "")
         admits = partial(_trace_holds, request, has_warned)
         freeze = partial(torchscript_freezes.freeze, request)
         feeds = dict(zip(options["input_names"], self.graph_inputs(request), strict=False))
-        return Export(model, feeds, admits, freeze, comparisons=partial(torchscript_freezes.comparisons, request))
+        comparisons = partial(torchscript_freezes.comparisons, request)
+        return Export(model, feeds, admits, freeze, comparisons=comparisons, warning=limit)
 
     def script(self, request: Request) -> str:
         options = keywords(self._options(request))
@@ -82,13 +92,9 @@ class TorchScript(Exporter):
         def note(frame: FrameType, event: str) -> None:
             node = frame.f_locals["opname"].rpartition("::")[2]
             enter(Stage.EXPORT, node=node if event == "call" else "")  # its shape is inferred in C++, which may crash
-            if event == "call" and (stack := self._symbolic_stack(frame, with_helpers=node == "Cast")):
-                inner, outer = (location_of(code) for code in stack)
-                traced = frame.f_locals["graph_context"].original_node  # none for an autograd function's symbolic
-                origin = traced.sourceRange() if traced is not None else ""
-                to = frame.f_locals["kwargs"].get("to_i")
-                dtype = onnx.helper.tensor_dtype_to_np_dtype(int(to)).name if to and int(to) else ""
-                found.append(Translation(node, outer, inner, origin, dtype))
+            context, opname, attributes = (frame.f_locals[name] for name in ("graph_context", "opname", "kwargs"))
+            if event == "call" and (translation := translation_of(frame, context, opname, attributes)):
+                found.append(translation)
 
         sys.setprofile(watch)
         try:
@@ -111,20 +117,10 @@ class TorchScript(Exporter):
         )
         return [feed for feed, value in values if isinstance(value, torch.Tensor | int | float)]
 
-    def _symbolic_stack(self, frame: FrameType | None, with_helpers: bool) -> tuple[Any, ...]:
-        """The innermost and the outermost symbolic function at work: torch's own, or one registered from outside."""
-        codes, helpers = [], []
-        while frame and frame.f_code.co_name not in ("_run_symbolic_function", "_run_symbolic_method"):
-            code, foreign = frame.f_code, not frame.f_globals.get("__name__", "").startswith("torch.")
-            is_wrapper = code.co_name.startswith(("wrap", "<"))
-            files = _WITH_HELPERS if with_helpers else self.translator_files
-            if foreign or (files.search(code.co_filename) and not is_wrapper):
-                codes.append(code)
-            elif code.co_filename.endswith("symbolic_helper.py") and not is_wrapper:
-                helpers.append(code)
-            frame = frame.f_back
-        codes = codes or helpers[-1:]  # some symbolic functions are made by a helper
-        return (codes[0], codes[-1]) if frame and codes else ()
+    def watch(self, request: Request) -> WatchedTorchScript | None:
+        if not has_all(PRIVATE_NAMES):
+            return None
+        return WatchedTorchScript(self.export, request, self.graph_inputs(request))
 
     def _options(self, request: Request) -> dict[str, Any]:
         names = self.input_names(request)

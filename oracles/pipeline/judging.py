@@ -34,6 +34,7 @@ from oracles.results.failures import (
     Miscomputed,
     Symptom,
     Verdict,
+    Wording,
 )
 from oracles.results.outputs import Output
 from oracles.stages import Stage, StepFailed, during
@@ -48,6 +49,11 @@ def judge(case: Case, backends: Sequence[str], quick: bool = False, until: Failu
     except Rejected as reason:
         return Judgement(rejected=str(reason) or "PyTorch rejects the program")
     return _Hearing(case, loaded, quick, until).judgement([BACKENDS[name] for name in backends])
+
+
+def judge_loaded(case: Case, loaded: LoadedCase, backends: Sequence[Backend]) -> Judgement:
+    """For a model that an experiment has made in its own way."""
+    return _Hearing(case, loaded, quick=True, until=None).judgement(backends)
 
 
 def describe(case: Case, has_model: bool) -> Judgement:
@@ -90,6 +96,10 @@ class _Hearing:
         )
 
     def _add(self, failure: Failure, error: StepFailed | None = None) -> None:
+        if failure.verdict == Verdict.BUG and (limit := self._loaded.subject.stated_limit(failure)):
+            failure = Failure(
+                Verdict.GAP, Symptom.EXPORT_ERROR, Wording(messages.normalize(limit)), messages.headline(limit)
+            )
         if failure.identity not in self._failures:
             line = failure.user_line or self._loaded.subject.user_line(failure, error)
             self._failures[failure.identity] = replace(failure, user_line=line)

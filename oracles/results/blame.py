@@ -10,6 +10,7 @@ from oracles.results.failures import CodeLocation
 EXPORTER, EXPORT_OPTIMIZER, ONNX, UNDETERMINED = "exporter", "onnxscript-optimizer", "onnx", "undetermined"
 MODEL = "model"  # the user's own code
 FILE = "file"  # a shipped file that differs from its original, whatever has made it so
+IMPLICIT_CASTS_PASS = "_jit_pass_onnx_scalar_type_analysis"  # of the TorchScript exporter
 
 
 def optimizer_of(backend: str) -> str:
@@ -61,11 +62,12 @@ class Divergence(_Place):
 
 
 class Machinery(StrEnum):
-    """Parts of an exporter that all ops share, and that are no Python function. The values are stored keys."""
+    """Shared parts of an exporter or of ONNX that are no Python function. The values are stored keys."""
 
     IMPLICIT_CASTS = "the casts that the exporter adds after translating"
     NODE_CREATION = "adding a {node} node"
     SHAPE_INFERENCE = "shape inference for {node}"
+    FUNCTION_BODY = "the function that defines {node}"
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ class Translation:
     emitter: CodeLocation  # the function, maybe another op's, that made the node
     origin: str = ""  # the stack at which the torch op was traced
     to: str = ""  # the dtype that a Cast gives, where known
+    callers: tuple[CodeLocation, ...] = ()  # all of the translating functions at work, the outermost first
 
 
 class ExportStage(StrEnum):

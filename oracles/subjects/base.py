@@ -59,6 +59,10 @@ class LoadedSubject(ABC):
         """Why its model cannot even be given its inputs, or be held against its outputs."""
         return None
 
+    def stated_limit(self, failure: Failure) -> str:
+        """The exporter's warning that comes to a refusal of what fails, if it gave one."""
+        return ""
+
     def input_space(self) -> InputSpace | None:
         """What else it is meant to take, if other inputs can be searched."""
         return None

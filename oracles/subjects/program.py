@@ -16,7 +16,7 @@ from oracles.exporters import batches
 from oracles.exporters.base import Export, ExportCall, Inputs
 from oracles.exporters.batches import ExportOrError
 from oracles.exporters.freezing import Freeze
-from oracles.results.failures import Mismatch
+from oracles.results.failures import Failure, Mismatch, Symptom
 from oracles.stages import Stage, StepFailed, during
 from oracles.subjects.torch_model import LoadedTorchModel, TorchModel
 
@@ -45,6 +45,11 @@ class LoadedProgram(LoadedTorchModel):
         """Equal for programs that differ only in the contents of their inputs."""
         # Some shapes hang on the data, and a trace keeps them.
         return self._call, self.program.form, tuple(value.shape for value in self._values[0].values())
+
+    def stated_limit(self, failure: Failure) -> str:
+        """Only for a program: a user who has overlooked the warning still ships a wrong model."""
+        is_about_sizes = failure.symptom in (Symptom.SHAPE, Symptom.RUNTIME_ERROR) and not failure.optimized
+        return self.export.warning if is_about_sizes else ""
 
     def _misses_a_write(self, run: int, mismatch: Mismatch) -> bool:
         writes = any(call.mutates for call in self.program.calls)

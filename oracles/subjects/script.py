@@ -114,6 +114,12 @@ class LoadedScript(LoadedTorchModel):
             run = partial(self.compute, self.inputs[failure.run])
             return source_lines.module_running(failure.user_line, self.own_module, run)
 
+    def surroundings(self) -> Mode:
+        return self.user.surroundings()
+
+    def line_in(self, stack: str) -> str:
+        return source_lines.line_in_stack(stack)
+
     def translations(self) -> list[Translation]:
         with self.user.surroundings():
             return super().translations()

@@ -1,6 +1,7 @@
 """What a program and a user's script have in common: a torch module, which is exported and judged by eager PyTorch."""
 
 import contextlib
+import copy
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,7 @@ from oracles.checks.tolerance import Spread
 from oracles.exporters.base import Default, Export, ExportCall, Feed, Inputs, Request
 from oracles.exporters.freezing import Freeze
 from oracles.exporters.registry import EXPORTERS
+from oracles.exporters.watching import WatchedExport
 from oracles.onnx_graphs import graphs
 from oracles.results.blame import Translation
 from oracles.results.failures import Mismatch
@@ -105,6 +107,25 @@ class LoadedTorchModel(LoadedSubject):
         """Where each node came from. May raise `StepFailed`."""
         with during(Stage.EXPORT):
             return self.exporter.translations(self.request, lambda: self.export)
+
+    def watch(self) -> WatchedExport | None:
+        with during(Stage.EXPORT), self.surroundings():
+            return self.exporter.watch(self.request)
+
+    def exported_again(self) -> "LoadedTorchModel":
+        """For an exporter that has been changed since. Raises `StepFailed`."""
+        other = copy.copy(self)
+        with during(Stage.EXPORT), self.surroundings(), self.exporter.shortcuts():
+            other.export = self.exporter.export(self.request)
+        return other
+
+    def surroundings(self) -> Mode:
+        """In which the model's own code must run."""
+        return contextlib.nullcontext()
+
+    def line_in(self, stack: str) -> str:
+        """The innermost line of the user's code in a stack that an exporter has recorded."""
+        return ""
 
     def graph_feeds(self, model: onnx.ModelProto) -> dict[str, Feed]:
         """What each input of the model takes."""

@@ -79,8 +79,10 @@ def test_a_named_limit_is_a_refusal(source):
     assert is_deliberate(source, "library.py")
 
 
-def test_only_a_translator_refuses_in_any_words():
-    source = "raise RuntimeError('embedding_bag with padding_idx')"
+@pytest.mark.parametrize(
+    "source", ["raise RuntimeError('embedding_bag with padding_idx')", "assert False, 'SDPA requires equal heads'"]
+)
+def test_only_a_translator_refuses_in_any_words(source):
     assert is_deliberate(source, "translators.py")
     assert not is_deliberate(source, "library.py")
 
@@ -226,8 +228,8 @@ def test_an_error_in_our_dispatch_mode_is_neither_pytorchs_nor_the_users(worker_
             worker.judge(case, ORT)
 
 
-def test_an_error_in_our_profiler_is_not_the_exporters(worker_with, tmp_path):
-    broken = sabotage(tmp_path, "oracles.exporters.torchscript", "location_of")
+def test_an_error_in_our_hooks_is_not_the_exporters(worker_with, tmp_path):
+    broken = sabotage(tmp_path, "oracles.exporters.torchscript_watch", "location_of")
     worker = worker_with(plant(tmp_path, "sin", "return g.op('Cos', x)"), broken)
     with pytest.raises(InternalError, match="unsupported operand"):
         blame(worker, SIN, *worker.judge(SIN, ORT).failures)
