@@ -41,7 +41,9 @@ class Dither:
         ]
         for position in quantized_ops.code_operands(node, inputs):
             name, codes, bits = node.input[position], inputs[position], quantized_ops.packed_bits(node)
-            if name not in self.fed:
+            # A weight of one value is held exactly. If that is zero, its scale is 1 and says nothing.
+            is_exact = name in self.stored and codes.size and codes.min() == codes.max()
+            if name not in self.fed and not is_exact:
                 operands[position] = self._packed(name, codes, bits) if bits else self._codes(name, codes)
         if quantized_ops.quantizes_inside(node) and inputs[0].size:
             step = np.ptp([0, inputs[0].min(), inputs[0].max()]) / 255

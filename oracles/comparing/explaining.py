@@ -46,7 +46,8 @@ def unexplained(sources: Sequence[Source], expected: np.ndarray, actual: np.ndar
                 return wrong
     clipped = np.sum([np.abs(source.move(source.noise.clipping[1])) for source in sources], axis=0) * clips
     if is_float(expected):
-        deviation = np.sqrt(deviation**2 + clipped**2 + np.mean(clipped**2))
+        # Clipping has been measured and not drawn, so it gets no allowance for luck.
+        deviation = np.sqrt(deviation**2 + (_TOGETHER / limit) ** 2 * (clipped**2 + np.mean(clipped**2)))
     # At an argmax, a threshold or the flank of a softmax, a little more noise has far more effect.
     furthest = np.maximum(np.abs(moves(steps=_EXAGGERATION)).max(axis=0), clipped)
     jumps = furthest > _FAR_OUT * _EXAGGERATION * deviation

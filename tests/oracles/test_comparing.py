@@ -140,6 +140,16 @@ def test_clipping_is_a_bug_on_the_users_inputs_and_no_pass_on_made_up_ones(net, 
     assert (row["verdict"], "give --inputs" in row["message"]) == ("unspecified", True)
 
 
+def test_a_weight_of_zeros_adds_no_noise_that_hides_a_fault(ship):
+    torch.manual_seed(0)
+    model, inputs = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.Linear(16, 16)), (torch.randn(4, 8, 16),)
+    model[0].bias.data.zero_()
+    stale = copy.deepcopy(model)
+    stale[1].weight.data += 0.03 * torch.randn(16, 16)
+    assert assert_matches(model, ship(model, inputs, "static"), inputs, search=False)[0]["verdict"] == "pass"
+    assert "low precision explains about" in bug_of(model, ship(stale, inputs, "static"), inputs)["message"]
+
+
 def test_scales_that_are_far_too_coarse_excuse_nothing(net, ship):
     def widen(shipped):
         (scale,) = [one for one in shipped.graph.initializer if one.name == "y_scale"]
