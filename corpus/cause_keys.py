@@ -42,7 +42,7 @@ def key_of(specimen: Specimen) -> Key | None:
         key = _in_a_transform_or_backend(specimen)
         return key and (project, *key)
     # In a whole model, only an experiment tells the function at fault from the many others.
-    if specimen.case.subject.program is None and not (fault and fault.is_confirmed):
+    if specimen.case.subject.program is None and not (fault and fault.name):
         return None
     key = _mistake_in_many_ops(specimen) or _place_in_the_exporter(specimen)
     return key and (project, specimen.case.exporter, *key)

@@ -12,7 +12,7 @@ from corpus.identity import short_id, signature
 from corpus.store.corpus import Corpus
 from corpus.store.merging import merge
 from generators.program.traits import Trait
-from oracles.cases import program_case
+from oracles.cases import Script, program_case
 from oracles.results.blame import EXPORT_OPTIMIZER, Blame, ExportStage, Fault, Function, Node, Pass
 from oracles.results.failures import Crash, Flaw, Symptom, Wording
 from tests.support import X, call, program, specimen
@@ -42,6 +42,10 @@ def in_a_kernel(node, *traits):
 def in_a_rule(node, number):
     found = specimen(node.lower(), blame=Blame(EXPORT_OPTIMIZER, site=Pass(f"{node} rule")))
     return replace(found, case=program_case(program([[1]], call(f"torch.{node.lower()}", X, number)), "dynamo", 18))
+
+
+def in_a_script(found, name):
+    return replace(found, case=replace(found.case, subject=Script(name)), traits={})
 
 
 def cause(found):
@@ -104,6 +108,11 @@ def test_twins_have_two_ids_and_one_cause(one, other):
 @pytest.mark.parametrize(("one", "other"), STRANGERS)
 def test_another_bug_beside_it_has_another_cause(one, other):
     assert cause(one) != cause(other)
+
+
+def test_a_whole_model_joins_a_cause_only_if_an_experiment_has_named_its_function():
+    assert cause(in_a_script(at("f"), "a.py")) == cause(at("f"))
+    assert cause(in_a_script(specimen(), "a.py")) != cause(in_a_script(specimen(), "b.py"))
 
 
 # With several specimens of one id, some of which have different causes.
