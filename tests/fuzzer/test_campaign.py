@@ -22,7 +22,7 @@ def test_the_whole_loop(fuzz, tmp_path):
     (found,) = fuzz("list --json").json
     assert (found["ops"], found["nodes"], found["blame"], found["status"]) == (["sin"], 1, "exporter", "open")
     shown = fuzz(f"show {found['id'][:4]} --plugin", plugin).out
-    assert "opsets 17-20, not at 7-16; not in dynamo" in shown
+    assert ("at opsets 17-20;" in shown, "passes at opsets 7-16, with dynamo" in shown) == (True, True), shown
     assert "v0 = torch.sin(x0)" in shown
 
     assert fuzz("report --out reports").status == 0
