@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from corpus.findings import Specimen
 from corpus.identity import signature
-from fuzzer.models.checked import Checked, Problem
+from fuzzer.models.checked import NOT_SEARCHED, Checked, Problem
 from fuzzer.models.files import Opened
 from fuzzer.models.input_search import Budget, Search, search
 from fuzzer.models.problems import problems_of
@@ -26,8 +26,6 @@ else:
 
 Read = Callable[[WorkerClient, str], Opened]
 FollowUp = Callable[[WorkerClient, Checked], Checked]  # further work on a file, while its worker still has it loaded
-
-_NOT_SEARCHED = "no other inputs were searched, since it fails on its own"
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ class Checker:
                 problems.setdefault(signature(problem.specimen), problem)
         # These are not merged by their signatures: one cause on two lines is two things to change.
         found = [*problems.values(), *(self._refused(worker, case, one) for one in refusals.found)]
-        unchecked = replace(own, caveats=(*caveats, *([_NOT_SEARCHED] if self.budget and own.bugs else []))).unchecked
+        unchecked = replace(own, caveats=(*caveats, *([NOT_SEARCHED] if self.budget and own.bugs else []))).unchecked
         return Checked(
             file,
             case,

@@ -13,6 +13,8 @@ from oracles.cases import Case, OnnxFile
 from oracles.comparing.subject import Comparison, Measurement
 from oracles.results.failures import Depth, Verdict
 
+NOT_SEARCHED = "no other inputs were searched, since it fails on its own"
+
 
 class Excused(StrEnum):
     """Why a problem does not fail the command."""

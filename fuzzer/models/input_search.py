@@ -1,5 +1,6 @@
 """Looks for the inputs that break a model which is right on its own example: one export, and many runs."""
 
+import functools
 import itertools
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from fuzzer.models.input_words import describe_break
 from generators.inputs import plan
-from generators.inputs.space import InputSpace
-from generators.inputs.variants import Variant, arrays_of
+from generators.inputs.space import InputSpace, Role
+from generators.inputs.variants import Fill, Variant, arrays_of
 from generators.program.values import from_array
 from oracles.cases import BadInput, Case
 from oracles.pipeline.client import WorkerClient
@@ -23,7 +24,7 @@ else:
 
 DEFAULT_SECONDS = 30.0
 DEFAULT_INPUTS = 40
-_MAX_BREAKS = 3
+_MAX_BREAKS = 4
 _PATIENCE = 3
 _RUNG = 4  # a far size is approached in steps of this factor, whose time may grow by its square
 
@@ -44,6 +45,7 @@ class Budget:
 class Break:
     case: Case  # with the inputs
     failure: Failure
+    variant: Variant
 
 
 @dataclass(frozen=True)
@@ -84,12 +86,13 @@ class _Searcher:
         self._notes = list(space.notes)
 
     def run(self) -> Search:
-        breaks: dict[object, Break] = {}
+        breaks: list[Break] = []
         for variant in self._variants():
             for bug in self._judge(variant).bugs:
-                if _cause(bug) not in breaks and len(breaks) < _MAX_BREAKS:
-                    breaks[_cause(bug)] = self._shrunk(variant, bug)
-            if len(breaks) == _MAX_BREAKS:
+                if found := self._new_break(variant, bug, breaks):
+                    breaks.append(found)
+            if len(breaks) >= _MAX_BREAKS:
+                self._notes.append(f"the search ended at {len(breaks)} breaking inputs")
                 break
         taken = [variant for variant, judgement in self._tried.items() if not judgement.rejected]
         judged = [variant for variant in taken if self._is_judged_whole(self._tried[variant])]
@@ -100,7 +103,7 @@ class _Searcher:
             dropped=len(self._tried) - len(taken),
             sizes={dim.name: (min(sizes), max(sizes)) for dim, sizes in by_dim},
             notes=tuple(dict.fromkeys(self._notes)),
-            breaks=tuple(breaks.values()),
+            breaks=tuple(breaks),
             input_names=tuple(one.name for one in self._space.inputs),
         )
 
@@ -186,7 +189,28 @@ class _Searcher:
         best = simplest(found, self._space, lambda variant: bool(alike(variant)))
         failure = replace(alike(best) or bug, breaking_input=describe_break(best, self._space, fails))
         self._deadline += time.monotonic() - started
-        return Break(self._case_for(best), failure)
+        return Break(self._case_for(best), failure, best)
+
+    def _new_break(self, variant: Variant, bug: Failure, breaks: Sequence[Break]) -> Break | None:
+        """All wrong values look alike. One is news if it stays where the input lacks what the known ones need."""
+        alike = [one.variant for one in breaks if _cause(one.failure) == _cause(bug)]
+        if alike and bug.symptom != Symptom.VALUE:
+            return None
+        rest = functools.reduce(self._without, alike, variant)
+        if (rest.sizes, rest.fills) == (self._example.sizes, self._example.fills):
+            return None
+        bugs = self._judge(rest).bugs if plan.has_shapes(rest, self._space) else ()
+        return next((self._shrunk(rest, other) for other in bugs if _cause(other) == _cause(bug)), None)
+
+    def _without(self, variant: Variant, known: Variant) -> Variant:
+        for index, (dim, size) in enumerate(zip(self._space.dims, known.sizes, strict=True)):
+            if size != dim.example:
+                variant = variant.resized(index, dim.example)
+        for position, (one, fill) in enumerate(zip(self._space.inputs, known.fills, strict=True)):
+            # The ways to fill a mask mean different things. Those of numbers overlap.
+            if fill != Fill.EXAMPLE and (one.role != Role.MASK or variant.fills[position] == fill):
+                variant = variant.refilled(position, Fill.EXAMPLE)
+        return variant
 
     def _case_for(self, variant: Variant) -> Case:
         return replace(self._case, inputs=tuple(map(from_array, arrays_of(variant, self._space))))

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 from corpus.output import titles
-from fuzzer.models.checked import Checked, Excused, Problem
+from fuzzer.models.checked import NOT_SEARCHED, Checked, Excused, Problem
 from fuzzer.models.input_search import Search
 from generators.program.program import Tensor
 from generators.program.values import to_array
-from oracles.results.failures import Verdict
+from oracles.results.failures import Depth, Symptom, Verdict
 
 _FEW_VALUES = 12
 _FEW_TENSORS = 4
@@ -40,7 +40,7 @@ def _details(checked: Checked, problem: Problem) -> Iterator[str]:
     yield failure.message if specimen.case == problem.whole.case or failure.message != whole.message else ""
     yield failure.user_line
     yield failure.user_module and f"In the module {failure.user_module}"
-    if failure.depth:
+    if failure.depth and (failure.depth != Depth.CPU or failure.symptom != Symptom.RUNTIME_ERROR):
         yield f"{failure.backend}: {failure.depth.meaning}"
     yield from specimen.blame.evidence
     yield from (f"See {location}" for location in specimen.blame.translators[:3])
@@ -66,6 +66,8 @@ def coverage(checked: Checked) -> Iterator[str]:
     """On which inputs the verdict rests."""
     if checked.made_up:
         yield f"Its inputs were made up: {_shapes(checked.made_up)}. Give others with --inputs, --shape or --dim."
+    if NOT_SEARCHED in checked.unchecked:
+        yield f"Note: {NOT_SEARCHED}."
     if search := checked.search:
         yield f"{checked.inputs_judged} {'input' if checked.inputs_judged == 1 else 'inputs'} judged, {_sizes(search)}."
         if search.in_part:

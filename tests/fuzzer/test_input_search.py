@@ -51,6 +51,14 @@ def test_a_fault_that_needs_special_values_is_cut_down_to_its_op(fuzz, tmp_path)
     json.dumps(row, allow_nan=False)
 
 
+def test_a_wrong_value_on_one_input_hides_none_on_another(fuzz, tmp_path):
+    write("\nmodel, inputs = lambda x, y: (x.sign(), y.abs()), (torch.rand(6), -1 - torch.rand(6))")
+    sign = plant(tmp_path, "sign", "return g.op('Div', x, g.op('Abs', x))", "sign.py")
+    absolute = plant(tmp_path, "abs", "return g.op('Neg', x)", "abs.py")
+    rows = fuzz(f"{CHECK} --json --plugin", sign, "--plugin", absolute).json
+    assert sorted(row["ops"] for row in rows) == [["abs"], ["sign"]]
+
+
 def test_inputs_stay_meaningful(fuzz):
     write("""
         table, bag = torch.nn.Embedding(9, 2), torch.nn.EmbeddingBag(7, 2)
