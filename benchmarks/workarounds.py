@@ -65,7 +65,7 @@ def input_sets(names):
 def what_is_wrong(script, folder):
     done = subprocess.run([sys.executable, "-c", WITHOUT_THIS_PACKAGE], cwd=folder, capture_output=True, check=False)
     if done.returncode:
-        return f"export.py exits {done.returncode}"
+        return f"export.py exits {done.returncode}: {done.stderr[-300:].decode(errors='replace')}"
     torch.manual_seed(0)
     names = runpy.run_path(str(script))
     model = names["model"].eval() if isinstance(names["model"], torch.nn.Module) else names["model"]
