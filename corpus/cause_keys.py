@@ -167,7 +167,8 @@ def _op(specimen: Specimen) -> str:
     fault = specimen.blame.fault
     if fault and fault.op:
         return family(re.sub(r"^\w+(\.|::)", "", fault.op).partition(".")[0])
-    return family(specimen.core) or identity.culprit(specimen)
+    is_only_allocated = "empty" in specimen.core  # and then filled by copies
+    return family(specimen.core) if specimen.core and not is_only_allocated else identity.culprit(specimen)
 
 
 def _needs(specimen: Specimen) -> frozenset[AnyTrait]:

@@ -52,14 +52,17 @@ def cause(found):
     return cause_of(short_id(signature(found)), found)
 
 
+POOLING = (specimen(traits=["ceil_mode=", "stride="]), specimen(traits=["ceil_mode=", "padding="]))
+VALUES = (specimen(), specimen(traits=["inf or NaN", "keepdim="]))
 TWINS = [
+    (at("pad", "pad"), replace(specimen("pad", symptom=Symptom.CRASH, kind=Crash("9")), core="new_empty")),
     (at("copy", "copy"), at("copy", "matrix_power", **INVALID)),
     (
         at("_pad_wrap", "pad", traits=["mode='wrap'"]),
         specimen("pad", traits=["mode='wrap'"], symptom="crash", kind=Crash("9")),
     ),
-    (specimen(traits=["ceil_mode=", "stride="]), specimen(traits=["ceil_mode=", "padding="])),
-    (specimen(), specimen(traits=["inf or NaN", "keepdim="])),
+    POOLING,
+    VALUES,
     (at("f", symptom=Symptom.DTYPE), at("f", traits=["mixed dtypes"], **INVALID | {"kind": Flaw.TYPES_DIFFER})),
     (at("f", traits=["a 0-d tensor"], **RAISES), at("f", traits=["a 0-d tensor"], **INVALID)),
     [dynamo(at(op, op, symptom=Symptom.DTYPE), Mechanism.ALIAS) for op in ("div", "sub")],
@@ -158,9 +161,9 @@ def add(corpus, found):
 
 
 def test_an_ignored_twin_hides_nothing(corpus):
-    ignored, _ = add(corpus, TWINS[2][0])
+    ignored, _ = add(corpus, POOLING[0])
     corpus.update(ignored, status=Status.IGNORED)
-    finding, is_news = add(corpus, TWINS[2][1])
+    finding, is_news = add(corpus, POOLING[1])
     assert (is_news, corpus.finding(finding).status) == (True, Status.OPEN)
     assert corpus.finding(corpus.finding(ignored).cause).id == finding
 
@@ -194,7 +197,7 @@ def test_an_earlier_releases_id_becomes_an_alias_with_its_status(corpus, by_a_me
 
 
 def test_a_cause_is_one_row_one_report_and_one_decision(fuzz, corpus):
-    twins = [add(corpus, found)[0] for found in TWINS[3]]
+    twins = [add(corpus, found)[0] for found in VALUES]
     alone, _ = add(corpus, specimen("cos"))
     shared = corpus.finding(twins[0]).cause
     assert {line.split()[0] for line in fuzz("list").out.splitlines()} == {shared, alone}
