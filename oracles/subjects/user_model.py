@@ -2,14 +2,12 @@
 
 import difflib
 import inspect
-import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
@@ -21,6 +19,7 @@ from oracles.stages import Stage, during
 from oracles.subjects import declared_axes, model_driver
 from oracles.subjects.declared_axes import DeclaredAxes
 from oracles.subjects.model_driver import map_tensors, tensors_in
+from oracles.subjects.saved_models import read_saved_model
 from oracles.subjects.script_folder import ScriptFolder
 from oracles.subjects.source_lines import users_code
 from oracles.subjects.torch_model import TorchModel
@@ -70,12 +69,7 @@ def read_user_model(script: Script) -> UserModel:
                 names = folder.run()
             with folder.active():
                 return replace(user_model(_evaluating(names), path), surroundings=folder.active)
-        names = _read_archive(path, suffix)
-        example = _read_example(Path(script.inputs)) if script.inputs else ()
-        if not example and names["inputs"] is None:
-            raise BadInput(f"the file holds no example inputs: save some as {Path(path).stem}.npz, or give --inputs")
-        if example:
-            names |= {"inputs": example, "export_kwargs": names["export_kwargs"] | {"kwargs": {}}}
+        names, example = read_saved_model(script)
         return replace(user_model(_evaluating(names), path), is_plain=False, example_source=example)
 
 
@@ -119,30 +113,6 @@ def plain_eager() -> Iterator[None]:
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(is_fast)
-
-
-# Files
-
-
-def _read_archive(path: str, suffix: str) -> dict[str, Any]:
-    is_program = suffix == ".pt2"
-    saver = "torch.export.save" if is_program else "torch.jit.save"
-    if not zipfile.is_zipfile(path):
-        raise BadInput(f"this is not a file from {saver}, or a truncated one, or a Git LFS pointer")
-    with zipfile.ZipFile(path) as archive:
-        parts = {Path(name).name for name in archive.namelist()}
-    if "data.pkl" in parts and "constants.pkl" not in parts:
-        raise BadInput("this holds weights from torch.save: write a script that builds the model and loads them")
-    with users_code(path, f"loading it as a file from {saver}"):
-        return model_driver.names_of_program(path) if is_program else model_driver.names_of_torchscript(path)
-
-
-def _read_example(path: Path) -> Inputs:
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            return tuple(torch.from_numpy(archive[name]) for name in archive.files)
-    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise BadInput(f"{path.name} is not an .npz file of numbers: {error}") from error
 
 
 def _evaluating(names: dict[str, Any]) -> dict[str, Any]:

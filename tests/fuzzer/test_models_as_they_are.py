@@ -104,3 +104,15 @@ def test_a_scripts_settings_count_unless_misspelt_or_overruled(fuzz):
     ran = fuzz("check m.py --json")
     assert (ran.json[0]["verdict"], "did you mean `dynamic_axes`?" in ran.err) == ("gap", True)
     assert fuzz("check m.py --opset 17 --json").json[0]["verdict"] == "pass"
+
+
+class Lookup(torch.nn.Module):
+    def forward(self, table, ids):
+        return table[ids]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_saved_models_example_goes_by_name(fuzz):
+    torch.jit.save(torch.jit.script(Lookup()), "m.pt")
+    np.savez("m.npz", ids=np.array([2, 0]), table=np.ones(3, np.float32))
+    assert [row["verdict"] for row in fuzz("check m.pt --no-search --json").json] == ["pass"]
