@@ -12,6 +12,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from generators.eager.undefined import Guarded
+from oracles.cache import Recent
 from oracles.cases import BadInput, Script
 from oracles.exporters.base import Inputs
 from oracles.results.installed import ExportWishes
@@ -30,7 +31,7 @@ _NEARLY = 0.84  # `dynamic_axis` is, and `dynamic_size` is not
 Surroundings = Callable[[], AbstractContextManager[None]]
 
 live_models: dict[str, Mapping[str, Any]] = {}  # what a script would define, for a model that is in this process
-_read_ahead: dict[Script, "UserModel"] = {}
+_last_read: Recent["UserModel"] = Recent()
 
 
 @dataclass(frozen=True)
@@ -50,14 +51,15 @@ class UserModel:
 
 
 def export_wishes(script: Script) -> ExportWishes:
-    """The file is read for this, and kept for the judgement that follows."""
-    _read_ahead[script] = read_user_model(script)
-    return _read_ahead[script].wishes
+    return read_user_model(script).wishes
 
 
 def read_user_model(script: Script) -> UserModel:
-    if script in _read_ahead:
-        return _read_ahead.pop(script)
+    """Once in a process: a script may take long, or register an op, which it cannot do twice."""
+    return _last_read.fetch(script, lambda: _read(script))
+
+
+def _read(script: Script) -> UserModel:
     path, suffix = script.script, Path(script.script).suffix.lower()
     with during(Stage.EAGER):
         if path in live_models:

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -20,7 +19,6 @@ from oracles.workarounds import onnx_side, rewrites
 from oracles.workarounds.cures import CuredScript, WithoutOptimizer, contexts
 
 CURES_NAMES = vars(onnx_side) | vars(rewrites)  # in which the source of a cure has its meaning
-_read_once = cache(read_user_model)  # a script may take long, or register an op, which it cannot do twice
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class LoadedCuredScript(LoadedScript):
         self.decomposition: Decomposition | None = None  # once it has been exported, if the exporter has that step
         if WithoutOptimizer() in script.cures:
             call = replace(call, optimize=False)
-        user = _read_once(Script(script.script, script.inputs))
+        user = read_user_model(Script(script.script, script.inputs))
         # A rewrite changes the graph that it is given, and that of a saved program would keep the change.
         model = replace(user.model, program=copy.deepcopy(user.model.program))
         super().__init__(script, call, replace(user, model=model))

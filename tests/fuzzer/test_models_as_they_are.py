@@ -116,3 +116,13 @@ def test_a_saved_models_example_goes_by_name(fuzz):
     torch.jit.save(torch.jit.script(Lookup()), "m.pt")
     np.savez("m.npz", ids=np.array([2, 0]), table=np.ones(3, np.float32))
     assert [row["verdict"] for row in fuzz("check m.pt --no-search --json").json] == ["pass"]
+
+
+def test_a_script_that_cannot_run_twice_is_blamed_all_the_same(fuzz):
+    write("m.py", "torch.library.define('mine::op', '() -> ()')\nmodel, inputs = torch.sin, (torch.ones(2),)")
+    Path("wrong.py").write_text(
+        "import torch\nfrom onnxscript import opset18 as op\n"
+        "custom_translation_table = {torch.ops.aten.sin.default: lambda x: op.Cos(x)}\n"
+    )
+    (row,) = fuzz("check m.py --opset 18 --no-reduce --json --plugin wrong.py").json
+    assert (row["symptom"], row["blame"]) == ("value", "exporter")
