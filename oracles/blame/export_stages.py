@@ -190,7 +190,9 @@ class _Search:
         reason = f"The ONNX nodes of {work.op} go wrong by themselves, on the values that reach it in PyTorch."
         if is_confirmed:
             reason += " With PyTorch's result in their place, the failure goes."
-        facts = experiments.export_facts(op.failure, work.made, self._subject, op.model, op.inputs.expected or ())
+        # Alone, a malformed node may first be met by a backend, which does not name it as the checker does.
+        failure = replace(op.failure, node=op.failure.node or self._failure.node)
+        facts = experiments.export_facts(failure, work.made, self._subject, op.model, op.inputs.expected or ())
         site, functions = site_in_the_exporter(facts)
         if site == NamedCause(Machinery.IMPLICIT_CASTS):
             casts = replace(work, stage=ExportStage.OPTIMIZE, name=IMPLICIT_CASTS_PASS)
