@@ -12,8 +12,8 @@ from generators.program.program import Program, Ref
 from oracles.blame.decide import blame
 from oracles.cases import Case, Script, program_case
 from oracles.pipeline.client import WorkerClient
-from oracles.results.blame import Machinery, NamedCause
-from tests.support import V0, V1, X, call, plant, plugin, program
+from oracles.results.blame import Machinery, NamedCause, Node
+from tests.support import V0, V1, X, Y, call, plant, plugin, program
 
 ORT = ("onnxruntime",)
 OPSETS = {"torchscript": 17, "dynamo": 18}
@@ -116,6 +116,17 @@ def test_check_shows_that_line(fuzz, tmp_path):
 def test_an_upsample_that_shrinks_is_the_exporters(worker):
     shrinking = program([[[[1, 2]]]], call("F.interpolate", X, size=1))
     assert examined(worker, program_case(shrinking, "torchscript", 9)).blame.project == "exporter"
+
+
+def test_a_model_that_no_witness_runs_whole_is_held_to_the_spec_node_by_node(worker):
+    scattered = program([1, np.array([0]), [2]], call("torch.scatter_add", X, 0, Y, Ref("x2")))
+    assert examined(worker, program_case(scattered, "torchscript", 10)).blame.fault.op == "aten.scatter_add"
+
+
+def test_the_reference_is_asked_node_by_node_where_it_fails_on_the_whole(worker):
+    gathered = program([np.array([2**53 + 1, 1]), np.array([0])], call("torch.gather", X, 0, Y))
+    blamed = examined(worker, program_case(gathered, "torchscript", 10)).blame
+    assert (blamed.project, blamed.site) == ("onnxruntime", Node("ReduceSum"))
 
 
 def test_a_function_body_that_is_invalid_is_onnxs(worker):
