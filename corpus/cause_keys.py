@@ -80,9 +80,10 @@ def _mistake_in_many_ops(specimen: Specimen) -> Key | None:
 def _place_in_the_exporter(specimen: Specimen) -> Key | None:
     failure, fault, site = specimen.failure, specimen.blame.fault, specimen.blame.site
     raises = failure.symptom in STEP_ERRORS
-    if isinstance(site, NamedCause) and site.machinery != Machinery.NODE_CREATION:
-        detail = str(failure.kind) if raises or failure.kind == Flaw.FLOAT32_PRECISION else ""
-        return (site.machinery, _kernel(site.node), detail)
+    if isinstance(site, NamedCause) and site.machinery == Machinery.SHAPE_INFERENCE:
+        return (site.machinery, _kernel(site.node), _circumstance(specimen, _needs(specimen)))
+    if isinstance(site, NamedCause) and site.machinery == Machinery.IMPLICIT_CASTS:
+        return (site.machinery, str(failure.kind) if raises or failure.kind == Flaw.FLOAT32_PRECISION else "")
     if fault is None or not fault.name or fault.stage == ExportStage.TRANSLATE:
         return _in_a_translation(specimen)
     if _PASS_FOR_MANY_OPS.search(fault.name):
@@ -97,6 +98,8 @@ def _in_a_translation(specimen: Specimen) -> Key | None:
     op, needs = _op(specimen), _needs(specimen)
     function = _function(specimen)
     name = op if not function or _PLUMBING.search(function) else _DECORATION.sub("", function)
+    if name == "size":  # it only reads a shape that was inferred wrongly for what came before it
+        name = family(specimen.ops[0]) if specimen.ops else ""
     if modes := {trait for trait in needs if isinstance(trait, Keyword) and trait.mode}:
         if f"_{op}_" in f"_{name}_":  # the op's own code for that mode
             name = op

@@ -80,6 +80,7 @@ TWINS = [
 ]
 STRANGERS = [
     (at("f"), at("g")),
+    (at("size", "squeeze"), at("size", "flatten", **INVALID)),
     (at("_slice_helper", "flip"), at("_slice_helper", "narrow")),
     (at("clamp_min", "clamp_min"), at("clamp_max", "clamp_max", symptom=Symptom.DTYPE)),
     (at("f", traits=["an empty tensor"], **INVALID), at("view", "view", traits=["an empty tensor"])),
