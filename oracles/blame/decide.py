@@ -125,8 +125,10 @@ class _Inquiry:
         """Nobody confirms the whole model. Its parts may yet tell."""
         case, failure = self.case, self.failure
         if failure.symptom in SILENT:
-            if self._ask(_CUTTING, experiments.is_right_node_by_node, case, failure):
-                return self._backend("The result is right if onnx.reference runs those of the nodes that it can.")
+            opinion = self._ask(_CUTTING, experiments.opinion_node_by_node, case, failure)
+            if opinion in (Opinion.RIGHT, Opinion.SAME):
+                self.evidence.append(f"Running those of the nodes that it can, {_REFERENCE} {_OPINIONS[opinion]}.")
+                return self._backend() if opinion == Opinion.RIGHT else self._maker_of_the_model()
             if found := self._within_the_export(export_stages.fault_beyond_doubt, self._spelled_out().before(0)):
                 return found
         decided = self._located(self._blame(UNDETERMINED))

@@ -123,24 +123,34 @@ def false_declarations(graph: onnx.GraphProto, values: Mapping[str, np.ndarray])
                 yield value.name, f"gives the one name {dim.dim_param!r} to sizes of {sizes[dim.dim_param]} and {size}."
 
 
-def is_right_node_by_node(case: Case, failure: Failure) -> bool:
-    """For a model that `onnx.reference` does not run whole: whether it is right where it runs what nodes it can."""
+def opinion_node_by_node(case: Case, failure: Failure) -> Opinion:
+    """Of `onnx.reference`, on a model that it does not run whole. ONNX Runtime stands in where it has to."""
     loaded = load(case)
     inputs = loaded.inputs_of(failure)
-    values = _values_node_by_node(loaded.model, inputs.feeds)
+    values, stood_in = _values_node_by_node(loaded.model, inputs.feeds)
     arrays = [values.get(output.name) for output in loaded.model.graph.output]
     outputs = [Output(array.dtype.name, array.shape, array) for array in arrays if array is not None]
-    return inputs.expected is not None and not inputs.differences(inputs.expected, outputs, inputs.spread)
+    if inputs.expected is None or len(outputs) != len(arrays):
+        return Opinion.NONE
+    if not inputs.differences(inputs.expected, outputs, inputs.spread):
+        return Opinion.RIGHT
+    # The suspect has had a hand in this result. It counts only if that hand has touched no more than sizes and indices.
+    touched = (values[name] for node in stood_in for name in (*node.input, *node.output) if name)
+    if not failure.mismatch or not is_float(inputs.expected[failure.mismatch.output]) or any(map(is_float, touched)):
+        return Opinion.NONE
+    suspect = run_on(BACKENDS[failure.backend], loaded.model, inputs.feeds, failure.optimized).outputs
+    return Opinion.SAME if _agree(suspect, outputs, failure) else Opinion.NONE
 
 
 def _completed(model: onnx.ModelProto, feeds: Feeds, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """For the values from a witness that may not have run the model."""
     has_run = all(output.name in values for output in model.graph.output)
-    return values if has_run else _values_node_by_node(model, feeds)
+    return values if has_run else _values_node_by_node(model, feeds)[0]
 
 
-def _values_node_by_node(model: onnx.ModelProto, feeds: Feeds) -> dict[str, np.ndarray]:
-    """Each from `onnx.reference`, or else from ONNX Runtime, as far as either gets."""
+def _values_node_by_node(model: onnx.ModelProto, feeds: Feeds) -> tuple[dict[str, np.ndarray], list[onnx.NodeProto]]:
+    """Each from `onnx.reference`, or else from ONNX Runtime, as far as either gets; and the nodes that needed that."""
+    stood_in = []
     values = {tensor.name: weights.to_array(tensor) for tensor in model.graph.initializer} | dict(feeds)
     for node in model.graph.node:
         if any(name not in values for name in node.input if name):
@@ -152,8 +162,10 @@ def _values_node_by_node(model: onnx.ModelProto, feeds: Feeds) -> dict[str, np.n
             made = node_values(piece, own_feeds, witness)
             if made.keys() >= set(names):
                 values |= {name: made[name] for name in names}
+                if witness is FAST_WITNESS:
+                    stood_in.append(node)
                 break
-    return values
+    return values, stood_in
 
 
 # Which pass of a transform?

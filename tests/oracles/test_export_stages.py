@@ -129,6 +129,13 @@ def test_the_reference_is_asked_node_by_node_where_it_fails_on_the_whole(worker)
     assert (blamed.project, blamed.site) == ("onnxruntime", Node("ReduceSum"))
 
 
+def test_a_runtime_that_stands_in_for_the_wrong_node_does_not_confirm_itself(worker):
+    masked = program([[[1, 2], [np.nan, 4]]], call("torch.diagonal", X))  # the reference lacks a node for the indices
+    assert examined(worker, program_case(masked, "torchscript", 18)).blame.fault.op == "aten.diagonal"
+    pooled = program([[[[1, -np.inf]]]], call("F.max_pool1d", X, 1))  # it lacks the one node that there is
+    assert examined(worker, program_case(pooled, "torchscript", 12)).blame.project != "exporter"
+
+
 def test_a_function_body_that_is_invalid_is_onnxs(worker):
     clamped = program([np.ones(1, "bfloat16")], call("torch.clamp_min", X, 0.25))
     specimen = examined(worker, program_case(clamped, "torchscript", 13))
