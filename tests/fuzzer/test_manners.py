@@ -66,7 +66,9 @@ def test_a_waiting_failure_outlasts_the_campaign(fuzz, tmp_path, name, status):
     # The first export is wrong, and the next, which is its triage's, waits for the signal.
     body = "import os\nif os.path.exists('seen'):\n    open('waiting', 'w').close()\n    time.sleep(600)\n"
     plugin = plant(tmp_path, "sin", body + "open('seen', 'w').close()\nreturn x")
-    with subprocess.Popen([*FUZZ, *SIN.split(), "--cases=1", "--junit=junit.xml", "--plugin", plugin]) as campaign:
+    command = [*FUZZ, *SIN.split(), "--cases=1", "--junit=junit.xml", "--plugin", plugin]
+    # The tests themselves may run under nohup.
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)) as campaign:
         while not Path("waiting").exists() and campaign.poll() is None:
             time.sleep(0.05)
         campaign.send_signal(signal.Signals[name])
