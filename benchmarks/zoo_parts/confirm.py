@@ -1,6 +1,7 @@
 """Shows a bug of an architecture with torch and ONNX Runtime alone: `confirm.py NAME EXPORTER < row.json`.
 
-It prints what it sees. The exit status is 1 if that is an error, another shape, or values apart by over 0.1%.
+It prints what it sees. The exit status is 1 if that is an error, another shape, or values apart by over 1e-4 of the
+largest, which is some 800 roundings of float32.
 """
 
 import copy
@@ -75,7 +76,7 @@ def fault(name, exporter, row):
     for wanted, got in zip(expected, actual, strict=True):
         if (wanted.shape, wanted.dtype) != (got.shape, got.dtype):
             return f"{got.dtype}{list(got.shape)} for {wanted.dtype}{list(wanted.shape)}"
-        if not (error := np.abs(wanted - got).max() / np.abs(wanted).max()) < 1e-3:
+        if not (error := np.abs(wanted - got).max() / np.abs(wanted).max()) < 1e-4:
             return f"off by {error:.2g} of the largest value"
     return ""
 

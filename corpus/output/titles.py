@@ -37,6 +37,7 @@ _MACHINERY = {
     Machinery.IMPLICIT_CASTS: "the casts that the exporter adds after translating",
     Machinery.NODE_CREATION: "adding a {node} node",
     Machinery.SHAPE_INFERENCE: "shape inference for {node}",
+    Machinery.FUNCTION_BODY: "the function that defines {node}",
 }
 
 

@@ -6,8 +6,8 @@ import pytest
 from corpus.findings import Extent, Instead
 from corpus.numbers import told_apart
 from corpus.output.extent_words import describe_extent
-from corpus.output.titles import title
-from oracles.results.blame import Blame, Pass
+from corpus.output.titles import describe_site, title
+from oracles.results.blame import Blame, Machinery, NamedCause, Pass
 from oracles.results.failures import Mismatch, Symptom
 from tests.support import V0, X, Y, call, program, specimen
 
@@ -91,3 +91,8 @@ def test_an_extent_tells_the_outcomes_apart_and_claims_nothing_untried():
         "fails alike on int32 and int8, at opsets 11-12, 14; fails otherwise at opset 20; is refused at opset 10;"
         " passes on int64, with dynamo"
     )
+
+
+@pytest.mark.parametrize("machinery", Machinery)
+def test_every_shared_part_has_words(machinery):
+    assert describe_site(NamedCause(machinery, "Clip"))
