@@ -81,7 +81,7 @@ class AtenRecorder(_Recorder, AtenMode):
         return same_values(tensor, copy)  # this far down, a write does not count as a new version
 
 
-class _FunctionWatcher(TorchFunctionMode):
+class FunctionWatcher(TorchFunctionMode):
     """Sees the calls that a model makes to some of torch's functions."""
 
     def __init__(self, functions: Container[Any]) -> None:
@@ -100,7 +100,7 @@ class _FunctionWatcher(TorchFunctionMode):
         return call_torch(func, args, kwargs or {})
 
 
-class FunctionRecorder(_Recorder, _FunctionWatcher):
+class FunctionRecorder(_Recorder, FunctionWatcher):
     def __init__(self, functions: Container[Any], locate: Callable[[FrameType], Place]) -> None:
         super().__init__(functions)
         self.places: list[Place] = []  # of each call
@@ -117,7 +117,7 @@ class FunctionRecorder(_Recorder, _FunctionWatcher):
         return tensor.detach().clone()
 
 
-class OneResultReplaced(_FunctionWatcher):
+class OneResultReplaced(FunctionWatcher):
     """Gives the call with this index, among those that a `FunctionRecorder` sees, another result."""
 
     def __init__(self, functions: Container[Any], index: int, tensors: Sequence[torch.Tensor]) -> None:
