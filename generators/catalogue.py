@@ -141,7 +141,7 @@ def find_op(name: str) -> str | None:
 
 
 def require_catalogued(program: Program) -> None:
-    for call in program.calls:
+    for call in program.all_calls:
         entry = catalogue().get(call.op)
         if entry is None or call.spelling not in entry.spellings:
             raise InvalidProgram(f"the program calls {call.spelling!r}, which is not in the catalogue")

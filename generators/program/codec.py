@@ -6,7 +6,7 @@ from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 from generators.program.dtypes import DTYPES, ITEM_SIZE
-from generators.program.program import LEAF_KINDS, Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, Tensor
+from generators.program.program import LEAF_KINDS, Arg, Body, Call, DType, InvalidProgram, Leaf, Program, Ref, Tensor
 
 Json = Any
 Blobs = MutableMapping[str, bytes]
@@ -25,17 +25,7 @@ def program_to_json(program: Program, blobs: Blobs | None = None) -> Json:
             }
             for leaf in program.leaves
         ],
-        "calls": [
-            {
-                "op": call.op,
-                "spelling": call.spelling,
-                "args": [_arg_to_json(arg) for arg in call.args],
-                "kwargs": [[key, _arg_to_json(value)] for key, value in call.kwargs],
-                "results": list(call.results),
-                "unpacks": call.unpacks,
-            }
-            for call in program.calls
-        ],
+        "calls": [_call_to_json(call) for call in program.calls],
         "outputs": list(program.outputs),
     }
 
@@ -80,6 +70,17 @@ def _leaf_from_json(data: Json, blobs: Mapping[str, bytes]) -> Leaf:
     return Leaf(data["name"], first, data["kind"], tuple(map(int, data["dynamic_axes"])), tuple(more))
 
 
+def _call_to_json(call: Call) -> Json:
+    return {
+        "op": call.op,
+        "spelling": call.spelling,
+        "args": [_arg_to_json(arg) for arg in call.args],
+        "kwargs": [[key, _arg_to_json(value)] for key, value in call.kwargs],
+        "results": list(call.results),
+        "unpacks": call.unpacks,
+    }
+
+
 def _call_from_json(data: Json) -> Call:
     args = tuple(_arg_from_json(arg) for arg in data["args"])
     kwargs = tuple((key, _arg_from_json(value)) for key, value in data["kwargs"])
@@ -92,6 +93,9 @@ def _arg_to_json(arg: Arg) -> Json:
             return {"ref": name}
         case DType(name):
             return {"dtype": name}
+        case Body(parameters, calls, returns):
+            inside = [_call_to_json(call) for call in calls]
+            return {"parameters": _arg_to_json(parameters), "calls": inside, "returns": _arg_to_json(returns)}
         case float():
             return {"float": repr(arg)}  # JSON has no inf or NaN
         case slice():
@@ -103,12 +107,19 @@ def _arg_to_json(arg: Arg) -> Json:
     return {"ellipsis": True} if arg is Ellipsis else arg
 
 
+def _names_from_json(data: Json) -> Arg:
+    return Ref(data["ref"]) if "ref" in data else tuple(map(_names_from_json, data["tuple"]))
+
+
 def _arg_from_json(data: Json) -> Arg:
     match data:
         case {"ref": str(name)}:
             return Ref(name)
         case {"dtype": name} if name in DTYPES:
             return DType(name)
+        case {"parameters": {"tuple": parameters}, "calls": calls, "returns": returns}:
+            inside = tuple(map(_call_from_json, calls))
+            return Body(tuple(map(_names_from_json, parameters)), inside, _names_from_json(returns))
         case {"float": text}:
             return float(text)
         case {"slice": parts}:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 from typing import Any, Literal
@@ -45,7 +45,7 @@ class DType:
     name: str
 
 
-# None, bool, int, float, str, Ellipsis, DType, Ref, or a slice, tuple or list of arguments.
+# None, bool, int, float, str, Ellipsis, DType, Ref, Body, or a slice, tuple or list of arguments.
 Arg = Any
 LeafKind = Literal["input", "constant", "buffer", "parameter"]
 LEAF_KINDS: tuple[LeafKind, ...] = ("input", "constant", "buffer", "parameter")
@@ -87,6 +87,10 @@ class Call:
     def autocast(self) -> Arg:
         return dict(self.kwargs).get(AUTOCAST)
 
+    @property
+    def bodies(self) -> tuple["Body", ...]:
+        return tuple(arg for arg in self.args if isinstance(arg, Body))
+
     def atoms(self) -> Iterator[Arg]:
         yield from atoms((*self.args, *(value for _, value in self.kwargs)))
 
@@ -96,6 +100,55 @@ class Call:
     def map_atoms(self, change: Callable[[Arg], Arg]) -> "Call":
         args = map_atoms(self.args, change)
         return replace(self, args=args, kwargs=tuple((key, map_atoms(value, change)) for key, value in self.kwargs))
+
+
+@dataclass(frozen=True)
+class Body:
+    """A function as a positional argument, such as a branch of `torch.cond`. It may read the values around it.
+
+    As a part of an argument tree it has the atoms of its calls, less the names that it binds itself.
+    """
+
+    parameters: tuple[Arg, ...]  # each a Ref, or a tuple of them
+    calls: tuple[Call, ...]
+    returns: Arg  # a Ref, or tuples of them
+
+    @property
+    def own(self) -> list[Ref]:
+        return [*atoms(self.parameters), *(Ref(name) for call in self.calls for name in call.results)]
+
+    def atoms(self) -> Iterator[Arg]:
+        own, inside = self.own, (atom for call in self.calls for atom in call.atoms())
+        return (atom for atom in (*inside, *atoms(self.returns)) if atom not in own)
+
+    def map_atoms(self, change: Callable[[Arg], Arg]) -> "Body":
+        own = self.own
+
+        def unless_own(atom: Arg) -> Arg:
+            return atom if atom in own else change(atom)
+
+        calls = tuple(call.map_atoms(unless_own) for call in self.calls)
+        return Body(self.parameters, calls, map_atoms(self.returns, unless_own))
+
+    def tidy(self, around: Mapping[str, str]) -> "Body":
+        """Like a program's. `around` has the new names of the bodies around it, after whose numbers its own go on."""
+        calls = Program((), self.calls, tuple(ref.name for ref in atoms(self.returns)))._live_calls()
+        parameters, results = [ref.name for ref in atoms(self.parameters)], [n for call in calls for n in call.results]
+        names = dict(around)
+        for letter, own in (("a", parameters), ("t", results)):
+            start = max((int(name[1:]) + 1 for name in around.values() if name[0] == letter), default=0)
+            names |= {name: f"{letter}{i}" for i, name in enumerate(own, start)}
+
+        def renamed(arg: Arg) -> Arg:
+            if isinstance(arg, Body):
+                return arg.tidy(names)
+            return map_atoms(arg, lambda atom: Ref(names.get(atom.name, atom.name)) if isinstance(atom, Ref) else atom)
+
+        def renamed_call(call: Call) -> Call:
+            args, kwargs = tuple(map(renamed, call.args)), tuple((key, renamed(value)) for key, value in call.kwargs)
+            return replace(call, args=args, kwargs=kwargs, results=tuple(names[name] for name in call.results))
+
+        return Body(renamed(self.parameters), tuple(map(renamed_call, calls)), renamed(self.returns))
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +164,11 @@ class Program:
     @property
     def ops(self) -> tuple[str, ...]:
         return tuple(call.op for call in self.calls)
+
+    @property
+    def all_calls(self) -> list[Call]:
+        """Those inside bodies too."""
+        return list(_with_inner_calls(self.calls))
 
     @property
     def run_count(self) -> int:
@@ -145,7 +203,7 @@ class Program:
 
     def tidy(self) -> "Program":
         """Drop what no output depends on, and number the rest in order, so that equal programs look equal."""
-        calls = self._live_calls()
+        calls = replace(self, calls=tuple(map(_with_tidy_bodies, self.calls)))._live_calls()
         used = dict.fromkeys([name for call in calls for name in call.reads()] + list(self.outputs))
         by_name = {leaf.name: leaf for leaf in self.leaves}
         leaves = [by_name[name] for name in used if name in by_name]
@@ -176,6 +234,18 @@ class Program:
         return live[::-1]
 
 
+def _with_inner_calls(calls: tuple[Call, ...]) -> Iterator[Call]:
+    for call in calls:
+        yield from (inner for body in call.bodies for inner in _with_inner_calls(body.calls))
+        yield call
+
+
+def _with_tidy_bodies(call: Call) -> Call:
+    if not call.bodies:
+        return call
+    return replace(call, args=tuple(arg.tidy({}) if isinstance(arg, Body) else arg for arg in call.args))
+
+
 def family(op: str) -> str:
     """Ops that exporters translate with one function: `avg_pool1d` and `avg_pool2d`, `add` and `add_`."""
     return re.sub(r"[123]d$|_$", "", op)
@@ -188,6 +258,8 @@ def atoms(arg: Arg) -> Iterator[Arg]:
     elif isinstance(arg, tuple | list):
         for item in arg:
             yield from atoms(item)
+    elif isinstance(arg, Body):
+        yield from arg.atoms()
     else:
         yield arg
 
@@ -198,7 +270,7 @@ def map_atoms(arg: Arg, change: Callable[[Arg], Arg]) -> Arg:
     if isinstance(arg, tuple | list):
         items = [map_atoms(item, change) for item in arg]
         return items if isinstance(arg, list) else tuple(items)
-    return change(arg)
+    return arg.map_atoms(change) if isinstance(arg, Body) else change(arg)
 
 
 def digest_of(value: object) -> str:

@@ -3,11 +3,25 @@
 import itertools
 import math
 import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from generators.program.dtypes import DTYPES
-from generators.program.program import AUTOCAST, Arg, Call, DType, InvalidProgram, Leaf, Program, Ref, Tensor
+from generators.program.program import (
+    AUTOCAST,
+    Arg,
+    Body,
+    Call,
+    DType,
+    InvalidProgram,
+    Leaf,
+    Program,
+    Ref,
+    Tensor,
+    atoms,
+    map_atoms,
+)
 from generators.program.values import is_float, to_array
 
 IMPORTS = "from math import inf, nan\n\nimport torch\nimport torch.nn.functional as F\n"
@@ -15,7 +29,9 @@ OPERATORS = frozenset(["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", 
 OPERATORS |= {"==", "!=", "<", "<=", ">", ">="}
 PROPERTIES = frozenset([".T", ".mT", ".mH"])
 
-# The bodies that a branch of `torch.cond` may have, over its two operands.
+# What each construct calls the functions that it takes.
+_BODY_NAMES = {"cond": ("true_fn", "false_fn"), "while_loop": ("cond_fn", "body_fn"), "scan": ("combine_fn",)}
+# In stored programs, a branch of `torch.cond` may be one of these expressions over two operands, and not a `Body`.
 BRANCHES = (
     "x.clone()", "y.clone()", "x + y", "x * y", "x - 1", "x * 2", "x + 0", "x.abs()", "x.relu()", "x.flip(-1)",
     "x.sin()", "x / y", "x.softmax(-1)", "x.cumsum(0)", "x.sum()", "y.amax()", "torch.zeros_like(x)",
@@ -47,11 +63,19 @@ def render_class(program: Program) -> str:
     lines.append(f"    def forward({', '.join(['self', *(_value_name(leaf.name) for leaf in program.inputs)])}):")
     body = [_declare(leaf) for leaf in program.leaves if leaf.kind == "constant"]
     attributes = frozenset(leaf.name for leaf in state)
-    for dtype, calls in itertools.groupby(program.calls, lambda call: call.autocast):
-        body += [f"with {render_autocast(dtype)}:"] if dtype else []
-        body += [("    " if dtype else "") + render_call(call, attributes) for call in calls]
+    body += _statements(program.calls, attributes)
     body.append("return " + ", ".join(_arg(Ref(name), attributes) for name in program.outputs))
-    return "\n".join(lines + [f"        {line}" for line in body]) + "\n"
+    return "\n".join(lines + _indented(_indented(body))) + "\n"
+
+
+def _statements(calls: Sequence[Call], attributes: frozenset[str]) -> Iterator[str]:
+    for dtype, some in itertools.groupby(calls, lambda call: call.autocast):
+        lines = [line for call in some for line in render_call(call, attributes).split("\n")]
+        yield from [f"with {render_autocast(dtype)}:", *_indented(lines)] if dtype else lines
+
+
+def _indented(lines: Sequence[str]) -> list[str]:
+    return [line and f"    {line}" for line in lines]
 
 
 def render_autocast(dtype: Arg) -> str:
@@ -59,6 +83,8 @@ def render_autocast(dtype: Arg) -> str:
 
 
 def render_call(call: Call, attributes: frozenset[str] = frozenset()) -> str:
+    if call.bodies:
+        return "\n".join(_construct(call, attributes))
     expression = render_expression(call, attributes)
     if not call.results:
         return expression
@@ -66,10 +92,51 @@ def render_call(call: Call, attributes: frozenset[str] = frozenset()) -> str:
     return f"{_tuple(names) if call.unpacks and len(names) == 1 else ', '.join(names)} = {expression}"
 
 
+def _construct(call: Call, attributes: frozenset[str]) -> Iterator[str]:
+    """Each body as an inner function, then the call. Its results are nested as those of its last body are."""
+    names, results = list(_BODY_NAMES.get(call.op, ())), list(call.results)
+    if len(names) != len(call.bodies) or len(results) != len(list(atoms(call.bodies[-1].returns))):
+        raise InvalidProgram(f"the functions do not fit the call of {call.op!r}")
+    for name, body in zip(names, call.bodies, strict=True):
+        yield from (*_function(name, body, attributes), "")
+    args = [names.pop(0) if isinstance(arg, Body) else _arg(arg, attributes) for arg in call.args]
+    args += [f"{_name(key)}={_arg(value, attributes)}" for key, value in call.kwargs if key != AUTOCAST]
+    targets = _bare(map_atoms(call.bodies[-1].returns, lambda _: Ref(results.pop(0))), attributes)
+    yield f"{targets} = {'.'.join(map(_name, call.spelling.split('.')))}({', '.join(args)})"
+
+
+def _function(name: str, body: Body, attributes: frozenset[str]) -> list[str]:
+    names = [_arg(one, attributes) if isinstance(one, Ref) else f"group{i}" for i, one in enumerate(body.parameters)]
+    groups = [(one, group) for one, group in zip(body.parameters, names, strict=True) if not isinstance(one, Ref)]
+    lines = [f"{_bare(one, attributes)} = {group}" for one, group in groups]
+    lines += [*_statements(body.calls, attributes), f"return {_bare(body.returns, attributes)}"]
+    return [f"def {name}({', '.join(names)}):", *_indented(lines)]
+
+
+def _lambda(body: Body, attributes: frozenset[str]) -> str:
+    """For a title, and not to be run: each result is written where it is read, if all can be."""
+    parameters = " " + ", ".join(_arg(one, attributes) for one in body.parameters)
+    text = _arg(body.returns, attributes)
+    for call in reversed(body.calls):
+        if call.mutates or call.unpacks:
+            return f"lambda{parameters.rstrip()}: ..."
+        expression = render_expression(call, attributes)
+        is_bare = call.spelling not in OPERATORS or call.results[0] in re.split(r", ", text.strip("(,)"))
+        parts = re.split(rf"\b{_value_name(call.results[0])}\b", text)
+        text = (expression if is_bare else f"({expression})").join(parts)
+    return f"lambda{parameters.rstrip()}: {text}"
+
+
+def _bare(names: Arg, attributes: frozenset[str]) -> str:
+    """Without the parentheses that a tuple does not need."""
+    text = _arg(names, attributes)
+    return text[1:-1] if isinstance(names, tuple) and len(names) > 1 else text
+
+
 def render_expression(call: Call, attributes: frozenset[str] = frozenset()) -> str:
     args = [_arg(arg, attributes) for arg in call.args]
     keywords = [f"{_name(key)}={_arg(value, attributes)}" for key, value in call.kwargs if key != AUTOCAST]
-    if call.spelling == "torch.cond":
+    if call.spelling == "torch.cond" and not call.bodies:
         branches = (dict(call.kwargs).get(*entry) for entry in (("true_fn", BRANCHES[0]), ("false_fn", BRANCHES[1])))
         return f"torch.cond({args[0]}, {', '.join(map(_branch, branches))}, {_tuple(args[1:])})"
     if call.spelling in PROPERTIES:
@@ -127,6 +194,8 @@ def _arg(arg: Arg, attributes: frozenset[str]) -> str:
             return ("self." if name in attributes else "") + _value_name(name)
         case DType(name) if name in DTYPES:
             return f"torch.{name}"
+        case Body():
+            return _lambda(arg, attributes)
         case tuple():
             return _tuple([_arg(item, attributes) for item in arg])
         case list():
