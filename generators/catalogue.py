@@ -41,6 +41,8 @@ PATTERN_PREFIX = "pattern:"
 
 _ops: dict[str, Op] = {}
 _patterns: dict[str, Pattern] = {}
+_forms: dict[str, list[Pattern]] = {}
+_layer_ops: dict[str, set[str]] = {}  # by the name of a layer's class
 plugin_functions: dict[str, Callable[..., Any]] = {}
 
 
@@ -70,7 +72,7 @@ def _adopt(function: Callable[..., Any]) -> str:
     """Programs call it by its name, and so does a repro script once it has run the plugin."""
     name = getattr(function, "__qualname__", "")
     if not re.fullmatch(r"[A-Za-z]\w*", name) or re.fullmatch(
-        r"[a-z]\d+|torch|F|inf|nan|model|inputs|export|run", name
+        r"[a-z]\d+|torch|F|nn|inf|nan|model|inputs|export|run", name
     ):
         raise ValueError(f"an op must be a top-level function with a name of its own, not {function!r}")
     if name in catalogue():
@@ -98,6 +100,22 @@ def pattern(function: Pattern) -> Pattern:
     return function
 
 
+def form(*names: str) -> Callable[[Pattern], Pattern]:
+    """Declare another way to draw these ops, which makes its own calls: through a layer, for one."""
+
+    def register(function: Pattern) -> Pattern:
+        for name in names:
+            _forms.setdefault(name, []).append(function)
+        return function
+
+    return register
+
+
+def declare_layer(name: str, *ops: str) -> None:
+    """Let programs hold the layer `nn.NAME`, in calls of the ops that may do its work."""
+    _layer_ops.setdefault(name, set()).update(ops)
+
+
 def _spellings(word: str) -> list[str]:
     module, _, name = word.rpartition(".")
     if module == "torch" and hasattr(torch.Tensor, name):
@@ -117,6 +135,17 @@ def patterns() -> dict[str, Pattern]:
     return dict(sorted(_patterns.items()))
 
 
+@cache
+def forms() -> dict[str, list[Pattern]]:
+    _import_all("generators.torch_ops.layers")
+    return {name: sorted(some, key=lambda function: function.__name__) for name, some in _forms.items()}
+
+
+def ops_of_layer(name: str) -> set[str]:
+    forms()  # layers are declared beside them
+    return _layer_ops.get(name, set())
+
+
 def pattern_names() -> tuple[str, ...]:
     """Names such as `pattern:layer_norm`. A recipe takes them wherever it takes an op's name."""
     return tuple(patterns())
@@ -128,7 +157,7 @@ def _import_all(package: str) -> None:
 
 
 def find_op(name: str) -> str | None:
-    """The catalogue's name for `cumsum`, `aten::cumsum`, or an alias such as `clip`."""
+    """The catalogue's name for `cumsum`, `aten::cumsum`, an alias such as `clip`, or a layer such as `LSTM`."""
     name = name.removeprefix("aten::")
     if name in catalogue():
         return name
@@ -137,7 +166,7 @@ def find_op(name: str) -> str | None:
             name in (word.rpartition(".")[2], word.removeprefix("torch.").replace(".", "_")) for word in entry.spellings
         ):
             return entry.name
-    return None
+    return min(ops_of_layer(name.removeprefix("nn.")), default=None)
 
 
 def require_catalogued(program: Program) -> None:
@@ -145,3 +174,5 @@ def require_catalogued(program: Program) -> None:
         entry = catalogue().get(call.op)
         if entry is None or call.spelling not in entry.spellings:
             raise InvalidProgram(f"the program calls {call.spelling!r}, which is not in the catalogue")
+        if call.layer and call.op not in ops_of_layer(call.layer.name):
+            raise InvalidProgram(f"the program holds the layer {call.layer.name!r}, which is not in the catalogue")

@@ -44,7 +44,7 @@ def array_traits(array: np.ndarray) -> Iterator[Trait]:
 
 
 def _call_traits(call: Call, values: Mapping[str, Tensor]) -> Iterator[AnyTrait]:
-    yield from (Keyword(key, value if _is_mode(value) else "") for key, value in call.kwargs)
+    yield from (Keyword(key, value if _is_mode(value) else "") for key, value in call.options)
     if any(isinstance(arg, int | float) for arg in call.args):
         yield Trait.PYTHON_SCALAR
     if any(isinstance(atom, int | float) and atom < 0 for atom in call.atoms()):
@@ -56,7 +56,9 @@ def _call_traits(call: Call, values: Mapping[str, Tensor]) -> Iterator[AnyTrait]
         yield from traits - {dtype_trait(operand.dtype)} if name in indices else traits
     for name in call.results:  # dividing zero by zero is as much about NaN as being given one
         yield from {Trait.NOT_FINITE, Trait.EMPTY}.intersection(array_traits(to_array(values[name])))
-    if len({operand.dtype for name, operand in operands.items() if name not in indices}) > 1:
+    state = {tensor.dtype for _, tensor in call.layer.state} if call.layer else set()
+    yield from filter(None, map(dtype_trait, state))
+    if len(state | {operand.dtype for name, operand in operands.items() if name not in indices}) > 1:
         yield Trait.MIXED_DTYPES
 
 

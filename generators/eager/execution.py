@@ -14,11 +14,12 @@ import torch
 
 from generators.catalogue import catalogue, plugin_functions, require_catalogued
 from generators.eager.aten_mode import AtenMode
+from generators.eager.results import contents, flattened, is_sequence, nesting_of
 from generators.eager.undefined import Watcher
 from generators.origins import raise_if_ours
 from generators.program.dtypes import DTYPES
-from generators.program.program import Call, Program, Ref, Tensor, map_atoms
-from generators.program.render import render_autocast, render_class, render_expression
+from generators.program.program import Call, Layer, Program, Ref, Tensor, layers_of, map_atoms
+from generators.program.render import render_autocast, render_class, render_expression, render_layer
 from generators.program.values import from_array, to_array
 
 MAX_ELEMENTS = 20_000  # in any one result; bounds the work of a case
@@ -69,7 +70,8 @@ def input_sets(program: Program) -> list[tuple[torch.Tensor, ...]]:
 
 def run_call(call: Call, values: dict[str, Any], limit: int = MAX_ELEMENTS) -> Any:
     """What one call returns: nothing, a size (a Python int), a tensor or a sequence of tensors."""
-    code = _compile(render_expression(call), "<call>", "exec" if call.spelling == "[]=" else "eval")
+    code = _compile(render_expression(call, _layer_names(call)), "<call>", "exec" if call.spelling == "[]=" else "eval")
+    values = _with_layers(call, values)
     watcher = Watcher()
     with _refusals(), eval(render_autocast(call.autocast), _namespace()) if call.autocast else nullcontext():
         _require_precondition(call, values)
@@ -82,7 +84,7 @@ def run_call(call: Call, values: dict[str, Any], limit: int = MAX_ELEMENTS) -> A
         raise Rejected(reason)
     if type(result) is int and abs(result) <= MAX_ELEMENTS:
         return result
-    for tensor in as_tensors(result):
+    for tensor in map(contents, as_tensors(result)):
         if (
             not torch.is_tensor(tensor)
             or dtype_name(tensor) not in DTYPES
@@ -95,12 +97,31 @@ def run_call(call: Call, values: dict[str, Any], limit: int = MAX_ELEMENTS) -> A
 
 def run_watched(call: Call, values: dict[str, Any], mode: AtenMode) -> None:
     """For a call that is known to be valid."""
+    values = _with_layers(call, values)
     with mode:
-        exec(_compile(render_expression(call), "<call>", "exec"), _namespace(), values)
+        exec(_compile(render_expression(call, _layer_names(call)), "<call>", "exec"), _namespace(), values)
+
+
+def _layer_names(call: Call) -> dict[str, str]:
+    return {layer.digest: f"layer{i}" for i, layer in enumerate(layers_of((call,)))}
+
+
+def _with_layers(call: Call, values: dict[str, Any]) -> dict[str, Any]:
+    names = _layer_names(call)
+    return values | {names[layer.digest]: _layer(layer.digest, layer) for layer in layers_of((call,))}
+
+
+@lru_cache(maxsize=64)
+def _layer(digest: str, layer: Layer) -> torch.nn.Module:
+    """The digest keeps apart what `==` does not, such as 1 and True."""
+    source, namespace = "\n".join(render_layer("layer", layer)), _namespace()
+    with _refusals():
+        exec(source, namespace)
+    return namespace["layer"].eval()
 
 
 def as_tensors(result: Any) -> tuple[Any, ...]:
-    return () if result is None else tuple(result) if isinstance(result, tuple | list) else (result,)
+    return flattened(result)
 
 
 def trace(program: Program, run: int = 0) -> dict[str, Tensor]:
@@ -110,7 +131,7 @@ def trace(program: Program, run: int = 0) -> dict[str, Tensor]:
     """
     seen, numbers = _run(program, run)
     if numbers.intersection(program.outputs):
-        raise Rejected("a size is not a tensor, so it cannot be an output")
+        raise Rejected("a size or a packed sequence is not a tensor, so it cannot be an output")
     if run and any(leaf.value.shape != seen[leaf.name].shape for leaf in program.inputs):
         _require_same_graph(program, seen)
     return seen
@@ -130,7 +151,7 @@ def outputs_without_views(program: Program, run: int) -> list[np.ndarray] | None
 
 
 def sizes(program: Program) -> frozenset[str]:
-    """The results that are Python ints, such as `x.size(0)`, and so cannot be outputs."""
+    """The results that cannot be outputs: Python ints, such as `x.size(0)`, and packed sequences."""
     return _run(program, 0)[1]
 
 
@@ -146,13 +167,13 @@ def _run(program: Program, run: int) -> tuple[dict[str, Tensor], frozenset[str]]
             raise Rejected("the call reads a value that is not there")
         result = run_call(call, values, limit)
         made = as_tensors(result)
-        if len(made) != len(call.results) or call.unpacks != isinstance(result, tuple | list):
+        if len(made) != len(call.results) or (call.unpacks, call.nesting) != (is_sequence(result), nesting_of(result)):
             raise Rejected("the call returns another number of results")
         values.update(zip(call.results, made, strict=True))
-        seen.update((name, from_torch(torch.as_tensor(values[name]))) for name in call.results)
+        seen.update((name, from_torch(torch.as_tensor(contents(values[name])))) for name in call.results)
     if any(tensor._version for tensor in leaves.values()):
         raise Rejected("the program writes to a leaf, which an ONNX model cannot do")
-    return seen, frozenset(name for name, value in values.items() if type(value) is int)
+    return seen, frozenset(name for name, value in values.items() if not torch.is_tensor(value))
 
 
 def _require_same_graph(program: Program, seen: dict[str, Tensor]) -> None:
@@ -183,7 +204,7 @@ def _require_more_than_a_skipped_check(call: Call, code: CodeType, values: dict[
 
 def _require_precondition(call: Call, values: dict[str, Any]) -> None:
     holds = catalogue()[call.op].precondition
-    if holds is None:
+    if holds is None or call.layer:  # a layer checks its own arguments
         return
     args = map_atoms(call.args, lambda atom: values[atom.name] if isinstance(atom, Ref) else atom)
     if not _takes(holds, args) or not holds(*args):
@@ -233,4 +254,4 @@ def resolve(spelling: str) -> Any:
 
 def _namespace() -> dict[str, Any]:
     constants = {"__name__": "program", "inf": math.inf, "nan": math.nan}
-    return {**plugin_functions, **constants, "torch": torch, "F": torch.nn.functional, "_cond": _cond}
+    return {**plugin_functions, **constants, "torch": torch, "F": torch.nn.functional, "nn": torch.nn, "_cond": _cond}

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import torch
 
-from generators.catalogue import OMIT, Args, catalogue, patterns
+from generators.catalogue import OMIT, Args, catalogue, forms, patterns
 from generators.eager.execution import Rejected, as_tensors, run_call, to_torch, trace
+from generators.eager.results import contents, is_packed, is_sequence, nesting_of
 from generators.grow.draw import Draw, Value, require
 from generators.grow.more_inputs import with_dynamic_axes, with_fresh_values, with_hard_values
 from generators.grow.recipe import Recipe
@@ -20,6 +22,7 @@ Below = Callable[[int], int]
 
 _FIRST_CALL_TRIES = 25
 _LATER_CALL_TRIES = 3
+_FORM_SHARE = 0.6  # of the draws of an op that has layers
 
 
 def grow(below: Below, recipe: Recipe) -> Program | None:
@@ -63,6 +66,8 @@ class Builder:
             with suppress(Rejected):
                 if name in patterns():
                     self._add_pattern(name)
+                elif name in forms() and self._draw.chance(_FORM_SHARE):
+                    self._draw.choice(forms()[name])(self._draw)
                 else:
                     self._add_op(name)
                 # A lone op may bring helpers beyond the limit: an in-place op cannot do without its clone.
@@ -123,7 +128,7 @@ class Builder:
         return self._dynamic and len(self._calls) + 2 <= self.recipe.nodes
 
     def values(self) -> list[Value]:
-        return [value for value in self._values.values() if value.number is None]
+        return [value for value in self._values.values() if value.is_tensor]
 
     def earlier(self, fits: Callable[[Value], bool]) -> Value | None:
         """A result to go on from, or None at the start. Reusing one that was read already gives fan-out."""
@@ -150,20 +155,18 @@ class Builder:
 
     def add_call(self, name: str, arguments: Args) -> list[Value]:
         keywords = Args(**arguments.kwargs, **{AUTOCAST: self.autocast}).kwargs
-        call = Call(name, self._spelling(name, arguments), arguments.args, tuple(keywords.items()))
+        layer = keywords.pop("layer", None)  # which is called in place of the op
+        call = Call(name, self._spelling(name, arguments), arguments.args, tuple(keywords.items()), layer=layer)
         call = call.map_atoms(lambda atom: Ref(atom.name) if isinstance(atom, Value) else atom)
         if any((name, self._values[operand].dtype) in self.recipe.avoid for operand in call.reads()[:1]):
             raise Rejected("the recipe avoids the op at this dtype")
         operands = (self._values[key] for key in call.reads())
-        result = run_call(call, {one.name: one.tensor if one.number is None else one.number for one in operands})
-        made = [
-            Value(f"v{len(self._values) + i}", torch.as_tensor(item), item if type(item) is int else None)
-            for i, item in enumerate(as_tensors(result))
-        ]
+        result = run_call(call, {one.name: one.operand for one in operands})
+        made = [_value(f"v{len(self._values) + i}", item) for i, item in enumerate(as_tensors(result))]
         require(made or call.mutates)
         self._values.update((value.name, value) for value in made)
         results = tuple(value.name for value in made)
-        self._calls.append(replace(call, results=results, unpacks=isinstance(result, tuple | list)))
+        self._calls.append(replace(call, results=results, unpacks=is_sequence(result), nesting=nesting_of(result)))
         return made
 
     def _spelling(self, name: str, arguments: Args) -> str:
@@ -178,7 +181,7 @@ class Builder:
         return self._draw.choice(operators if operators and not any(tensors[:1]) else options)
 
     def _tensors(self, calls: Sequence[Call]) -> list[Value]:
-        return [self._values[name] for call in calls for name in call.results if self._values[name].number is None]
+        return [self._values[name] for call in calls for name in call.results if self._values[name].is_tensor]
 
     def _unread(self) -> set[str]:
         """The results whose present contents no call has read. A write renews every view of its target."""
@@ -191,6 +194,11 @@ class Builder:
                 unread |= {view.name for view in views if view.tensor is not target.tensor}
                 unread |= set() if call.results else {target.name}
         return unread
+
+
+def _value(name: str, result: Any) -> Value:
+    number, packed = result if type(result) is int else None, result if is_packed(result) else None
+    return Value(name, torch.as_tensor(contents(result)), number, packed)
 
 
 def _share_memory(one: Value, other: Value) -> bool:

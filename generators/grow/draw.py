@@ -38,6 +38,16 @@ class Value:
     name: str
     tensor: torch.Tensor
     number: int | None = None
+    packed: Any = None  # a packed sequence, whose steps are the tensor
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.number is None and self.packed is None
+
+    @property
+    def operand(self) -> Any:
+        """What a call is given."""
+        return self.packed or (self.tensor if self.number is None else self.number)
 
     @property
     def shape(self) -> Shape:

@@ -6,7 +6,19 @@ from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 from generators.program.dtypes import DTYPES, ITEM_SIZE
-from generators.program.program import LEAF_KINDS, Arg, Body, Call, DType, InvalidProgram, Leaf, Program, Ref, Tensor
+from generators.program.program import (
+    LEAF_KINDS,
+    Arg,
+    Body,
+    Call,
+    DType,
+    InvalidProgram,
+    Layer,
+    Leaf,
+    Program,
+    Ref,
+    Tensor,
+)
 
 Json = Any
 Blobs = MutableMapping[str, bytes]
@@ -25,7 +37,7 @@ def program_to_json(program: Program, blobs: Blobs | None = None) -> Json:
             }
             for leaf in program.leaves
         ],
-        "calls": [_call_to_json(call) for call in program.calls],
+        "calls": [_call_to_json(call, blobs) for call in program.calls],
         "outputs": list(program.outputs),
     }
 
@@ -34,7 +46,7 @@ def program_from_json(data: Json, blobs: Mapping[str, bytes] | None = None) -> P
     try:
         return Program(
             tuple(_leaf_from_json(leaf, {} if blobs is None else blobs) for leaf in data["leaves"]),
-            tuple(_call_from_json(call) for call in data["calls"]),
+            tuple(_call_from_json(call, {} if blobs is None else blobs) for call in data["calls"]),
             tuple(data["outputs"]),
         )
     except (KeyError, TypeError, ValueError) as error:
@@ -65,26 +77,50 @@ def _leaf_from_json(data: Json, blobs: Mapping[str, bytes]) -> Leaf:
     first, *more = values = [tensor_from_json(value, blobs) for value in data["values"]]
     if data["kind"] not in LEAF_KINDS:
         raise ValueError(f"unknown kind of leaf {data['kind']!r}")
-    if any(len(value.data) != value.size * ITEM_SIZE[value.dtype] for value in values):
-        raise ValueError(f"the data of {data['name']!r} does not fit its shape")
+    for value in values:
+        _require_whole(data["name"], value)
     return Leaf(data["name"], first, data["kind"], tuple(map(int, data["dynamic_axes"])), tuple(more))
 
 
-def _call_to_json(call: Call) -> Json:
+def _require_whole(name: str, tensor: Tensor) -> None:
+    if len(tensor.data) != tensor.size * ITEM_SIZE[tensor.dtype]:
+        raise ValueError(f"the data of {name!r} does not fit its shape")
+
+
+def _call_to_json(call: Call, blobs: Blobs | None) -> Json:
+    data = {"op": call.op, "spelling": call.spelling, **_arguments_to_json(call)}
+    data |= {"results": list(call.results), "unpacks": call.unpacks}
+    if call.layer:
+        state = [[key, tensor_to_json(tensor, blobs)] for key, tensor in call.layer.state]
+        data["layer"] = {"name": call.layer.name, **_arguments_to_json(call.layer), "state": state}
+    if call.nesting:
+        data["nesting"] = _arg_to_json(call.nesting)
+    return data
+
+
+def _call_from_json(data: Json, blobs: Mapping[str, bytes]) -> Call:
+    layer = _layer_from_json(data["layer"], blobs) if "layer" in data else None
+    results, unpacks, nesting = tuple(data["results"]), bool(data["unpacks"]), _arg_from_json(data.get("nesting"))
+    return Call(data["op"], data["spelling"], *_arguments_from_json(data), results, unpacks, layer, nesting)
+
+
+def _layer_from_json(data: Json, blobs: Mapping[str, bytes]) -> Layer:
+    state = tuple((key, tensor_from_json(tensor, blobs)) for key, tensor in data["state"])
+    for key, tensor in state:
+        _require_whole(key, tensor)
+    return Layer(data["name"], *_arguments_from_json(data), state)
+
+
+def _arguments_to_json(called: Call | Layer) -> dict[str, Json]:
     return {
-        "op": call.op,
-        "spelling": call.spelling,
-        "args": [_arg_to_json(arg) for arg in call.args],
-        "kwargs": [[key, _arg_to_json(value)] for key, value in call.kwargs],
-        "results": list(call.results),
-        "unpacks": call.unpacks,
+        "args": [_arg_to_json(arg) for arg in called.args],
+        "kwargs": [[key, _arg_to_json(value)] for key, value in called.kwargs],
     }
 
 
-def _call_from_json(data: Json) -> Call:
+def _arguments_from_json(data: Json) -> tuple[tuple[Arg, ...], tuple[tuple[str, Arg], ...]]:
     args = tuple(_arg_from_json(arg) for arg in data["args"])
-    kwargs = tuple((key, _arg_from_json(value)) for key, value in data["kwargs"])
-    return Call(data["op"], data["spelling"], args, kwargs, tuple(data["results"]), bool(data["unpacks"]))
+    return args, tuple((key, _arg_from_json(value)) for key, value in data["kwargs"])
 
 
 def _arg_to_json(arg: Arg) -> Json:
@@ -94,7 +130,7 @@ def _arg_to_json(arg: Arg) -> Json:
         case DType(name):
             return {"dtype": name}
         case Body(parameters, calls, returns):
-            inside = [_call_to_json(call) for call in calls]
+            inside = [_call_to_json(call, None) for call in calls]
             return {"parameters": _arg_to_json(parameters), "calls": inside, "returns": _arg_to_json(returns)}
         case float():
             return {"float": repr(arg)}  # JSON has no inf or NaN
@@ -118,7 +154,7 @@ def _arg_from_json(data: Json) -> Arg:
         case {"dtype": name} if name in DTYPES:
             return DType(name)
         case {"parameters": {"tuple": parameters}, "calls": calls, "returns": returns}:
-            inside = tuple(map(_call_from_json, calls))
+            inside = tuple(_call_from_json(call, {}) for call in calls)
             return Body(tuple(map(_names_from_json, parameters)), inside, _names_from_json(returns))
         case {"float": text}:
             return float(text)

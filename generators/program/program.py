@@ -69,6 +69,27 @@ class Leaf:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """An `nn` module, with the floats of its `state_dict`. Equal layers in a program are one object."""
+
+    name: str  # of its class, such as "LSTM"
+    args: tuple[Arg, ...] = ()
+    kwargs: tuple[tuple[str, Arg], ...] = ()
+    state: tuple[tuple[str, Tensor], ...] = ()
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self)
+
+    def atoms(self) -> Iterator[Arg]:
+        yield from atoms((*self.args, *(value for _, value in self.kwargs)))
+
+    def map_atoms(self, change: Callable[[Arg], Arg]) -> "Layer":
+        args = map_atoms(self.args, change)
+        return replace(self, args=args, kwargs=tuple((key, map_atoms(value, change)) for key, value in self.kwargs))
+
+
+@dataclass(frozen=True)
 class Call:
     """One op. Required arguments are positional and optional ones are keywords, so any keyword may be dropped."""
 
@@ -78,6 +99,9 @@ class Call:
     kwargs: tuple[tuple[str, Arg], ...] = ()
     results: tuple[str, ...] = ()
     unpacks: bool = False  # whether it returns a sequence, even one of a single tensor
+    layer: Layer | None = None  # called in place of the spelling; the op is the function that does its work
+    # Only if it returns more than a flat sequence: the same tuples, with True for a result and False for a None.
+    nesting: Arg = None
 
     @property
     def mutates(self) -> bool:
@@ -91,15 +115,22 @@ class Call:
     def bodies(self) -> tuple["Body", ...]:
         return tuple(arg for arg in self.args if isinstance(arg, Body))
 
+    @property
+    def options(self) -> tuple[tuple[str, Arg], ...]:
+        """Its keywords, after those of its layer's constructor."""
+        return (*self.layer.kwargs, *self.kwargs) if self.layer else self.kwargs
+
     def atoms(self) -> Iterator[Arg]:
         yield from atoms((*self.args, *(value for _, value in self.kwargs)))
+        yield from self.layer.atoms() if self.layer else ()
 
     def reads(self) -> list[str]:
         return [atom.name for atom in self.atoms() if isinstance(atom, Ref)]
 
     def map_atoms(self, change: Callable[[Arg], Arg]) -> "Call":
         args = map_atoms(self.args, change)
-        return replace(self, args=args, kwargs=tuple((key, map_atoms(value, change)) for key, value in self.kwargs))
+        kwargs = tuple((key, map_atoms(value, change)) for key, value in self.kwargs)
+        return replace(self, args=args, kwargs=kwargs, layer=self.layer and self.layer.map_atoms(change))
 
 
 @dataclass(frozen=True)
@@ -169,6 +200,14 @@ class Program:
     def all_calls(self) -> list[Call]:
         """Those inside bodies too."""
         return list(_with_inner_calls(self.calls))
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return layers_of(self.calls)
+
+    @property
+    def layer_state(self) -> tuple[Tensor, ...]:
+        return tuple(tensor for layer in self.layers for _, tensor in layer.state)
 
     @property
     def run_count(self) -> int:
@@ -244,6 +283,11 @@ def _with_tidy_bodies(call: Call) -> Call:
     if not call.bodies:
         return call
     return replace(call, args=tuple(arg.tidy({}) if isinstance(arg, Body) else arg for arg in call.args))
+
+
+def layers_of(calls: tuple[Call, ...]) -> tuple[Layer, ...]:
+    """Each once, in the order of their first use."""
+    return tuple({call.layer.digest: call.layer for call in _with_inner_calls(calls) if call.layer}.values())
 
 
 def family(op: str) -> str:

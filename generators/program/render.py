@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from generators.program.program import (
     Call,
     DType,
     InvalidProgram,
+    Layer,
     Leaf,
     Program,
     Ref,
@@ -24,7 +25,12 @@ from generators.program.program import (
 )
 from generators.program.values import is_float, to_array
 
+# Where the module keeps things: buffers and parameters by their names, and layers by their digests.
+Attributes = Mapping[str, str]
+_NONE: Attributes = {}
+
 IMPORTS = "from math import inf, nan\n\nimport torch\nimport torch.nn.functional as F\n"
+_NN_IMPORT = "from torch import nn\n"
 OPERATORS = frozenset(["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", "~", "<<", ">>"])
 OPERATORS |= {"==", "!=", "<", "<=", ">", ">="}
 PROPERTIES = frozenset([".T", ".mT", ".mH"])
@@ -40,11 +46,14 @@ BRANCHES = (
 
 _NAME = re.compile(r"_?[A-Za-z][A-Za-z0-9_]*")
 _VALUE_NAME = re.compile(r"[a-z][0-9]+")
+_STATE_KEY = re.compile(r"\w+(\.\w+)*", re.ASCII)
 
 
 def render(program: Program) -> str:
     """A file in the form that `fuzz check` takes: it defines `model` and `inputs`."""
-    lines = [IMPORTS, "", render_class(program), "", "model = Model().eval()"]
+    source = render_class(program)
+    imports = IMPORTS + _NN_IMPORT if " nn." in source else IMPORTS
+    lines = [imports, "", source, "", "model = Model().eval()"]
     inputs = program.inputs
     lines.append(f"inputs = {_tuple([render_tensor(leaf.value) for leaf in inputs])}")
     if more := list(zip(*(leaf.more_values for leaf in inputs), strict=True)):
@@ -57,18 +66,21 @@ def render(program: Program) -> str:
 def render_class(program: Program) -> str:
     state = [leaf for leaf in program.leaves if leaf.kind in ("buffer", "parameter")]
     lines = ["class Model(torch.nn.Module):"]
-    if state:
+    attributes = {leaf.name: f"self.{_value_name(leaf.name)}" for leaf in state}
+    attributes |= {layer.digest: f"self.m{i}" for i, layer in enumerate(program.layers)}
+    members = [line for layer in program.layers for line in render_layer(attributes[layer.digest], layer)]
+    members += map(_declare, state)
+    if members:
         lines += ["    def __init__(self):", "        super().__init__()"]
-        lines += [*(f"        {_declare(leaf)}" for leaf in state), ""]
+        lines += [*(f"        {line}" for line in members), ""]
     lines.append(f"    def forward({', '.join(['self', *(_value_name(leaf.name) for leaf in program.inputs)])}):")
     body = [_declare(leaf) for leaf in program.leaves if leaf.kind == "constant"]
-    attributes = frozenset(leaf.name for leaf in state)
     body += _statements(program.calls, attributes)
     body.append("return " + ", ".join(_arg(Ref(name), attributes) for name in program.outputs))
     return "\n".join(lines + _indented(_indented(body))) + "\n"
 
 
-def _statements(calls: Sequence[Call], attributes: frozenset[str]) -> Iterator[str]:
+def _statements(calls: Sequence[Call], attributes: Attributes) -> Iterator[str]:
     for dtype, some in itertools.groupby(calls, lambda call: call.autocast):
         lines = [line for call in some for line in render_call(call, attributes).split("\n")]
         yield from [f"with {render_autocast(dtype)}:", *_indented(lines)] if dtype else lines
@@ -79,20 +91,22 @@ def _indented(lines: Sequence[str]) -> list[str]:
 
 
 def render_autocast(dtype: Arg) -> str:
-    return f'torch.autocast("cpu", dtype={_arg(dtype, frozenset())})'
+    return f'torch.autocast("cpu", dtype={_arg(dtype, _NONE)})'
 
 
-def render_call(call: Call, attributes: frozenset[str] = frozenset()) -> str:
+def render_call(call: Call, attributes: Attributes = _NONE) -> str:
     if call.bodies:
         return "\n".join(_construct(call, attributes))
     expression = render_expression(call, attributes)
     if not call.results:
         return expression
     names = [_value_name(name) for name in call.results]
+    if call.nesting:
+        return f"{_nested_targets(call.nesting, names)} = {expression}"
     return f"{_tuple(names) if call.unpacks and len(names) == 1 else ', '.join(names)} = {expression}"
 
 
-def _construct(call: Call, attributes: frozenset[str]) -> Iterator[str]:
+def _construct(call: Call, attributes: Attributes) -> Iterator[str]:
     """Each body as an inner function, then the call. Its results are nested as those of its last body are."""
     names, results = list(_BODY_NAMES.get(call.op, ())), list(call.results)
     if len(names) != len(call.bodies) or len(results) != len(list(atoms(call.bodies[-1].returns))):
@@ -105,7 +119,7 @@ def _construct(call: Call, attributes: frozenset[str]) -> Iterator[str]:
     yield f"{targets} = {'.'.join(map(_name, call.spelling.split('.')))}({', '.join(args)})"
 
 
-def _function(name: str, body: Body, attributes: frozenset[str]) -> list[str]:
+def _function(name: str, body: Body, attributes: Attributes) -> list[str]:
     names = [_arg(one, attributes) if isinstance(one, Ref) else f"group{i}" for i, one in enumerate(body.parameters)]
     groups = [(one, group) for one, group in zip(body.parameters, names, strict=True) if not isinstance(one, Ref)]
     lines = [f"{_bare(one, attributes)} = {group}" for one, group in groups]
@@ -113,7 +127,7 @@ def _function(name: str, body: Body, attributes: frozenset[str]) -> list[str]:
     return [f"def {name}({', '.join(names)}):", *_indented(lines)]
 
 
-def _lambda(body: Body, attributes: frozenset[str]) -> str:
+def _lambda(body: Body, attributes: Attributes) -> str:
     """For a title, and not to be run: each result is written where it is read, if all can be."""
     parameters = " " + ", ".join(_arg(one, attributes) for one in body.parameters)
     text = _arg(body.returns, attributes)
@@ -127,15 +141,18 @@ def _lambda(body: Body, attributes: frozenset[str]) -> str:
     return f"lambda{parameters.rstrip()}: {text}"
 
 
-def _bare(names: Arg, attributes: frozenset[str]) -> str:
+def _bare(names: Arg, attributes: Attributes) -> str:
     """Without the parentheses that a tuple does not need."""
     text = _arg(names, attributes)
     return text[1:-1] if isinstance(names, tuple) and len(names) > 1 else text
 
 
-def render_expression(call: Call, attributes: frozenset[str] = frozenset()) -> str:
+def render_expression(call: Call, attributes: Attributes = _NONE) -> str:
     args = [_arg(arg, attributes) for arg in call.args]
     keywords = [f"{_name(key)}={_arg(value, attributes)}" for key, value in call.kwargs if key != AUTOCAST]
+    if call.layer:  # in a title, its constructor stands for it
+        callee = attributes.get(call.layer.digest) or render_constructor(call.layer)
+        return f"{callee}({', '.join(args + keywords)})"
     if call.spelling == "torch.cond" and not call.bodies:
         branches = (dict(call.kwargs).get(*entry) for entry in (("true_fn", BRANCHES[0]), ("false_fn", BRANCHES[1])))
         return f"torch.cond({args[0]}, {', '.join(map(_branch, branches))}, {_tuple(args[1:])})"
@@ -152,8 +169,24 @@ def render_expression(call: Call, attributes: frozenset[str] = frozenset()) -> s
     return f"{'.'.join(map(_name, call.spelling.split('.')))}({', '.join(args + keywords)})"
 
 
+def render_layer(variable: str, layer: Layer) -> list[str]:
+    """The lines that make it."""
+    lines = [f"{variable} = {render_constructor(layer)}"]
+    if layer.state:
+        entries = (f'    "{_name(key, _STATE_KEY)}": {render_tensor(tensor)},' for key, tensor in layer.state)
+        is_float32 = all(tensor.dtype == "float32" for _, tensor in layer.state)  # only `assign` keeps other dtypes
+        lines += [f"{variable}.load_state_dict({{", *entries, "})" if is_float32 else "}, assign=True)"]
+    return lines
+
+
+def render_constructor(layer: Layer) -> str:
+    args = [_arg(arg, _NONE) for arg in layer.args]
+    keywords = [f"{_name(key)}={_arg(value, _NONE)}" for key, value in layer.kwargs]
+    return f"nn.{_name(layer.name)}({', '.join(args + keywords)})"
+
+
 def render_tensor(tensor: Tensor) -> str:
-    dtype = f"dtype={_arg(DType(tensor.dtype), frozenset())}"
+    dtype = f"dtype={_arg(DType(tensor.dtype), _NONE)}"
     if tensor.size == 0:
         return f"torch.zeros({tensor.shape}, {dtype})"
     return f"torch.tensor({render_values(to_array(tensor))}, {dtype})"
@@ -173,13 +206,26 @@ def _declare(leaf: Leaf) -> str:
     return f'self.register_buffer("{name}", {value})' if leaf.kind == "buffer" else f"{name} = {value}"
 
 
+def _nested_targets(nesting: Arg, names: list[str]) -> str:
+    if not isinstance(nesting, tuple) or sum(map(bool, atoms(nesting))) != len(names):
+        raise InvalidProgram(f"the results {names} do not fit {nesting!r}")
+    rest = iter(names)
+
+    def target(part: Arg) -> str:
+        if isinstance(part, tuple | list):
+            return _tuple([target(item) for item in part])
+        return next(rest) if part else "_"
+
+    return target(nesting)[1:-1]
+
+
 def _branch(body: Arg) -> str:
     if body not in BRANCHES:
         raise InvalidProgram(f"not a branch: {body!r}")
     return f"lambda x, y: {body}"
 
 
-def _subscript(index: Arg, attributes: frozenset[str]) -> str:
+def _subscript(index: Arg, attributes: Attributes) -> str:
     if isinstance(index, tuple) and index:
         return ", ".join(_subscript(item, attributes) for item in index)
     if isinstance(index, slice):
@@ -188,10 +234,10 @@ def _subscript(index: Arg, attributes: frozenset[str]) -> str:
     return _arg(index, attributes)
 
 
-def _arg(arg: Arg, attributes: frozenset[str]) -> str:
+def _arg(arg: Arg, attributes: Attributes) -> str:
     match arg:
         case Ref(name):
-            return ("self." if name in attributes else "") + _value_name(name)
+            return attributes.get(_value_name(name), name)
         case DType(name) if name in DTYPES:
             return f"torch.{name}"
         case Body():

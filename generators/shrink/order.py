@@ -20,14 +20,14 @@ def is_simpler(one: Program, other: Program, spellings: Spellings) -> bool:
 def _structure(program: Program, spellings: Spellings) -> tuple[int, ...]:
     leaves, calls = program.leaves, program.calls
     arguments = [atom for call in calls for atom in call.atoms()]
-    tensors = [leaf.value for leaf in leaves]
+    tensors = [*(leaf.value for leaf in leaves), *program.layer_state]
     dtypes = [tensor.dtype for tensor in tensors] + [atom.name for atom in arguments if isinstance(atom, DType)]
     return (
         len(calls),
         sum(call.mutates for call in calls),
         len(program.outputs),
         sum(len(leaf.dynamic_axes) + len(leaf.more_values) for leaf in leaves),
-        sum(len(call.kwargs) for call in calls),
+        sum(len(call.options) for call in calls),
         sum(LEAF_KINDS.index(leaf.kind) for leaf in leaves),
         len({*dtypes[:1], *(dtype for dtype in dtypes if dtype not in ("int64", "bool"))}),  # not indices or masks
         sum(map(DTYPES.index, dtypes)),
@@ -42,7 +42,9 @@ def _structure(program: Program, spellings: Spellings) -> tuple[int, ...]:
 def _numbers(program: Program) -> tuple[float, float]:
     scalars = [atom for call in program.calls for atom in call.atoms() if type(atom) in (int, float) and atom != 1]
     tensors = (value for leaf in program.leaves for value in (leaf.value, *leaf.more_values))
-    return float(_oddness(np.array(scalars, np.float64)).sum()), sum(map(_oddness_of_values, tensors))
+    return float(_oddness(np.array(scalars, np.float64)).sum()), sum(
+        map(_oddness_of_values, (*tensors, *program.layer_state))
+    )
 
 
 def plain_values(dtype: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -42,7 +42,11 @@ def to_numpy(tensor):
 _STANDARD_MODULES = ("base64", "faulthandler", "io", "os", "runpy", "sys", "traceback", "zlib")
 _ALWAYS_USED = ("os", "sys", "traceback")
 _LIBRARIES = {"np": "numpy as np", "onnx": "onnx", "onnx.parser": "onnx.parser", "torch": "torch"}
-_LIBRARIES |= {"onnx.version_converter": "onnx.version_converter", "F": "torch.nn.functional as F"}
+_LIBRARIES |= {
+    "onnx.version_converter": "onnx.version_converter",
+    "F": "torch.nn.functional as F",
+    "nn": "torch.nn as nn",
+}
 
 
 def build_repro(case: Case, failure: Failure, *, from_onnx: bool, plugins: Sequence[str], look_inside: bool) -> Repro:
@@ -106,7 +110,7 @@ def _from_torch(case: Case, loaded: LoadedCase, failure: Failure, inputs: InputS
     if inputs is None:
         return "\n\n".join(definitions), ""
     dtypes = [array.dtype.name for array in (*inputs.feeds.values(), *(inputs.expected or ()))]
-    values, to_numpy = "", "{}.numpy()"
+    values, to_numpy = "", "{}.detach().numpy()" if program and program.layers else "{}.numpy()"
     if not program or "bfloat16" in dtypes:
         definitions.append(_TO_NUMPY)
         to_numpy = "to_numpy({})"

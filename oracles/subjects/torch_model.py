@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 
 from generators.eager import execution
 from generators.eager.aten_mode import is_special
+from generators.eager.fast_path import without_fast_path
 from oracles.cases import BadInput
 from oracles.checks import torch_rounding
 from oracles.checks.tolerance import Spread
@@ -137,7 +138,7 @@ class LoadedTorchModel(LoadedSubject):
 
     def compute(self, inputs: Inputs, mode: Mode | None = None) -> list[np.ndarray]:
         fresh = _copy(inputs)  # outside the mode, to which a copy would be one more op to disturb
-        with torch.no_grad(), mode or contextlib.nullcontext():
+        with torch.no_grad(), without_fast_path(), mode or contextlib.nullcontext():
             result = self._request.call(self._request.module, fresh)
         leaves = [leaf for leaf in pytree.tree_leaves(result) if leaf is not None]
         if odd := [leaf for leaf in leaves if not isinstance(leaf, torch.Tensor | int | float)]:

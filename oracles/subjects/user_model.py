@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from generators.eager.fast_path import without_fast_path
 from generators.eager.undefined import Guarded
 from oracles.cache import Recent
 from oracles.cases import BadInput, Script
@@ -107,14 +108,9 @@ def user_model(names: Mapping[str, Any], path: str) -> UserModel:
 
 @contextmanager
 def plain_eager() -> Iterator[None]:
-    """Nothing is compiled, and attention takes no fast path: that one gives zeros at padded positions."""
-    is_fast = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with torch.compiler.set_stance("force_eager"):
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(is_fast)
+    """Nothing is compiled, and attention takes no fast path."""
+    with without_fast_path(), torch.compiler.set_stance("force_eager"):
+        yield
 
 
 def _evaluating(names: dict[str, Any]) -> dict[str, Any]:
