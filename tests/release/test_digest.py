@@ -17,7 +17,7 @@ from tests.support import specimen
 
 @dataclass(frozen=True)
 class Call(types.Call):
-    layer: str = ""
+    remark: str = ""
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_every_program_loads_once_calls_have_another_field(path, monkeypatch):
 
 
 def test_the_field_counts_once_it_is_used():
-    assert types.digest_of(Call("sin", "torch.sin", (), layer="x")) != types.digest_of(Call("sin", "torch.sin", ()))
+    assert types.digest_of(Call("sin", "torch.sin", (), remark="x")) != types.digest_of(Call("sin", "torch.sin", ()))
 
 
 @pytest.mark.parametrize("op", ["ceil", "sinh"], ids=["the release's", "today's"])
