@@ -24,7 +24,7 @@ class FailingCase:
     def is_irreducible(self, inventory: Inventory) -> bool:
         """Whether it is plain, with no experiment, that there is neither a call nor a conversion to take out."""
         program = self.case.subject.program
-        return program is not None and len(program.calls) == 1 and not self.is_converted(inventory)
+        return program is not None and len(program.all_calls) == 1 and not self.is_converted(inventory)
 
     def outline(self, inventory: Inventory) -> Outline:
         """Only for one whose graph is reduced."""

@@ -6,7 +6,7 @@ from functools import partial
 from fuzzer.triage.failing_case import FailingCase
 from fuzzer.triage.shrinker import Shrinker
 from generators.program.program import Program
-from generators.shrink import graph, tensors
+from generators.shrink import bodies, graph, tensors
 from oracles.pipeline.client import WorkerClient
 from oracles.results.failures import SILENT, Failure, Flaw, Symptom
 from oracles.stages import Stage
@@ -19,6 +19,10 @@ _OTHER_DTYPES = ("float32", "float64", "int64")
 def plainer_cause(worker: WorkerClient, shrinker: Shrinker, earlier: FailingCase) -> FailingCase | None:
     """For the shrinker's best, which it came to from `earlier`. A bug that is not the cause goes into its `others`."""
     failing = shrinker.best
+    # The shrinker has left in a body only what the failure needs, so a bug that it has by itself is the cause.
+    for hoisted in dict.fromkeys(program.tidy() for program in bodies.hoist_a_body(shrinker.problem())):
+        if (bug := _first_bug(worker, failing, hoisted)) and _can_lead_to(bug.failure, failing.failure):
+            return bug
     for plainer in _plainer_forms(failing):
         bug = _first_bug(worker, failing, plainer(shrinker.program))
         if bug is None:

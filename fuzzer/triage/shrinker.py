@@ -91,7 +91,7 @@ class Shrinker:
             self.others.setdefault(bug.identity, FailingCase(case, bug, judgement.traits_of(bug)))
         return None
 
-    def _problem(self) -> Problem:
+    def problem(self) -> Problem:
         failure = self.best.failure
         run = None if failure.symptom in DEATHS else failure.run
         problem = Problem(self.program, self.spellings, self._values_of, run)
@@ -102,7 +102,7 @@ class Shrinker:
     def _candidates(self, passes: Sequence[ShrinkPass], start: Place) -> Iterator[tuple[Place, Program]]:
         """The untried programs that are simpler than the best, once around the passes."""
         first, skipped = start
-        best, problem, offered = self.program, self._problem(), set()
+        best, problem, offered = self.program, self.problem(), set()
         for turn in range(first, first + len(passes) + 1):
             candidates = enumerate(passes[turn % len(passes)](problem))
             for position, untidy in islice(candidates, skipped if turn == first else 0, None):

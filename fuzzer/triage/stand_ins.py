@@ -6,10 +6,10 @@ from itertools import combinations
 from fuzzer.triage.shrinker import Shrinker
 from generators.program.program import Call, Ref
 from generators.shrink.graph import with_call
+from generators.shrink.order import COPY
 
 # Two of each, since one plain op could have a bug of its own.
 _UNARY, _BINARY = ("abs", "neg"), ("add", "mul")
-_COPY = "clone"  # already as plain as an op can be
 
 
 def substitute_plain_ops(shrinker: Shrinker) -> tuple[str, ...]:
@@ -18,8 +18,8 @@ def substitute_plain_ops(shrinker: Shrinker) -> tuple[str, ...]:
     for index in range(len(shrinker.program.calls)):
         program = shrinker.program
         call = program.calls[index]
-        if call.op == _COPY and len(program.calls) > 1:
-            substitutes.append(_COPY)
+        if call.op == COPY and len(program.calls) > 1:
+            substitutes.append(COPY)
             continue
         options = [
             [

@@ -15,7 +15,7 @@ from fuzzer.triage.shrinker import FaithfulShrinker, Shrinker
 from fuzzer.triage.stand_ins import substitute_plain_ops
 from fuzzer.workers.toolchain import Toolchain
 from generators.program.program import family
-from generators.shrink import arguments, graph, tensors
+from generators.shrink import arguments, bodies, graph, tensors
 from oracles.blame.decide import blame
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
@@ -27,10 +27,11 @@ if TYPE_CHECKING:
 else:
     in_eager = in_worker("fuzzer.triage.in_eager")
 
-_FIRST_PASSES = (tensors.make_static, *graph.PASSES)
+_FIRST_PASSES = (tensors.make_static, bodies.hoist_a_body, *graph.PASSES)
 # These change a signature, so they run to the end.
 _TELLING_PASSES = (
     *_FIRST_PASSES,
+    bodies.simplify_bodies,
     tensors.crop,
     tensors.leap,
     arguments.drop_keywords,
@@ -144,7 +145,7 @@ def _with_reduced_graph(
 ) -> Shrinker:
     lookahead = min(inventory.exporter(failing.case.exporter).batch_size - 1, _LOOKAHEAD)
     shrinker = kind(worker, failing, inventory.spellings, lookahead)
-    if len(shrinker.program.calls) > 1:
+    if len(shrinker.program.all_calls) > 1:
         shrinker.run(_FIRST_PASSES)
     return shrinker
 

@@ -23,6 +23,7 @@ def decompose(program: Program) -> Program | None:
     if (
         len(program.calls) != 1
         or program.calls[0].autocast
+        or program.calls[0].bodies
         or any(leaf.more_values or leaf.dynamic_axes for leaf in program.leaves)
     ):
         return None
@@ -44,6 +45,8 @@ def decompose(program: Program) -> Program | None:
 def only_aten_op(program: Program, index: int) -> str:
     """The ATen op that does all of a call's work, if one does. Aliases and other spellings meet in it."""
     call, recorder = program.calls[index], AtenRecorder()
+    if call.bodies:
+        return ""
     numbers, values = sizes(program), trace(program)
     operands = {
         name: int(to_torch(values[name])) if name in numbers else to_torch(values[name]) for name in call.reads()

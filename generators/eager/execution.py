@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from types import CodeType
@@ -14,11 +14,24 @@ import torch
 
 from generators.catalogue import catalogue, plugin_functions, require_catalogued
 from generators.eager.aten_mode import AtenMode
+from generators.eager.bodies import RunningBody
+from generators.eager.control_flow import CONSTRUCTS
 from generators.eager.results import contents, flattened, is_sequence, nesting_of
 from generators.eager.undefined import Watcher
 from generators.origins import raise_if_ours
 from generators.program.dtypes import DTYPES
-from generators.program.program import Call, Layer, Program, Ref, Tensor, layers_of, map_atoms
+from generators.program.program import (
+    Arg,
+    Body,
+    Call,
+    InvalidProgram,
+    Layer,
+    Program,
+    Ref,
+    Tensor,
+    layers_of,
+    map_atoms,
+)
 from generators.program.render import render_autocast, render_class, render_expression, render_layer
 from generators.program.values import from_array, to_array
 
@@ -57,9 +70,9 @@ def from_torch(tensor: torch.Tensor) -> Tensor:
 
 def build_module(program: Program) -> torch.nn.Module:
     require_catalogued(program)
-    namespace = _namespace()
+    namespace = _namespace() | {_stand_in(spelling): construct.plain for spelling, construct in CONSTRUCTS.items()}
     exec(_compile(render_class(program), "<program>", "exec"), namespace)
-    del namespace["__name__"]  # or dynamo, to trace a branch of torch.cond, tries to import a module of that name
+    del namespace["__name__"]  # or dynamo, to trace a body, tries to import a module of that name
     return namespace["Model"]().eval()
 
 
@@ -70,6 +83,8 @@ def input_sets(program: Program) -> list[tuple[torch.Tensor, ...]]:
 
 def run_call(call: Call, values: dict[str, Any], limit: int = MAX_ELEMENTS) -> Any:
     """What one call returns: nothing, a size (a Python int), a tensor or a sequence of tensors."""
+    if call.bodies:
+        return _run_construct(call, values, limit)[0]
     code = _compile(render_expression(call, _layer_names(call)), "<call>", "exec" if call.spelling == "[]=" else "eval")
     values = _with_layers(call, values)
     watcher = Watcher()
@@ -95,8 +110,43 @@ def run_call(call: Call, values: dict[str, Any], limit: int = MAX_ELEMENTS) -> A
     return result
 
 
+def _run_construct(call: Call, values: dict[str, Any], limit: int) -> tuple[Any, dict[str, torch.Tensor]]:
+    """What it returns, and what its bodies were given on their first and last trips."""
+    if call.spelling not in CONSTRUCTS:
+        raise InvalidProgram(f"{call.spelling!r} takes no function")
+    if call.autocast:
+        raise Rejected("a region of autocast is made of plain calls")
+
+    def given(arg: Arg) -> Any:
+        if isinstance(arg, Body):
+            return RunningBody(arg, values, lambda inner, known: _results_of(inner, known, limit))
+        return map_atoms(arg, lambda atom: values[atom.name] if isinstance(atom, Ref) else atom)
+
+    args, kwargs = [given(arg) for arg in call.args], {key: given(value) for key, value in call.kwargs}
+    with _refusals():
+        if not _takes(CONSTRUCTS[call.spelling].checked, args, kwargs):
+            raise Rejected("the construct takes other arguments")
+        result = CONSTRUCTS[call.spelling].checked(*args, **kwargs)
+    if any(tensor.numel() > limit for tensor in as_tensors(result)):
+        raise Rejected("the result is not a small tensor")
+    bodies = enumerate(arg for arg in args if isinstance(arg, RunningBody))
+    trips = ((index, trip, body.given[trip]) for index, body in bodies for trip in (0, -1))
+    return result, {call.given_to(index, trip, name): some[name] for index, trip, some in trips for name in some}
+
+
+def _results_of(call: Call, values: dict[str, Any], limit: int) -> dict[str, Any]:
+    """By name. For a construct, also what its bodies were given."""
+    if not values.keys() >= set(call.reads()):
+        raise Rejected("the call reads a value that is not there")
+    result, inside = _run_construct(call, values, limit) if call.bodies else (run_call(call, values, limit), {})
+    made = as_tensors(result)
+    if len(made) != len(call.results) or (call.unpacks, call.nesting) != (is_sequence(result), nesting_of(result)):
+        raise Rejected("the call returns another number of results")
+    return dict(zip(call.results, made, strict=True)) | inside
+
+
 def run_watched(call: Call, values: dict[str, Any], mode: AtenMode) -> None:
-    """For a call that is known to be valid."""
+    """For a call that is known to be valid, and has no bodies."""
     values = _with_layers(call, values)
     with mode:
         exec(_compile(render_expression(call, _layer_names(call)), "<call>", "exec"), _namespace(), values)
@@ -163,14 +213,9 @@ def _run(program: Program, run: int) -> tuple[dict[str, Tensor], frozenset[str]]
     # A piece of a real model is as large as it is.
     limit = max([MAX_ELEMENTS, *(_GROWTH * leaf.value.size for leaf in program.leaves)])
     for call in program.calls:
-        if not values.keys() >= set(call.reads()):
-            raise Rejected("the call reads a value that is not there")
-        result = run_call(call, values, limit)
-        made = as_tensors(result)
-        if len(made) != len(call.results) or (call.unpacks, call.nesting) != (is_sequence(result), nesting_of(result)):
-            raise Rejected("the call returns another number of results")
-        values.update(zip(call.results, made, strict=True))
-        seen.update((name, from_torch(torch.as_tensor(contents(values[name])))) for name in call.results)
+        made = _results_of(call, values, limit)
+        values.update(made)
+        seen.update((name, from_torch(torch.as_tensor(contents(values[name])))) for name in made)
     if any(tensor._version for tensor in leaves.values()):
         raise Rejected("the program writes to a leaf, which an ONNX model cannot do")
     return seen, frozenset(name for name, value in values.items() if not torch.is_tensor(value))
@@ -211,9 +256,9 @@ def _require_precondition(call: Call, values: dict[str, Any]) -> None:
         raise Rejected("the arguments do not fit each other")
 
 
-def _takes(function: Callable[..., object], args: Sequence[Any]) -> bool:
+def _takes(function: Callable[..., object], args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> bool:
     try:
-        inspect.signature(function).bind(*args)
+        inspect.signature(function).bind(*args, **kwargs or {})
     except TypeError:
         return False
     return True
@@ -230,21 +275,13 @@ def _refusals() -> Iterator[None]:
 
 @lru_cache(maxsize=4096)
 def _compile(source: str, name: str, mode: str) -> CodeType:
-    return compile(source.replace("torch.cond(", "_cond("), name, mode)
+    for spelling in CONSTRUCTS:
+        source = source.replace(f"{spelling}(", f"{_stand_in(spelling)}(")
+    return compile(source, name, mode)
 
 
-def _cond(predicate: Any, true_fn: Any, false_fn: Any, operands: tuple[Any, ...]) -> Any:
-    """`torch.cond` itself for an exporter. Otherwise its definition, which needs no second of compiling."""
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
-        return torch.cond(predicate, true_fn, false_fn, operands)
-    if not all(map(torch.is_tensor, operands)) or not all(_takes(branch, operands) for branch in (true_fn, false_fn)):
-        raise ValueError("the operands of torch.cond must be tensors that both branches take")
-    yes, no = true_fn(*operands), false_fn(*operands)
-    if not (torch.is_tensor(yes) and torch.is_tensor(no)) or (yes.dtype, yes.shape) != (no.dtype, no.shape):
-        raise ValueError("the branches of torch.cond must agree in dtype and shape")
-    if len({id(tensor.untyped_storage()) for tensor in operands}) < len(operands):
-        raise ValueError("the operands of torch.cond must not share memory")
-    return yes if predicate else no
+def _stand_in(spelling: str) -> str:
+    return "_" + spelling.rpartition(".")[2]
 
 
 def resolve(spelling: str) -> Any:
@@ -253,5 +290,6 @@ def resolve(spelling: str) -> Any:
 
 
 def _namespace() -> dict[str, Any]:
+    constructs = {_stand_in(spelling): construct.checked for spelling, construct in CONSTRUCTS.items()}
     constants = {"__name__": "program", "inf": math.inf, "nan": math.nan}
-    return {**plugin_functions, **constants, "torch": torch, "F": torch.nn.functional, "nn": torch.nn, "_cond": _cond}
+    return {**plugin_functions, **constants, "torch": torch, "F": torch.nn.functional, "nn": torch.nn, **constructs}

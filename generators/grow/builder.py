@@ -12,6 +12,7 @@ from generators.eager.execution import Rejected, as_tensors, run_call, to_torch,
 from generators.eager.results import contents, is_packed, is_sequence, nesting_of
 from generators.grow.draw import Draw, Value, require
 from generators.grow.more_inputs import with_dynamic_axes, with_fresh_values, with_hard_values
+from generators.grow.other_paths import with_other_paths
 from generators.grow.recipe import Recipe
 from generators.grow.size_arithmetic import use_size
 from generators.program.program import AUTOCAST, Call, Leaf, LeafKind, Program, Ref, Tensor
@@ -112,7 +113,7 @@ class Builder:
                 trace(program)
         except Rejected:
             return None
-        return self._with_more_inputs(program).tidy()
+        return with_other_paths(self._draw, self._with_more_inputs(program), self._value_classes).tidy()
 
     def _with_more_inputs(self, program: Program) -> Program:
         has_sizes = any(value.number is not None for value in self._values.values())

@@ -98,6 +98,10 @@ class Draw:
     def __init__(self, builder: GrowingProgram) -> None:
         self._builder = builder
 
+    @property
+    def program(self) -> GrowingProgram:
+        return self._builder
+
     # Plain choices
 
     def integer(self, low: int, high: int) -> int:

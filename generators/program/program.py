@@ -115,6 +115,10 @@ class Call:
     def bodies(self) -> tuple["Body", ...]:
         return tuple(arg for arg in self.args if isinstance(arg, Body))
 
+    def given_to(self, body: int, trip: int, parameter: str) -> str:
+        """The name under which a trace holds a parameter of a body, on its first trip (0) or its last (-1)."""
+        return f"{self.results[:1]}/{body}/{trip}/{parameter}"
+
     @property
     def options(self) -> tuple[tuple[str, Arg], ...]:
         """Its keywords, after those of its layer's constructor."""

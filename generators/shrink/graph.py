@@ -1,6 +1,6 @@
 """Passes that take calls out of a program."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from generators.program.program import Arg, Call, Leaf, LeafKind, Program, Ref
@@ -40,7 +40,7 @@ def cut_the_graph(problem: Problem) -> Iterator[Program]:
 def inline_numbers(problem: Problem) -> Iterator[Program]:
     """A size, or any 0-d result, becomes a Python number, unless a method is called on it."""
     program = problem.program
-    receivers = [call.args[0] for call in program.calls if call.spelling.startswith((".", "["))]
+    receivers = [call.args[0] for call in program.all_calls if call.spelling.startswith((".", "["))]
     for call in program.calls:
         value = problem.values(0).get(call.results[0]) if len(call.results) == 1 else None
         if (
@@ -96,18 +96,26 @@ def with_call(program: Program, old: Call, new: Call) -> Program:
     return replace(program, calls=tuple(new if call is old else call for call in program.calls))
 
 
-def _cut(problem: Problem, calls: Iterable[Call], kind: LeafKind) -> Program:
-    program, gone = problem.program, list(calls)
-    runs = program.run_count if kind == "input" else 1
+def leaves_for(problem: Problem, values: Mapping[str, str], kind: LeafKind) -> list[Leaf] | None:
+    """`values` has, for the name of each new leaf, that of the value which it is to hold. None if a run is rejected."""
+    runs = problem.program.run_count if kind == "input" else 1
     if not all(problem.values(run) for run in range(runs)):
-        return program
+        return None
     leaves = []
-    for name in (name for call in gone for name in call.results):
-        first, *more = (problem.values(run)[name] for run in range(runs))
+    for name, value in values.items():
+        first, *more = (problem.values(run)[value] for run in range(runs))
         varying = [
             axis for axis, size in enumerate(first.shape) if any(v.shape[axis : axis + 1] != (size,) for v in more)
         ]
         leaves.append(Leaf(name, first, kind, tuple(varying), tuple(more)))
+    return leaves
+
+
+def _cut(problem: Problem, calls: Iterable[Call], kind: LeafKind) -> Program:
+    program, gone = problem.program, list(calls)
+    leaves = leaves_for(problem, {name: name for call in gone for name in call.results}, kind)
+    if leaves is None:
+        return program
     names = {leaf.name for leaf in leaves}
     return Program(
         (*program.leaves, *leaves),

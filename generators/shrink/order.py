@@ -10,6 +10,7 @@ from generators.program.program import LEAF_KINDS, DType, Program, Tensor
 from generators.program.values import convert, to_array
 
 Spellings = Mapping[str, Sequence[str]]
+COPY = "clone"  # as plain as an op can be
 
 
 def is_simpler(one: Program, other: Program, spellings: Spellings) -> bool:
@@ -18,12 +19,15 @@ def is_simpler(one: Program, other: Program, spellings: Spellings) -> bool:
 
 
 def _structure(program: Program, spellings: Spellings) -> tuple[int, ...]:
-    leaves, calls = program.leaves, program.calls
-    arguments = [atom for call in calls for atom in call.atoms()]
+    leaves, calls = program.leaves, program.all_calls
+    bodies = [body for call in calls for body in call.bodies]
+    arguments = [atom for call in program.calls for atom in call.atoms()]
     tensors = [*(leaf.value for leaf in leaves), *program.layer_state]
     dtypes = [tensor.dtype for tensor in tensors] + [atom.name for atom in arguments if isinstance(atom, DType)]
     return (
+        len(bodies),
         len(calls),
+        sum(call.op != COPY for body in bodies for call in body.calls),
         sum(call.mutates for call in calls),
         len(program.outputs),
         sum(len(leaf.dynamic_axes) + len(leaf.more_values) for leaf in leaves),
