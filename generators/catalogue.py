@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -33,6 +34,7 @@ class Op:
     spellings: tuple[str, ...]  # the plainest first
     declaration: Declaration
     precondition: Callable[..., object] | None = None
+    first_opset: int = 0  # only for an op that PyTorch documents as one ONNX operator
 
 
 # A pattern makes its own calls, through `Draw.call` and `Draw.apply`.
@@ -43,15 +45,18 @@ _ops: dict[str, Op] = {}
 _patterns: dict[str, Pattern] = {}
 _forms: dict[str, list[Pattern]] = {}
 _layer_ops: dict[str, set[str]] = {}  # by the name of a layer's class
+_left_out: dict[str, str] = {}
 plugin_functions: dict[str, Callable[..., Any]] = {}
+libraries: dict[str, ModuleType] = {}  # the packages that ops need, by the names that programs call them
 
 
-def op(*specs: str | Callable[..., Any]) -> Callable[[Declaration], Declaration]:
+def op(*specs: str | Callable[..., Any], needs: str = "", first_opset: int = 0) -> Callable[[Declaration], Declaration]:
     """Declare ops that take their arguments alike, one spec for each.
 
     A spec lists an op's spellings: `"torch.add +"`, `"F.pad"`, `".view"` (a method only). The first names the op,
     unless the spec starts with `name:`. `torch.x` brings the method `.x` with it where there is one; `torch.x!`
-    does not, for a method that takes other arguments. A plugin may also give a function of its own.
+    does not, for a method that takes other arguments. A plugin may also give a function of its own. An op that `needs`
+    a package is left out where that does not import.
     """
 
     def register(declaration: Declaration) -> Declaration:
@@ -61,11 +66,25 @@ def op(*specs: str | Callable[..., Any]) -> Callable[[Declaration], Declaration]
             name = name or spellings[0].rpartition(".")[2]
             if name in _ops:
                 raise ValueError(f"the op {name} is declared twice")
-            _ops[name] = Op(name, tuple(spellings), declaration)
+            if needs and (problem := _import_problem(needs)):
+                _left_out[name] = problem
+            else:
+                _ops[name] = Op(name, tuple(spellings), declaration, first_opset=first_opset)
         catalogue.cache_clear()
         return declaration
 
     return register
+
+
+@cache
+def _import_problem(package: str) -> str:
+    try:
+        libraries[package] = importlib.import_module(package)
+    except Exception as error:  # one that was built for another torch raises anything
+        if isinstance(error, ModuleNotFoundError) and error.name == package:
+            return f"it needs {package}, which is not installed. Install it with: pip install {package}"
+        return f"it needs {package}, which does not import beside torch {torch.__version__}: {error}"
+    return ""
 
 
 def _adopt(function: Callable[..., Any]) -> str:
@@ -88,7 +107,7 @@ def precondition(*names: str) -> Callable[[Callable[..., object]], Callable[...,
     """
 
     def register(holds: Callable[..., object]) -> Callable[..., object]:
-        _ops.update({name: replace(_ops[name], precondition=holds) for name in names})
+        _ops.update({name: replace(_ops[name], precondition=holds) for name in names if name not in _left_out})
         return holds
 
     return register
@@ -129,6 +148,12 @@ def catalogue() -> dict[str, Op]:
     return dict(sorted(_ops.items()))  # whichever family was imported first, a seed gives the same programs
 
 
+def ops_left_out() -> dict[str, str]:
+    """Those that are declared but cannot run here, each with the reason."""
+    catalogue()
+    return {name: problem for name, problem in _left_out.items() if name not in _ops}
+
+
 @cache
 def patterns() -> dict[str, Pattern]:
     _import_all("generators.torch_ops.patterns")
@@ -167,6 +192,11 @@ def find_op(name: str) -> str | None:
         ):
             return entry.name
     return min(ops_of_layer(name.removeprefix("nn.")), default=None)
+
+
+def too_new_for(opset: int, program: Program) -> Op | None:
+    entries = (catalogue()[call.op] for call in program.all_calls)
+    return next((entry for entry in entries if entry.first_opset > opset), None)
 
 
 def require_catalogued(program: Program) -> None:

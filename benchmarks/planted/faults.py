@@ -260,7 +260,13 @@ class Planted(Backend):
         return BACKENDS["onnxruntime"].run(imported, feeds)
 
 
+def swap_the_branches(node):
+    one, other = node.attribute
+    one.name, other.name = other.name, one.name
+
+
 IMPORTER_FAULTS = {
+    "importer_swaps_the_branches": ("If", swap_the_branches),
     "importer_takes_another_op": ("Softplus", lambda node: setattr(node, "op_type", "Softsign")),
     "importer_drops_an_attribute": ("Celu", lambda node: node.ClearField("attribute")),
     "importer_confuses_logic": ("Xor", lambda node: setattr(node, "op_type", "Or")),

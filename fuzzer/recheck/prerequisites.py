@@ -49,8 +49,10 @@ def runnable(corpus: "Corpus", finding: Finding, toolchain: Toolchain, user_file
         raise BadInput(f"it needs the backend {backend}: {hint or 'there is none of that name'}")
     if case.exporter not in ("", *(exporter.name for exporter in inventory.exporters)):
         raise BadInput(f"there is no exporter {case.exporter!r}")
-    if unknown := [op for op in specimen.ops if case.exporter and op not in inventory.spellings]:
-        raise BadInput(user_files.missing_plugins(finding) or f"it calls {unknown[0]!r}, which is not in the catalogue")
+    calls = case.subject.program.all_calls if case.subject.program else ()
+    if unknown := next((call.op for call in calls if call.op not in inventory.spellings), ""):
+        reason = inventory.ops_left_out.get(unknown) or user_files.missing_plugins(finding)
+        raise BadInput(reason or f"it calls {unknown!r}, which is not in the catalogue")
     if missing := [step.transform for step in case.steps if step.transform not in inventory.transforms]:
         raise BadInput(user_files.missing_plugins(finding) or f"there is no transform {missing[0]!r}")
     return replace(specimen, case=replace(case, subject=_on_this_machine(corpus, finding, case.subject, user_files)))

@@ -66,6 +66,7 @@ class Shrinker:
             place = self._first_success(self._candidates(passes, place))
 
     def export_ahead(self, programs: Sequence[Program]) -> None:
+        programs = [program for program in programs if not program.has_bodies]  # those go alone
         if self._lookahead and programs:
             self._worker.export_ahead([self.best.case.with_program(program) for program in programs])
             self._exported = {program.form for program in programs}

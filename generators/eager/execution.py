@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from generators.catalogue import catalogue, plugin_functions, require_catalogued
+from generators.catalogue import catalogue, libraries, plugin_functions, require_catalogued
 from generators.eager.aten_mode import AtenMode
 from generators.eager.bodies import RunningBody
 from generators.eager.control_flow import CONSTRUCTS
@@ -292,4 +292,12 @@ def resolve(spelling: str) -> Any:
 def _namespace() -> dict[str, Any]:
     constructs = {_stand_in(spelling): construct.checked for spelling, construct in CONSTRUCTS.items()}
     constants = {"__name__": "program", "inf": math.inf, "nan": math.nan}
-    return {**plugin_functions, **constants, "torch": torch, "F": torch.nn.functional, "nn": torch.nn, **constructs}
+    return {
+        **libraries,
+        **plugin_functions,
+        **constants,
+        "torch": torch,
+        "F": torch.nn.functional,
+        "nn": torch.nn,
+        **constructs,
+    }

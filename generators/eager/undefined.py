@@ -25,7 +25,10 @@ _other_results: dict[str, OtherResult] = {}
 
 
 def undefined(reason: str, *aten_ops: str) -> Callable[[Rule], Rule]:
-    """Declare that these ATen ops, and their in-place forms, promise nothing when the rule returns true."""
+    """Declare that these ATen ops, and their in-place forms, promise nothing when the rule returns true.
+
+    Another library's op is named in full: `torchvision::nms`.
+    """
 
     def register(rule: Rule) -> Rule:
         for name in aten_ops:
@@ -106,8 +109,11 @@ def operands_before(func: Any, args: Any) -> Any:
 
 
 def why_undefined(func: Any, args: Any, call: Arguments, result: Any) -> str:
-    if func.namespace != "aten" or is_special(result):  # another library's op may share a name with one of these
+    if is_special(result):
         return ""
+    if func.namespace != "aten":  # another library's op may share a name with one of these
+        rules = _rules.get(f"{func.namespace}::{aten_name(func)}", ())
+        return next((reason for reason, rule in rules if rule(call)), "")
     return _overlap(func, args) or _reason(func, call, result)
 
 

@@ -20,7 +20,7 @@ _COUNTS = (0, 1, 2, 3, 5)
 
 def with_other_paths(draw: Draw, program: Program, classes: Mapping[str, str]) -> Program:
     """`classes` has the value class of each leaf, if it has one."""
-    if not program.inputs or not any(call.bodies for call in program.calls):
+    if not program.inputs or not program.has_bodies:
         return program
     module = build_module(program)
     paths = {_path(module, inputs) for inputs in input_sets(program)}

@@ -214,6 +214,10 @@ class Program:
         return tuple(tensor for layer in self.layers for _, tensor in layer.state)
 
     @property
+    def has_bodies(self) -> bool:
+        return any(call.bodies for call in self.calls)
+
+    @property
     def run_count(self) -> int:
         """On how many sets of inputs it is run."""
         return 1 + max((len(leaf.more_values) for leaf in self.inputs), default=0)

@@ -53,6 +53,7 @@ def render(program: Program) -> str:
     """A file in the form that `fuzz check` takes: it defines `model` and `inputs`."""
     source = render_class(program)
     imports = IMPORTS + _NN_IMPORT if " nn." in source else IMPORTS
+    imports += "import torchvision\n" if " torchvision." in source else ""
     lines = [imports, "", source, "", "model = Model().eval()"]
     inputs = program.inputs
     lines.append(f"inputs = {_tuple([render_tensor(leaf.value) for leaf in inputs])}")

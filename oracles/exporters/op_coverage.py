@@ -106,7 +106,7 @@ def _dynamo_registry() -> set[str]:
 
 def _traced(program: Program) -> set[str]:
     """What the tracer hands to the TorchScript exporter, which takes `add_` for `add` and `__or__` for `__or_`."""
-    if any(call.bodies for call in program.calls):
+    if program.has_bodies:
         return set()
     with warnings.catch_warnings(), suppress(RuntimeError, TypeError):  # some ops cannot be traced
         warnings.simplefilter("ignore")

@@ -12,7 +12,7 @@ import onnx
 import onnx.parser
 import torch
 
-from generators.catalogue import catalogue, find_op, pattern_names
+from generators.catalogue import catalogue, find_op, libraries, ops_left_out, pattern_names
 from generators.program.program import Call, Leaf, Program, Ref
 from generators.program.values import from_array
 from oracles.backends.base import Backend, Failed, Refused, Unavailable
@@ -61,13 +61,21 @@ def inventory() -> Inventory:
         )
         for one in BACKENDS.values()
     )
+    spellings = {name: entry.spellings for name, entry in catalogue().items()}
     versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
     versions |= {name: version for name in _PACKAGES if (version := _version(name))}
+    versions |= {name: str(library.__version__) for name, library in libraries.items()}
     if "site-packages" not in torch.__path__[0]:  # a source checkout keeps one version for months
         versions["torch commit"] = torch.version.git_version
-    spellings = {name: entry.spellings for name, entry in catalogue().items()}
     return Inventory(
-        exporters, backends, versions, spellings, pattern_names(), onnx.defs.onnx_opset_version(), rewriter_names()
+        exporters,
+        backends,
+        versions,
+        spellings,
+        pattern_names(),
+        onnx.defs.onnx_opset_version(),
+        rewriter_names(),
+        ops_left_out(),
     )
 
 
@@ -85,6 +93,8 @@ def transform_versions(steps: Sequence[Step]) -> dict[str, str]:
 
 
 def _no_such_op(name: str) -> NoReturn:
+    if problem := ops_left_out().get(name.rpartition(".")[2]):
+        raise BadInput(f"the op {name} cannot run here: {problem}")
     close = difflib.get_close_matches(name.removeprefix("aten::"), catalogue(), 5)
     hint = f"did you mean {', '.join(close)}? " if close else ""
     raise BadInput(f"there is no op {name!r} in the catalogue: {hint}`fuzz ops` lists them all")

@@ -1,7 +1,7 @@
 """What a worker finds installed. Plain data that imports nothing heavy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from oracles.results.failures import Depth
 
@@ -67,6 +67,7 @@ class Inventory:
     patterns: tuple[str, ...]
     newest_opset: int
     transforms: tuple[str, ...] = ()
+    ops_left_out: Mapping[str, str] = field(default_factory=dict)  # for want of a package, each with the reason
 
     def exporter(self, name: str) -> ExporterInfo:
         return next(exporter for exporter in self.exporters if exporter.name == name)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from generators.catalogue import too_new_for
 from generators.eager import execution
 from generators.eager.call_traits import traits_by_op
 from generators.program.program import Program
@@ -46,6 +47,11 @@ class LoadedProgram(LoadedTorchModel):
         # Some shapes hang on the data, and a trace keeps them.
         return self._call, self.program.form, tuple(value.shape for value in self._values[0].values())
 
+    @property
+    def suits_a_batch(self) -> bool:
+        """Control flow takes so long to capture that a batch saves little, and loses much when it must start again."""
+        return not self.program.has_bodies and not too_new_for(self._call.opset, self.program)
+
     def stated_limit(self, failure: Failure) -> str:
         """Only for a program: a user who has overlooked the warning still ships a wrong model."""
         is_about_sizes = failure.symptom in (Symptom.SHAPE, Symptom.RUNTIME_ERROR) and not failure.optimized
@@ -71,6 +77,8 @@ class LoadedProgram(LoadedTorchModel):
 
     def _try_export(self) -> ExportOrError:
         try:
+            if entry := too_new_for(self._call.opset, self.program):
+                raise StepFailed from NotImplementedError(f"{entry.spellings[0]} needs opset {entry.first_opset}")
             with self.exporter.shortcuts() if self._quick else nullcontext():
                 return super()._export()
         except StepFailed as error:
@@ -81,7 +89,7 @@ def export_together(programs: Sequence[LoadedProgram]) -> None:
     """Fills the cache, for programs that share an exporter and an opset."""
     wanted: dict[Hashable, LoadedProgram] = {}
     for loaded in programs:
-        if loaded.graph_key not in _exports and loaded.request.opset in loaded.exporter.opsets:
+        if loaded.suits_a_batch and loaded.graph_key not in _exports and loaded.request.opset in loaded.exporter.opsets:
             wanted.setdefault(loaded.graph_key, loaded)
     if not wanted:
         return

@@ -25,7 +25,7 @@ def test_programs_round_trip_through_json(sample: list[Program]) -> None:
 
 def test_the_rendered_source_computes_what_the_program_does(sample: list[Program]) -> None:
     for program in sample:
-        if any(call.bodies for call in program.calls):  # the real one takes seconds to compile
+        if program.has_bodies:  # the real one takes seconds to compile
             continue
         script: dict[str, Any] = {}
         exec(render(program), script)
