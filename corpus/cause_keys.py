@@ -19,8 +19,6 @@ Key = tuple[str, ...]
 
 _TYPES = "types"
 _TYPE_TRAITS = frozenset([*DTYPE_TRAITS, Trait.LARGE_INTEGERS, Keyword("dtype"), Keyword(AUTOCAST)])
-# A shrinker keeps such a keyword to get a telling shape, and not for a branch of the translation.
-_GEOMETRY = re.compile(r"dim[s12]?|keepdim|start|end|step|offset|stride|padding|dilation|size|min|max|return_\w+")
 # Such a pass has code for each op. Any other does one thing.
 _PASS_FOR_MANY_OPS = re.compile(
     "fold|peephole|inference|inline|promotion|preprocess|decompos|functionali|inplace|TransposeOptimizer", re.IGNORECASE
@@ -31,6 +29,7 @@ _DECORATION = re.compile(r"^_*(aten_)?|_?[123]d(?![a-z])|_with_indices|_onnx$|_+
 _MIRRORS = {"min": "max", "amin": "amax", "argmin": "argmax", "lt": "gt", "le": "ge", "left": "right"}
 _RESHAPES = ("reshape", "view", "unflatten", "view_as", "reshape_as")
 _NEARLY = 1e-4
+_SHORT_FUNCTION = 20  # lines of code
 
 
 def key_of(specimen: Specimen) -> Key | None:
@@ -106,7 +105,18 @@ def _in_a_translation(specimen: Specimen) -> Key | None:
         else:  # the mode only leads to a function that other ops call too
             needs -= modes
     name = "_".join(_MIRRORS.get(word, word) for word in name.split("_"))
-    return (name, _circumstance(specimen, needs)) if name else None
+    if not name:
+        return None
+    if _is_mended_whole(specimen, function) and not modes & needs:
+        return (name, "")
+    return (name, _circumstance(specimen, needs))
+
+
+def _is_mended_whole(specimen: Specimen, function: str) -> bool:
+    """A symbolic function makes its own constants and casts, so one line can be wrong for dtypes and ranks alike."""
+    is_short = any(one.function == function and 0 < one.length <= _SHORT_FUNCTION for one in specimen.blame.functions)
+    is_symbolic = specimen.case.exporter == "torchscript" and not _PLUMBING.search(function)
+    return is_short and is_symbolic and not specimen.failure.raised_in
 
 
 def _function(specimen: Specimen) -> str:
@@ -187,15 +197,14 @@ def _circumstance(specimen: Specimen, needs: frozenset[AnyTrait]) -> str:
     failure, needs_a_type = specimen.failure, bool(needs & _TYPE_TRAITS)
     if failure.symptom == Symptom.DTYPE or failure.kind == Flaw.FLOAT32_PRECISION:
         return _TYPES
-    if failure.kind in TYPE_FLAWS and needs_a_type:
-        return _TYPES
+    if failure.kind in TYPE_FLAWS:
+        return _TYPES if needs_a_type else "its own operands' types"
     for edge in (Trait.DYNAMIC_AXES, Trait.EMPTY, Trait.RANK_0):
         if edge in needs:
             return edge
     if needs_a_type:
         return _TYPES
-    keywords = (trait for trait in needs if isinstance(trait, Keyword))
-    modes = sorted(str(keyword) for keyword in keywords if keyword.mode or not _GEOMETRY.fullmatch(keyword.name))
+    modes = sorted(str(trait) for trait in needs if isinstance(trait, Keyword) and trait.is_an_option)
     if modes or failure.symptom not in STEP_ERRORS:
         return " ".join(modes)
     return str(failure.kind)  # a line that raises is not the line that builds a wrong graph

@@ -7,12 +7,13 @@ from corpus.findings import Specimen
 from generators.program.dtypes import FLOATS
 from generators.program.elements import elements
 from generators.program.program import DType, Program, Tensor
-from generators.program.traits import Trait
-from oracles.results.failures import DEATHS, Flaw, Symptom
+from generators.program.traits import Keyword, Trait
+from oracles.results.failures import DEATHS, TYPE_FLAWS, Flaw, Symptom
 
 _EVERYDAY_DTYPES = ("float32", "float16", "int64", "int32", "bool")
 _BEYOND_FLOAT32 = 2**24  # the first integer whose successor a float32 cannot hold
 _LARGE, _HUGE = 50, 1e6  # logits and masks may lie between these
+_TINY = 1e-9
 
 
 class Corner(StrEnum):
@@ -23,6 +24,7 @@ class Corner(StrEnum):
     NOT_FINITE = "inf or NaN"
     NEGATIVE_ZERO = "a negative zero"
     HUGE_VALUES = "values in the millions or beyond"
+    TINY_VALUES = "values below a billionth"
     FLOAT64 = "float64"
     RARE_DTYPE = "a dtype that few exported models have"
     FORBIDDEN_DTYPE = "a dtype that the ONNX node does not allow"
@@ -48,6 +50,7 @@ def corners_of(specimen: Specimen) -> list[Corner]:
         or expected in ("nan", "inf", "-inf"),
         Corner.NEGATIVE_ZERO: failure.difference == Symptom.VALUE and any(map(_has_a_negative_zero, tensors)),
         Corner.HUGE_VALUES: failure.difference == Symptom.VALUE and any(map(_is_huge, tensors)),
+        Corner.TINY_VALUES: failure.difference == Symptom.VALUE and any(map(_is_tiny, _inputs(specimen))),
         Corner.FLOAT64: "float64" in dtypes,
         Corner.RARE_DTYPE: not is_forbidden and not dtypes <= {*_EVERYDAY_DTYPES, "float64"},
         Corner.FORBIDDEN_DTYPE: is_forbidden or failure.symptom == Symptom.ACCEPTS_INVALID,
@@ -72,6 +75,22 @@ def needs_large_values(specimen: Specimen) -> bool:
     return any(_LARGE <= _largest(tensor) < _HUGE for tensor in given_tensors(specimen))
 
 
+def options_needed(specimen: Specimen) -> list[str]:
+    """The keywords that shrinking could not drop, and that do more than to give a telling shape."""
+    traits = frozenset().union(*specimen.traits.values())
+    return sorted({trait.name for trait in traits if isinstance(trait, Keyword) and trait.is_an_option})
+
+
+def turns_on_its_shape(specimen: Specimen) -> bool:
+    """Whether it may: it is about no dtype, and has no tensor whose shape is a reason by itself."""
+    program, failure = specimen.case.subject.program, specimen.failure
+    if program is None or not program.leaves or program.run_count > 1 or program.is_dynamic:
+        return False
+    if failure.difference == Symptom.DTYPE or failure.kind in (*TYPE_FLAWS, Flaw.TYPE_TOO_NEW, Flaw.NODE_TOO_NEW):
+        return False
+    return all(leaf.value.shape and leaf.value.size for leaf in program.leaves)
+
+
 def given_tensors(specimen: Specimen) -> list[Tensor]:
     """The program's leaves, in the run that fails."""
     program = specimen.case.program
@@ -81,6 +100,15 @@ def given_tensors(specimen: Specimen) -> list[Tensor]:
 def dtypes_of(program: Program) -> set[str]:
     named = (atom.name for call in program.calls for atom in call.atoms() if isinstance(atom, DType))
     return {*named, *(leaf.value.dtype for leaf in program.leaves)}
+
+
+def _inputs(specimen: Specimen) -> list[Tensor]:
+    leaves = specimen.case.program.leaves
+    return [tensor for leaf, tensor in zip(leaves, given_tensors(specimen), strict=True) if leaf.kind == "input"]
+
+
+def _is_tiny(tensor: Tensor) -> bool:
+    return any(0 < abs(number) < _TINY for number in elements(tensor))
 
 
 def _has_a_negative_zero(tensor: Tensor) -> bool:

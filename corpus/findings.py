@@ -58,6 +58,7 @@ class Specimen:
     spares_the_default_opset: bool = False  # whether it was tried there, and does not fail alike
     mechanism: Mechanism | None = None  # if an experiment has shown one
     is_confirmed: bool = True  # in a fresh process, which one more case of a known finding is not worth
+    passing_shape: tuple[int, ...] | None = None  # of its first tensor, at which the same code passes
 
     @property
     def ops(self) -> tuple[str, ...]:

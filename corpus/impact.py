@@ -7,7 +7,7 @@ from functools import cache
 from importlib import resources
 from typing import Any, NamedTuple
 
-from corpus.corners import corners_of, likely_corners, needs_large_values
+from corpus.corners import corners_of, likely_corners, needs_large_values, options_needed
 from corpus.findings import Impact, Specimen
 from corpus.numbers import is_slight
 from generators.program.program import family
@@ -53,9 +53,8 @@ def rate(specimen: Specimen, opsets: Collection[int] = (), is_minimal: bool = Tr
     corners = corners_of(shown) if is_minimal else likely_corners(shown)
     reasons = [_harm(shown), _route(specimen), _use(specimen)]
     reasons += [Reason(_CORNER, f"it needs {corner}") for corner in corners]
-    if is_minimal and needs_large_values(shown):
-        reasons.append(Reason(-3, "it needs large values"))
     if is_minimal:
+        reasons += _lesser_needs(specimen)
         reasons += [*_opset(specimen, max(specimen.case.opset, shown.case.opset, *opsets)), *_doubts(specimen)]
     return Rating(tuple(reasons))
 
@@ -109,6 +108,19 @@ def _use(specimen: Specimen) -> Reason:
     if not count:
         return Reason(0, f"none of {total} real architectures uses {what}")
     return Reason(5 if count > total / 4 else 4, f"{count} of {total} real architectures use {what}")
+
+
+def _lesser_needs(specimen: Specimen) -> Iterator[Reason]:
+    """Real models have these, but most do not."""
+    if needs_large_values(specimen.ordinary or specimen):
+        yield Reason(-3, "it needs large values")
+    if specimen.passing_shape:
+        yield Reason(-3, "it does not show at every shape")
+    if specimen.case.subject.program and not specimen.failure.user_line:
+        if specimen.dtypes == ("bool",) and specimen.failure.difference == Symptom.DTYPE:
+            yield Reason(-3, "it needs arithmetic on bools")
+        if options := options_needed(specimen):
+            yield Reason(-2, f"it needs the argument {options[0]}")
 
 
 def _opset(specimen: Specimen, newest: int) -> Iterator[Reason]:

@@ -90,7 +90,7 @@ def _row(finding: Finding, specimen: Specimen, further: Sequence[Specimen]) -> d
     row = {key: getattr(finding, key) for key in keys} | {
         "ops": list(dict.fromkeys([*finding.ops, *filter(str.isidentifier, names)])),
         "blame": page_words.owner(finding),
-        "names": [finding.blame, finding.exporter, finding.tracker, titles.describe_site(specimen.blame.site)],
+        "names": [finding.blame, finding.exporter, finding.tracker, titles.describe_place(specimen.blame)],
         "opsets": extent_words.ranges(finding.opsets),
         "live": finding.status.is_live,
     }
@@ -104,7 +104,7 @@ def _row(finding: Finding, specimen: Specimen, further: Sequence[Specimen]) -> d
 
 def _details(finding: Finding, specimen: Specimen, extent: Extent | None, versions: Versions) -> dict[str, Any]:
     failure, blame = specimen.failure, specimen.blame
-    site = titles.describe_site(blame.site)
+    site = titles.describe_place(blame)
     opsets = f"{'opsets' if len(finding.opsets) > 1 else 'opset'} {extent_words.ranges(finding.opsets)}"
     facts = {
         "In your code": failure.user_line,
@@ -122,7 +122,7 @@ def _details(finding: Finding, specimen: Specimen, extent: Extent | None, versio
     return {
         "reasons": finding.impact_reasons,
         "facts": [(label, text) for label, text in facts.items() if text],
-        "evidence": [*blame.evidence, *(f"See {one}" for one in blame.translators)],
+        "evidence": [*blame.evidence, *(f"See {one}" for one in blame.functions)],
     }
 
 

@@ -69,7 +69,7 @@ class Report:
             finding=self.finding,
             failure=self.specimen.failure,
             blame=self.specimen.blame,
-            site=titles.describe_site(self.specimen.blame.site),
+            site=titles.describe_place(self.specimen.blame),
             case=self.specimen.case,
             extent=self.extent and list(extent_clauses(self.extent)),
             ordinary=ordinary and titles.describe_ordinary(ordinary),

@@ -1,20 +1,23 @@
 """Findings in words: a title for each, and one for each group of related ones."""
 
+import re
 from dataclasses import replace
 
 from corpus.corners import given_tensors
-from corpus.findings import Specimen
+from corpus.findings import Mechanism, Specimen
 from corpus.identity import strong_traits
 from corpus.impact import hides_the_harm
 from corpus.numbers import told_apart
 from corpus.output.wording import listed
 from generators.program.traits import DTYPE_TRAITS, AnyTrait, Trait
 from oracles.cases import Case
-from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, Machinery, NamedCause, Node, Pass, Site
+from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, Blame, Machinery, NamedCause, Node, Pass, Site
 from oracles.results.failures import SILENT, TYPE_FLAWS, Failure, Flaw, Symptom, Verdict
 from oracles.stages import Stage
 
 _MESSAGE_LENGTH = 110
+# What tells one such message from another comes after all this.
+_ASSERTION = re.compile(r'(?:\b0 )?INTERNAL ASSERT FAILED at "?\S*/([\w.]+)"?:\d+, please report a bug to PyTorch\.\s*')
 _TRAITS = {
     Trait.INTEGERS: "integers",
     Trait.HALF: "half precision",
@@ -46,7 +49,7 @@ def title(specimen: Specimen) -> str:
     opset = f" at opset {(specimen.ordinary or specimen).case.opset}" if specimen.spares_the_default_opset else ""
     if specimen.ordinary and hides_the_harm(specimen):
         ordinary = replace(specimen.ordinary, blame=specimen.blame)
-        return f"{_subject(ordinary, is_enlarged=True)}{opset} {_predicate(ordinary)}"
+        return f"{_subject(ordinary)}{opset} {_predicate(ordinary)}"
     return f"{_subject(specimen)}{opset} {_predicate(specimen)}"
 
 
@@ -84,12 +87,22 @@ def describe_site(site: Site | None) -> str:
     return site.name if site else ""
 
 
+def describe_place(blame: Blame) -> str:
+    """An experiment tells which op is translated wrongly, but not whether its function or one that it calls is."""
+    site, fault = describe_site(blame.site), blame.fault
+    if fault is None or fault.translator is None or isinstance(blame.site, NamedCause):
+        return site
+    outer = fault.translator.function
+    inner = next((name for name in (fault.name, site) if name not in ("", outer)), "")
+    return f"{outer}, which calls {inner}" if inner else outer
+
+
 def describe_steps(case: Case) -> str:
     """For example "dynamo at opset 18, then onnxslim"."""
     return ", then ".join([f"{case.exporter or 'an ONNX file'} at opset {case.opset}", *map(str, case.steps)])
 
 
-def _subject(specimen: Specimen, is_enlarged: bool = False) -> str:
+def _subject(specimen: Specimen) -> str:
     from corpus.output.triggers import trigger_words  # late, since it loads NumPy
 
     subject = specimen.case.subject
@@ -100,7 +113,7 @@ def _subject(specimen: Specimen, is_enlarged: bool = False) -> str:
             part = _ops(specimen)
         return f"{part} in {subject.name}" if part else subject.name
     if subject.program and specimen.failure.verdict == Verdict.BUG:
-        return trigger_words(specimen, is_enlarged)
+        return trigger_words(specimen)
     # It has not been shrunk, so its arguments and values say nothing.
     has_odd_dtypes = any(traits & DTYPE_TRAITS for traits in specimen.traits.values())
     return f"{_ops(specimen)} of {listed(specimen.dtypes)}" if has_odd_dtypes else _ops(specimen)
@@ -187,9 +200,11 @@ def _difference(specimen: Specimen, where: str = "") -> str:
         where = f" as output {mismatch.output}{where}"
     if failure.difference == Symptom.VALUE:
         expected, actual = told_apart(mismatch.expected, mismatch.actual)
-        precision = "has only float32 precision: it " if failure.kind == Flaw.FLOAT32_PRECISION and not where else ""
+        # A wrong formula may be off by just as little.
+        is_rounded = specimen.mechanism == Mechanism.FLOAT32_CONSTANT and failure.kind == Flaw.FLOAT32_PRECISION
+        precision = "has only float32 precision: it " if is_rounded and not where else ""
         return f"{precision}gives {actual}{where}, where {reference} gives {expected}"
-    verb = "is declared to return" if failure.kind == Flaw.DECLARED else "returns"
+    verb = "is exported as" if failure.kind == Flaw.DECLARED else "returns"  # what it computes may be wrong too
     shape = "shape " if failure.difference == Symptom.SHAPE and failure.kind != Flaw.OUTPUT_COUNT else ""
     return f"{verb} {shape}{mismatch.actual}{where}, where {reference} returns {mismatch.expected}"
 
@@ -199,4 +214,5 @@ def _trait_words(trait: AnyTrait) -> str:
 
 
 def _short(message: str) -> str:
+    message = _ASSERTION.sub(r"internal assertion in \1: ", message).removesuffix(": ")
     return message if len(message) <= _MESSAGE_LENGTH else message[: _MESSAGE_LENGTH - 1] + "…"

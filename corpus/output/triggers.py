@@ -9,15 +9,15 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from corpus.corners import given_tensors
+from corpus.corners import given_tensors, turns_on_its_shape
 from corpus.findings import Specimen
 from corpus.output.wording import listed
-from generators.program.program import AUTOCAST, Call, Program, Tensor
+from generators.program.program import AUTOCAST, LEAF_KINDS, Call, Program, Tensor
 from generators.program.render import OPERATORS, render_expression, render_values
 from generators.program.traits import DTYPE_TRAITS
 from generators.program.values import is_float, to_array
 from generators.shrink.order import plain_values
-from oracles.results.failures import TYPE_FLAWS, Flaw, Symptom
+from oracles.results.failures import Symptom
 from oracles.stages import Stage
 
 _LONGEST_CODE = 100
@@ -26,7 +26,7 @@ _LARGE = 20
 _VALUE_NAME = re.compile(r"\b[xcbpv]\d+\b")
 
 
-def trigger_words(specimen: Specimen, is_enlarged: bool = False) -> str:
+def trigger_words(specimen: Specimen) -> str:
     """For example "torch.divide(x, 2) on int64" or "torch.any(x) with x = [-1.0, 1.0]"."""
     program = specimen.case.program
     names = _tensor_names(program)
@@ -44,9 +44,10 @@ def trigger_words(specimen: Specimen, is_enlarged: bool = False) -> str:
             words.append(f"on {listed(dtypes)}")
         else:
             remarks += [f"{tensor.dtype} {name}" for name, tensor in tensors.items()]
-    remarks += [*_kinds(program, tensors), *_values(specimen, tensors), *_shapes(specimen, tensors, is_enlarged)][
-        :_MOST_REMARKS
-    ]
+    elif len(dtypes) > 1:  # a mask is not told from an index by the code alone
+        remarks += [f"a bool {name}" for name, tensor in tensors.items() if tensor.dtype == "bool"]
+    remarks += [*_kinds(program, tensors), *_values(specimen, tensors)][:_MOST_REMARKS]
+    remarks += _shapes(specimen, tensors)
     return " ".join([*words, f"with {listed(remarks)}"] if remarks else words)
 
 
@@ -92,9 +93,14 @@ def _autocast(program: Program) -> Iterator[str]:
 
 
 def _kinds(program: Program, tensors: Mapping[str, Tensor]) -> Iterator[str]:
+    """Which tensors the exporter knows the values of, and which are used twice by one call."""
+    for kind in LEAF_KINDS[1:]:
+        names = [name for leaf, name in zip(program.leaves, tensors, strict=True) if leaf.kind == kind]
+        if names:
+            yield f"{listed(names)} as {'a ' + kind if len(names) == 1 else kind + 's'}"
     for leaf, name in zip(program.leaves, tensors, strict=True):
-        if leaf.kind != "input":
-            yield f"a {leaf.kind} {name}"
+        if any(call.reads().count(leaf.name) > 1 for call in program.calls):
+            yield f"the same {name} twice"
 
 
 def _values(specimen: Specimen, tensors: Mapping[str, Tensor]) -> Iterator[str]:
@@ -116,8 +122,8 @@ def _values(specimen: Specimen, tensors: Mapping[str, Tensor]) -> Iterator[str]:
             yield f"zeros in {name}"
 
 
-def _shapes(specimen: Specimen, tensors: Mapping[str, Tensor], is_enlarged: bool) -> Iterator[str]:
-    failure, shapes = specimen.failure, [tensor.shape for tensor in tensors.values()]
+def _shapes(specimen: Specimen, tensors: Mapping[str, Tensor]) -> Iterator[str]:
+    shapes = [list(tensor.shape) for tensor in tensors.values()]
     if specimen.case.program.is_dynamic:
         yield _dynamic_shape(specimen, tensors)
     elif empty := [name for name, tensor in tensors.items() if not tensor.size]:
@@ -127,12 +133,16 @@ def _shapes(specimen: Specimen, tensors: Mapping[str, Tensor], is_enlarged: bool
         yield from others[:1]
     elif scalars := [name for name, tensor in tensors.items() if not tensor.shape]:
         yield f"a 0-d {listed(scalars)}"
-    elif failure.difference == Symptom.DTYPE or failure.kind in (*TYPE_FLAWS, Flaw.TYPE_TOO_NEW, Flaw.NODE_TOO_NEW):
+    elif not turns_on_its_shape(specimen):
         return
-    elif len(set(shapes)) > 1 and len(shapes) <= _MOST_TENSORS:
-        yield f"shapes {listed(str(list(shape)) for shape in shapes)}"
-    elif len(set(shapes)) == 1 and shapes[0] != (1,) and not is_enlarged:
-        yield f"shape {list(shapes[0])}"
+    elif specimen.passing_shape:
+        yield f"{next(iter(tensors))} of shape {shapes[0]} (not {list(specimen.passing_shape)})"
+    elif any(shape != shapes[0] for shape in shapes) and len(shapes) <= _MOST_TENSORS:
+        yield f"shapes {listed(map(str, shapes))}"
+    elif specimen.failure.difference == Symptom.SHAPE:  # the shapes that follow would mean nothing without it
+        yield f"{next(iter(tensors))} of shape {shapes[0]}"
+    elif len(shapes[0]) > 1 and not specimen.case.program.calls[-1].op.endswith(("1d", "2d", "3d")):
+        yield f"a {len(shapes[0])}-d {next(iter(tensors))}"
 
 
 def _dynamic_shape(specimen: Specimen, tensors: Mapping[str, Tensor]) -> str:

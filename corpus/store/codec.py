@@ -56,6 +56,7 @@ def specimen_to_json(specimen: Specimen, blobs: Blobs, folder: Path) -> Json:
         "spares_the_default_opset": specimen.spares_the_default_opset,
         "mechanism": specimen.mechanism,
         "is_confirmed": specimen.is_confirmed,
+        "passing_shape": specimen.passing_shape,
     }
 
 
@@ -75,6 +76,7 @@ def specimen_from_json(data: Json, blobs: Mapping[str, bytes]) -> Specimen:
         spares_the_default_opset=bool(data.get("spares_the_default_opset")),
         mechanism=data.get("mechanism") and Mechanism(data["mechanism"]),
         is_confirmed=data.get("is_confirmed", True),
+        passing_shape=tuple(map(int, data["passing_shape"])) if data.get("passing_shape") else None,
     )
 
 
@@ -210,9 +212,14 @@ def _blame_from_json(data: Json) -> Blame:
         "site": data["site"] and _site_from_json(data["site"]),
         "traits": tuple(map(trait_from_key, data["traits"])),
         "translators": tuple(CodeLocation(**location) for location in data["translators"]),
-        "fault": data.get("fault") and Fault(**data["fault"] | {"stage": ExportStage(data["fault"]["stage"])}),
+        "fault": data.get("fault") and _fault_from_json(data["fault"]),
     }
     return Blame(**data | typed)
+
+
+def _fault_from_json(data: Json) -> Fault:
+    translator = data.get("translator") and CodeLocation(**data["translator"])
+    return Fault(**data | {"stage": ExportStage(data["stage"]), "translator": translator})
 
 
 def _site_from_json(data: Json) -> Site:

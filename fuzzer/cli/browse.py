@@ -108,7 +108,9 @@ def show_(
             "source": source,
             "site": titles.describe_site(specimen.blame.site),
             "evidence": specimen.blame.evidence,
-            "translators": [asdict(one) for one in specimen.blame.translators],
+            "translators": [
+                {"function": one.function, "file": one.file, "line": one.line} for one in specimen.blame.translators
+            ],
             "extent": reach and {key: part for key, part in asdict(reach).items() if part or key != "instead"},
             "ordinary": specimen.ordinary and _ordinary_json(specimen.ordinary),
             "related": [other.id for other in related],
@@ -171,8 +173,8 @@ def _show_finding(
     _row("line", failure.user_line)
     _row("rate", finding.rate < 1 and f"shows in {finding.rate:.0%} of runs")
     _row("extent", extent and describe_extent(extent))
-    _row("blame", blame.project + (f", in {titles.describe_site(blame.site)}" if blame.site else ""))
-    for line in (*blame.evidence, *(f"See {source}" for source in blame.translators)):
+    _row("blame", ", in ".join(filter(None, [blame.project, titles.describe_place(blame)])))
+    for line in (*blame.evidence, *(f"See {source}" for source in blame.functions)):
         _row("", line)
     _row("plugins", ", ".join(finding.plugins))
     _row("versions", ", ".join(f"{name} {version}" for name, version in details["versions"].items()))

@@ -21,7 +21,7 @@ _EXCUSES = {
 def heading(problem: Problem) -> str:
     failure, blame = problem.specimen.failure, problem.specimen.blame
     who = f", blame: {blame.project}" if failure.verdict != Verdict.UNSPECIFIED else ""
-    where = f", in {titles.describe_site(blame.site)}" if blame.site else ""
+    where = f", in {place}" if (place := titles.describe_place(blame)) else ""
     return f"({failure.symptom}{who}{where})"
 
 

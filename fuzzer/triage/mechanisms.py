@@ -44,7 +44,7 @@ def _usual_name_passes(worker: WorkerClient, specimen: Specimen) -> Mechanism | 
         return None
     usual = worker.call(in_eager.with_usual_names, program)
     is_renamed = list(map(_name, usual.calls)) != list(map(_name, program.calls))
-    return Mechanism.ALIAS if is_renamed and _passes(worker, specimen, usual) else None
+    return Mechanism.ALIAS if is_renamed and passes(worker, specimen, usual) else None
 
 
 def _name(call: Call) -> str:
@@ -75,12 +75,12 @@ def _promoted_integers_pass(worker: WorkerClient, specimen: Specimen) -> Mechani
         return None
     promoted = tensors.retyped(program, given.pop(), result.dtype)
     gives_the_same = (worker.attempt(in_eager.values_of, promoted, 0) or {}).get(program.outputs[0]) == result
-    if not gives_the_same or not _passes(worker, specimen, promoted):
+    if not gives_the_same or not passes(worker, specimen, promoted):
         return None
     return Mechanism.NO_CAST_TO_FLOAT if result.dtype in FLOATS else Mechanism.NO_WIDENING
 
 
-def _passes(worker: WorkerClient, specimen: Specimen, program: Program) -> bool:
+def passes(worker: WorkerClient, specimen: Specimen, program: Program) -> bool:
     """A backend may lack a kernel for it, but the exporter may not refuse it."""
     backends = specimen.failure.backends or ("onnxruntime",)
     judgement = worker.judge(specimen.case.with_program(program), backends, quick=True)

@@ -15,11 +15,11 @@ from oracles.blame.decide import blame
 from oracles.cases import Case
 from oracles.pipeline.client import WorkerClient
 from oracles.results.blame import Blame, Pass
-from oracles.results.failures import DEATHS, Symptom
+from oracles.results.failures import DEATHS, SILENT, Symptom
 from oracles.results.installed import ExporterInfo
 
 _SIZES_TRIED = 2  # of those that PyTorch accepts, since each costs an export
-_ODD_VALUES = {Corner.NOT_FINITE, Corner.HUGE_VALUES, Corner.NEGATIVE_ZERO}
+_ODD_VALUES = {Corner.NOT_FINITE, Corner.HUGE_VALUES, Corner.TINY_VALUES, Corner.NEGATIVE_ZERO}
 
 
 def with_an_ordinary_case(worker: WorkerClient, specimen: Specimen, toolchain: Toolchain) -> Specimen:
@@ -29,7 +29,9 @@ def with_an_ordinary_case(worker: WorkerClient, specimen: Specimen, toolchain: T
     search = _Search(worker, specimen, toolchain.witnesses)
     exporter = toolchain.inventory.exporter(specimen.case.exporter)
     search.move_to_a_usual_opset(exporter)
-    spares_the_default = search.best.case.opset != exporter.default_opset
+    spares_the_default = search.best.case.opset != exporter.default_opset and not search.fails_at(
+        exporter.default_opset
+    )
     if program.run_count == 1 and not program.is_dynamic and failure.symptom not in DEATHS:
         search.leave_the_corners()
         if not corners_of(search.best):
@@ -54,6 +56,14 @@ class _Search:
         for opset in (exporter.default_opset, *steps_back):
             if opset == case.opset or self._adopt(self._failing(replace(case, opset=opset))):
                 return
+
+    def fails_at(self, opset: int) -> bool:
+        """With an error of the same sort, which a newer node may word otherwise."""
+        failure = self.best.failure
+        if failure.symptom in SILENT:
+            return False
+        judgement = self._worker.judge(replace(self.best.case, opset=opset), failure.backends, quick=True)
+        return any((bug.symptom, bug.node) == (failure.symptom, failure.node) for bug in judgement.bugs)
 
     def leave_the_corners(self) -> None:
         """Shrinking has tried each step alone, and held the kind of failure fixed. These take several at once."""

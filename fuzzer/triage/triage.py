@@ -10,6 +10,7 @@ from fuzzer.triage.examination import examine
 from fuzzer.triage.failing_case import FailingCase
 from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.ordinary_case import with_an_ordinary_case
+from fuzzer.triage.passing_shape import with_a_passing_shape
 from fuzzer.triage.plainer_causes import plainer_cause
 from fuzzer.triage.shrinker import FaithfulShrinker, Shrinker
 from fuzzer.triage.stand_ins import substitute_plain_ops
@@ -89,7 +90,7 @@ def triage(
     is_astray = specimen.case == failing.case and specimen.case != shrinker.best.case
     triggers = () if is_astray else _triggers(reduced, with_its_own_ops, specimen, toolchain.inventory)
     if identity.short_id(identity.signature(specimen)) not in known.findings:
-        specimen = with_an_ordinary_case(worker, specimen, toolchain)
+        specimen = with_a_passing_shape(worker, with_an_ordinary_case(worker, specimen, toolchain))
     return TriageResult(specimen, triggers=triggers, others=tuple(shrinker.others.values()))
 
 

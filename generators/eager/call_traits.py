@@ -53,6 +53,8 @@ def _call_traits(call: Call, values: Mapping[str, Tensor]) -> Iterator[AnyTrait]
     indices = _indices(call, operands)
     for name, operand in operands.items():
         traits = set(array_traits(to_array(operand)))
+        if not operand.shape and _stands_for_a_number(call, operands, name):
+            traits.remove(Trait.RANK_0)
         yield from traits - {dtype_trait(operand.dtype)} if name in indices else traits
     for name in call.results:  # dividing zero by zero is as much about NaN as being given one
         yield from {Trait.NOT_FINITE, Trait.EMPTY}.intersection(array_traits(to_array(values[name])))
@@ -75,6 +77,13 @@ def _indices(call: Call, operands: Mapping[str, Tensor]) -> set[str]:
     tensors = {name: to_torch(operand) for name, operand in operands.items()}
     dtype = next(tensor.dtype for name, tensor in tensors.items() if name not in whole)
     return {name for name in whole if not _accepts(call, tensors | {name: tensors[name].to(dtype)})}
+
+
+def _stands_for_a_number(call: Call, operands: Mapping[str, Tensor], name: str) -> bool:
+    """Such as the end of a range. It cannot have an axis, so that it has none says nothing."""
+    tensors = {other: to_torch(operand) for other, operand in operands.items()}
+    vectors = {other: tensor.reshape(1) for other, tensor in tensors.items() if not tensor.ndim}
+    return not _accepts(call, tensors | {name: vectors[name]}) and not _accepts(call, tensors | vectors)
 
 
 def _accepts(call: Call, tensors: dict[str, Any]) -> bool:

@@ -55,6 +55,13 @@ def at_real_sizes(program: Program) -> Iterator[Program]:
             yield larger
 
 
+def with_a_batch_axis(program: Program) -> Iterator[Program]:
+    """Before the first tensor, and then before all of them."""
+    batched = [replace(leaf, value=replace(leaf.value, shape=(1, *leaf.value.shape))) for leaf in program.leaves]
+    for count in sorted({1, len(batched)}):
+        yield replace(program, leaves=(*batched[:count], *program.leaves[count:]))
+
+
 def as_a_divisor(program: Program, output: int) -> Iterator[Program]:
     """What a tiny result is there for: to keep a division from dividing by zero."""
     divisor, quotient = Ref(program.outputs[output]), f"v{sum(len(call.results) for call in program.calls)}"

@@ -1,10 +1,13 @@
 """What can be out of the ordinary about a call. In a minimal program, that is what its failure needs."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
 from generators.program.dtypes import FLOATS
+
+_GEOMETRY = re.compile(r"dim[s12]?|keepdim|start|end|step|offset|stride|padding|dilation|size|min|max|return_\w+")
 
 
 class Trait(StrEnum):
@@ -34,6 +37,11 @@ class Keyword:
 
     name: str
     mode: str = ""  # its value, if that is a word such as "reflect", which picks another translation
+
+    @property
+    def is_an_option(self) -> bool:
+        """Whether it may pick a branch of the translation. A shrinker keeps the others to get a telling shape."""
+        return bool(self.mode) or not _GEOMETRY.fullmatch(self.name)
 
     def __str__(self) -> str:
         """Its stored key."""

@@ -96,7 +96,7 @@ class _Search:
             work = guilty.first_departure(self._inputs) or work
         if guilty is programs[0]:
             return self._blame(work, "The captured graph is already wrong when PyTorch runs it.")
-        reason = f"{seen}, and wrong after {work.name or 'decomposition'}."
+        reason = f"{seen}, and wrong after {work.name or 'decomposition'}. {guilty.remark}".strip()
         return self._blame(work, reason, is_confirmed=bool(work.name))
 
     def _is_right(self, program: TorchProgram) -> bool | None:
@@ -205,7 +205,8 @@ class _Search:
     def _blame(self, work: Work, reason: str, is_confirmed: bool = False) -> Blame:
         line = self._subject.line_in(work.origin)
         module = self._subject.user_module(replace(self._failure, user_line=line)) if line else ""
-        fault = Fault(work.stage, work.name, work.op, is_confirmed, line, module)
+        translator = work.location if work.stage == ExportStage.TRANSLATE else None
+        fault = Fault(work.stage, work.name, work.op, is_confirmed, line, module, translator)
         locations = (work.location,) if work.location else ()
         return Blame(EXPORTER, (reason,) if reason else (), _site_of(work), translators=locations, fault=fault)
 

@@ -74,7 +74,9 @@ def _cast_of_the_result(facts: ExportFacts, functions: tuple[CodeLocation, ...])
         return None
     casters = [one.translator for one in facts.made if one.node == "Cast" and one.to in ("", mismatch.actual)]
     if not casters:
-        return NamedCause(Machinery.IMPLICIT_CASTS), functions
+        # The pass is right to promote the operands to the dtype of a constant that the function has put among them.
+        is_led_there = any(one.node == "Constant" and one.to == mismatch.actual in FLOATS for one in facts.made)
+        return (None if is_led_there else NamedCause(Machinery.IMPLICIT_CASTS)), functions
     if len(functions) > 1:  # the Cast is an op of its own, which many others may lead to
         return Function(casters[-1].function), tuple(dict.fromkeys([casters[-1], *functions]))
     return None
@@ -85,7 +87,7 @@ def _cast_to_floats(facts: ExportFacts, functions: tuple[CodeLocation, ...]) -> 
     if not facts.wants_integers or Trait.LARGE_INTEGERS not in facts.traits:
         return None
     for one in facts.made:
-        if one.to in FLOATS and one.emitter != one.translator:
+        if one.node == "Cast" and one.to in FLOATS and one.emitter != one.translator:
             return Function(one.emitter.function), (one.emitter, *functions)
     return None
 
@@ -111,14 +113,25 @@ def _translating_functions(made: Sequence[Translation]) -> tuple[CodeLocation, .
 def innermost_function(made: Sequence[Translation]) -> CodeLocation | None:
     """Of those that translate one op, the innermost shared one that makes all of its nodes, or most of them.
 
-    Another op's own function may be right for that op, and only wrongly called.
+    Another op's own function may be right for that op, and only wrongly called, unless the whole formula is its own.
     """
     computing = [one for one in made if one.node not in ("Constant", "Cast")] or made
     if (lone := _translating_functions(made)) and is_shared(lone[0]) and lone[0] != made[0].translator:
         return lone[0]
-    by_depth = zip(*(one.callers for one in computing), strict=False)
-    common = [callers[0] for callers in takewhile(lambda callers: len(set(callers)) == 1, by_depth)]
+    formula = [one for one in computing if one.node not in ("Unsqueeze", "Squeeze")]
+    if (
+        len({one.node for one in formula}) >= _NODE_TYPES_OF_AN_ALGORITHM
+        and len(inside := _common_callers(formula)) > 1
+    ):
+        return inside[-1]
+    common = _common_callers(computing)
     return next(filter(is_shared, reversed(common)), common[0] if common else None)
+
+
+def _common_callers(made: Sequence[Translation]) -> list[CodeLocation]:
+    """The functions that are at work for every one of these nodes, the outermost first."""
+    by_depth = zip(*(one.callers for one in made), strict=False)
+    return [callers[0] for callers in takewhile(lambda callers: len(set(callers)) == 1, by_depth)]
 
 
 def is_shared(location: CodeLocation) -> bool:

@@ -22,7 +22,7 @@ from oracles.onnx_graphs import graphs, weights
 from oracles.onnx_graphs.cutting import nodes_as_model
 from oracles.pipeline.backend_runs import try_backend
 from oracles.pipeline.loaded_case import LoadedCase
-from oracles.results.failures import SILENT, Failure, Symptom, Verdict
+from oracles.results.failures import SILENT, TYPE_FLAWS, Failure, Symptom, Verdict
 from oracles.results.outputs import Feeds
 from oracles.stages import Stage, StepFailed, during
 from oracles.subjects.base import InputSet
@@ -42,7 +42,11 @@ class WrongOp:
 
     @property
     def work(self) -> Work:
-        return self.run.misleader if self.run.misleader and self.failure.symptom == Symptom.DTYPE else self.run.work
+        if self.failure.kind in TYPE_FLAWS:
+            return self.run.mistyped_argument or self.run.work
+        if self.failure.symptom == Symptom.DTYPE:
+            return self.run.misleader or self.run.work
+        return self.run.work
 
 
 class LoneOps:

@@ -94,6 +94,10 @@ def _batch_and_channels(inputs: list[np.ndarray], attributes: Mapping[str, Any])
     return f"an input of rank {inputs[0].ndim}, with no spatial axis" if inputs[0].ndim < 3 else ""
 
 
+def _batch_and_classes(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> str:
+    return f"scores of rank {inputs[0].ndim}, with no batch axis" if inputs[0].ndim < 2 else ""
+
+
 def _unidirectional(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> str:
     wider = any(
         array.ndim > inputs[0].ndim
@@ -122,6 +126,7 @@ _RULES: tuple[tuple[str, Rule], ...] = (
         "Conv ConvTranspose MaxPool AveragePool GlobalMaxPool GlobalAveragePool InstanceNormalization",
         _batch_and_channels,
     ),
+    ("SoftmaxCrossEntropyLoss NegativeLogLikelihoodLoss", _batch_and_classes),
     ("PRelu LayerNormalization RMSNormalization", _unidirectional),
     (
         "Squeeze ReduceSum ReduceMean ReduceProd ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceLogSumExp",

@@ -198,7 +198,8 @@ class Exporter(ABC):
 def location_of(code: CodeType, line: int | None = None) -> CodeLocation:
     # A closure goes by the function that made it: many share a name such as `symbolic_fn`.
     function = code.co_qualname.partition(".<locals>")[0]
-    return CodeLocation(function, messages.short_path(code.co_filename), line or code.co_firstlineno)
+    length = len({number for _, _, number in code.co_lines()})
+    return CodeLocation(function, messages.short_path(code.co_filename), line or code.co_firstlineno, length)
 
 
 def keywords(options: Mapping[str, Any]) -> str:

@@ -47,7 +47,8 @@ _HOOKS = {
     f"{_INSIDE}._building._construct_node": "_make_node",
 }
 _RENAMINGS = (f"{_INSIDE}._ir_passes.rename_inputs", f"{_INSIDE}._ir_passes.rename_outputs")
-PRIVATE_NAMES = (*_HOOKS, *_RENAMINGS)
+_PREPARATION = f"{_INSIDE}._core._prepare_exported_program_for_export"
+PRIVATE_NAMES = (*_HOOKS, *_RENAMINGS, _PREPARATION)
 
 
 class WatchedDynamo(WatchedExport):
@@ -124,6 +125,11 @@ class WatchedDynamo(WatchedExport):
                 partial(self._run, lambda: self._decomposed),
                 first_departure=partial(self._first_promoted, before_promotion),
             ),
+            TorchProgram(
+                _preparation(),
+                self._run_by_signature,
+                remark="Its passes leave a graph that is right, and a signature that names other outputs.",
+            ),
         ]
 
     def _first_misdescribed(self, inputs: Inputs) -> Work | None:
@@ -181,6 +187,14 @@ class WatchedDynamo(WatchedExport):
         values = self._values(program, inputs)
         results = zip(values[program.graph.output_node()], program.graph_signature.output_specs, strict=True)
         return [result for result, spec in results if spec.kind.name == "USER_OUTPUT"]
+
+    def _run_by_signature(self, inputs: Inputs) -> list[Any]:
+        """The exporter takes the outputs by their names in the signature, and not from the graph."""
+        values = self._values(self._decomposed, inputs)
+        named = {node.name: value for node, value in values.items()}
+        specs = self._decomposed.graph_signature.output_specs
+        results = zip(values[self._decomposed.graph.output_node()], specs, strict=True)
+        return [named.get(spec.arg.name, result) for result, spec in results if spec.kind.name == "USER_OUTPUT"]
 
     def _values(self, program: ExportedProgram, inputs: Inputs) -> dict[torch.fx.Node, Any]:
         interpreter = torch.fx.Interpreter(program.graph_module, garbage_collect_values=False)
@@ -266,6 +280,11 @@ def _type_promotion() -> Work:
     from torch.onnx._internal.fx.passes import InsertTypePromotion
 
     location = replace(location_of(InsertTypePromotion._run.__code__), function=InsertTypePromotion.__name__)
+    return Work(ExportStage.DECOMPOSE, location.function, location)
+
+
+def _preparation() -> Work:
+    location = location_of(pkgutil.resolve_name(_PREPARATION).__code__)
     return Work(ExportStage.DECOMPOSE, location.function, location)
 
 

@@ -82,6 +82,7 @@ class _Translated:
     onnx_names: dict[str, str] = field(default_factory=dict)
     works: dict[str, Work] = field(default_factory=dict)  # that make each value
     reads: dict[str, list[str]] = field(default_factory=dict)  # of the node that makes each value
+    mistyped: set[str] = field(default_factory=set)  # lists of integers that have become tensors of something else
 
 
 class WatchedTorchScript(WatchedExport):
@@ -162,6 +163,9 @@ class WatchedTorchScript(WatchedExport):
         self._depth += 1
         results = real(graph, block, node, *args)
         self._depth -= 1
+        with our_code():
+            if _is_mistyped(node, results):
+                self._translated.mistyped.add(node.output().debugName())
         return results
 
     def _work_on(self, node: Any) -> Work:
@@ -231,8 +235,14 @@ class WatchedTorchScript(WatchedExport):
                 misleader=_for_its_twin(lone, work, pytree.tree_unflatten(operands, structure))
                 if lone.writes
                 else None,
+                mistyped_argument=self._mistyped_argument(results[0]),
             )
         yield from self._written_since(run, graph.outputs(), _OUTPUTS)
+
+    def _mistyped_argument(self, result: str) -> Work | None:
+        translated = self._translated
+        mistyped = (name for name in translated.reads.get(result, ()) if name in translated.mistyped)
+        return next(map(translated.works.get, mistyped), None)
 
     def _false_claim(self, work: Work, results: Mapping[str, Any]) -> FalseClaim | None:
         for name, real in results.items():
@@ -289,6 +299,8 @@ def translation_of(frame: FrameType, context: Any, opname: str, attributes: Mapp
     traced, to = context.original_node, attributes.get("to_i")  # an autograd function's symbolic has no traced node
     origin = traced.sourceRange() if traced is not None else ""
     dtype = onnx.helper.tensor_dtype_to_np_dtype(int(to)).name if to and int(to) else ""
+    if torch.is_tensor(constant := attributes.get("value_t")) and node == "Constant":
+        dtype = dtype_name(constant)
     return Translation(node, callers[0], callers[-1], origin, dtype, callers)
 
 
@@ -315,6 +327,13 @@ def _symbolic_function(kind: str, opset: int) -> Any:
     group = registry.get_function_group(kind.removesuffix("_"))
     code = getattr(inspect.unwrap(group.get(opset)), "__code__", None) if group else None
     return location_of(code) if code else None
+
+
+def _is_mistyped(node: Any, result: Any) -> bool:
+    if node.kind() != "prim::Constant" or str(node.output().type()) != "List[int]":
+        return False
+    made = result.type() if isinstance(result, torch.Value) else None
+    return isinstance(made, torch.TensorType) and made.scalarType() != "Long"
 
 
 def _op_name(kind: str) -> str:

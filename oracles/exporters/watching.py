@@ -45,6 +45,7 @@ class TorchProgram:
     variants: Callable[[], Iterator["TorchProgram"]] = lambda: iter(())
     # The work on the first op at which it goes wrong, if that can be told. Raises `StepFailed`.
     first_departure: Callable[[Inputs], Work | None] = lambda _: None
+    remark: str = ""  # for the evidence, should this be the first that is wrong
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class OpRun:
     false_claim: FalseClaim | None = None
     # What answers for a wrong dtype, if the translation is right for the op that it was written for.
     misleader: Work | None = None
+    mistyped_argument: Work | None = None  # what has given one of its constant arguments a wrong dtype
 
 
 class WatchedExport(ABC):

@@ -91,7 +91,7 @@ class Translation:
     translator: CodeLocation  # the function registered for the torch op
     emitter: CodeLocation  # the function, maybe another op's, that made the node
     origin: str = ""  # the stack at which the torch op was traced
-    to: str = ""  # the dtype that a Cast gives, where known
+    to: str = ""  # the dtype that a Cast or a Constant gives, where known
     callers: tuple[CodeLocation, ...] = ()  # all of the translating functions at work, the outermost first
 
 
@@ -116,6 +116,7 @@ class Fault:
     is_confirmed: bool = False
     user_line: str = ""  # of a user's model, that calls the op
     user_module: str = ""
+    translator: CodeLocation | None = None  # the function registered for the op, which may have called the named one
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,12 @@ class Blame:
     translators: tuple[CodeLocation, ...] = ()
     backend_view: str = ""  # what the backend made of the model
     fault: Fault | None = None  # within the export
+
+    @property
+    def functions(self) -> list[CodeLocation]:
+        """To look at, the op's own first."""
+        own = [self.fault.translator] if self.fault and self.fault.translator else []
+        return list({one.function: one for one in (*own, *self.translators)}.values())
 
     def is_on(self, backend: str) -> bool:
         """Whether it falls on this backend or on its optimizer."""

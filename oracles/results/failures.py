@@ -154,6 +154,7 @@ class CodeLocation:
     function: str
     file: str
     line: int
+    length: int = field(default=0, compare=False)  # its lines of code, if known
 
     def __str__(self) -> str:
         return f"{self.function} ({self.file}:{self.line})"

@@ -14,7 +14,7 @@ from corpus.store.merging import merge
 from generators.program.traits import Trait
 from oracles.cases import Script, program_case
 from oracles.results.blame import EXPORT_OPTIMIZER, Blame, ExportStage, Fault, Function, Node, Pass
-from oracles.results.failures import Crash, Flaw, Symptom, Wording
+from oracles.results.failures import CodeLocation, Crash, Flaw, Symptom, Wording
 from tests.support import X, call, program, specimen
 
 INVALID = {"symptom": Symptom.INVALID_MODEL, "kind": Wording("no such axis"), "node": "Slice", "mismatch": None}
@@ -25,6 +25,12 @@ RAISES = {"symptom": Symptom.EXPORT_ERROR, "kind": Wording("IndexError"), "misma
 def at(function, op="sin", stage=ExportStage.TRANSLATE, **more):
     fault = Fault(stage, function, f"aten.{op}", is_confirmed=True)
     return specimen(op, blame=Blame("exporter", site=Function(function), fault=fault), **more)
+
+
+def in_lines(length, found):
+    fault = found.blame.fault
+    location = CodeLocation(fault.name, "symbolic.py", 1, length)
+    return replace(found, blame=replace(found.blame, fault=replace(fault, translator=location)))
 
 
 def dynamo(found, mechanism=None):
@@ -54,7 +60,9 @@ def cause(found):
 
 POOLING = (specimen(traits=["ceil_mode=", "stride="]), specimen(traits=["ceil_mode=", "padding="]))
 VALUES = (specimen(), specimen(traits=["inf or NaN", "keepdim="]))
+RANK_AND_DTYPE = (at("f", traits=["a 0-d tensor"], symptom=Symptom.SHAPE), at("f", symptom=Symptom.DTYPE))
 TWINS = [
+    [in_lines(5, one) for one in RANK_AND_DTYPE],
     (at("pad", "pad"), replace(specimen("pad", symptom=Symptom.CRASH, kind=Crash("9")), core="new_empty")),
     (at("copy", "copy"), at("copy", "matrix_power", **INVALID)),
     (
@@ -79,6 +87,9 @@ TWINS = [
     ),
 ]
 STRANGERS = [
+    [in_lines(50, one) for one in RANK_AND_DTYPE],
+    [dynamo(in_lines(5, one)) for one in RANK_AND_DTYPE],
+    [in_lines(5, at("pad", "pad", traits=traits)) for traits in ([], ["mode='wrap'"])],
     (at("f"), at("g")),
     (at("size", "squeeze"), at("size", "flatten", **INVALID)),
     (at("_slice_helper", "flip"), at("_slice_helper", "narrow")),

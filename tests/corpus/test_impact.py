@@ -38,6 +38,8 @@ def on(values, op="sin"):
         (specimen(), replace(specimen(), spares_the_default_opset=True)),
         (specimen(), specimen(blame=Blame("undetermined"))),
         (on([1.0]), on([-100.0])),
+        (specimen(), replace(specimen(), passing_shape=(8,))),
+        (specimen(traits=["dim="]), specimen(traits=["threshold="])),
     ],
     ids=[
         "silent",
@@ -49,6 +51,8 @@ def on(values, op="sin"):
         "default opset",
         "owned",
         "plain",
+        "any shape",
+        "no option",
     ],
 )
 def test_what_beats_what(graver, milder):
@@ -61,6 +65,7 @@ def test_what_beats_what(graver, milder):
         (on(np.float32(1)), "it needs a 0-d tensor"),
         (on([np.nan]), "it needs inf or NaN"),
         (on([1e20]), "it needs values in the millions or beyond"),
+        (on([1e-20]), "it needs values below a billionth"),
         (on([-0.0]), "it needs a negative zero"),
         (on(np.ones(1, np.float64)), "it needs float64"),
         (in_dynamo(specimen(size=0, traits=["an empty tensor"])), "it needs an empty tensor"),

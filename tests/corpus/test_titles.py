@@ -56,11 +56,29 @@ def of(inputs, *calls, **changes):
             ),
             "torch.sin(x) at opset 9 is exported to a model that onnxruntime cannot run: bad axis",
         ),
+        (
+            replace(of([[1, 2]], call("torch.roll", X, 3)), passing_shape=(16,)),
+            "torch.roll(x, 3) with x of shape [2] (not [16]) gives 2, where PyTorch gives 1",
+        ),
+        (of([[1, 2]], call("torch.roll", X, 1)), "torch.roll(x, 1) gives 2, where PyTorch gives 1"),
+        (
+            of([[1], np.ones(1, bool)], call("[]", X, Y, op="getitem")),
+            "x[y] with a bool y gives 2, where PyTorch gives 1",
+        ),
+        (of([[1]], call("torch.add", X, X)), "torch.add(x, x) with the same x twice gives 2, where PyTorch gives 1"),
     ],
-    ids=["the spelling", "the value", "only the result is NaN", "the pass", "not the runtime's fault"],
+    ids=["spelling", "value", "only the result is NaN", "pass", "owner", "shape", "any shape", "mask", "twice"],
 )
 def test_a_title_names_the_trigger_and_no_more(found, expected):
     assert title(found) == expected
+
+
+def test_an_assertion_is_told_by_its_own_words():
+    message = (
+        'RuntimeError: 0 INTERNAL ASSERT FAILED at "/a/b/alias.cpp":623, please report a bug to PyTorch. No such op'
+    )
+    found = specimen(symptom=Symptom.EXPORT_ERROR, message=message)
+    assert title(found).endswith("RuntimeError: internal assertion in alias.cpp: No such op")
 
 
 def test_a_long_program_is_named_by_its_calls():

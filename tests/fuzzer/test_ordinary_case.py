@@ -2,11 +2,13 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from corpus.findings import Impact, Instead
 from corpus.impact import hides_the_harm, rate
 from corpus.output.reports import Report
 from corpus.output.titles import title
+from corpus.store.codec import specimen_from_json, specimen_to_json
 from corpus.store.corpus import Corpus
 from fuzzer.recheck.extent import measure_extent
 from fuzzer.recheck.report_building import repro_of
@@ -72,3 +74,16 @@ def test_a_bug_of_an_old_opset_stays_there_and_its_extent_says_what_happens_else
     extent = measure_extent(worker, found, replace(toolchain.inventory, exporters=only_torchscript))
     elsewhere = [extent.instead.get(str(opset)) for opset in (10, 11, 12, 13)]
     assert elsewhere == [None, Instead.REFUSED, Instead.FAILS_OTHERWISE, Instead.PASSES]
+
+
+@pytest.mark.parametrize(
+    ("is_wrong", "passing_shape"),
+    [("len(sizes) == 1", (1, 1)), ("sizes[-1] < 4", (8,)), ("True", None)],
+    ids=["without a batch", "when small", "always"],
+)
+def test_a_shape_is_named_only_if_another_passes(worker_with, toolchain, tmp_path, is_wrong, passing_shape):
+    body = f"sizes = x.type().sizes()\nreturn g.op('Cos' if {is_wrong} else 'Sin', x)"
+    found = triaged(worker_with(plant(tmp_path, "sin", body)), toolchain, program([[1]], call("torch.sin", X)))
+    assert found.passing_shape == passing_shape
+    assert ("shape" in title(found)) == bool(passing_shape)
+    assert specimen_from_json(specimen_to_json(found, blobs := {}, tmp_path), blobs).passing_shape == passing_shape

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from corpus.findings import Specimen
+from corpus.output.titles import describe_place
 from corpus.owners import stage_of, tracker_of
 from fuzzer.workers.process import WorkerProcess, WorkerSettings
 from generators.program.program import Program, Ref
@@ -94,6 +95,42 @@ def test_an_error_is_laid_on_the_op_that_is_being_translated(worker_with, tmp_pa
     worker = worker_with(plant(tmp_path, "sin", "return [][0]"))
     fault = examined(worker, program_case(amid_sound_ops("torch.sin"), "torchscript", 17)).blame.fault
     assert (fault.stage, fault.name, fault.op) == ("translate", "planted", "aten.sin")
+
+
+def test_the_op_is_named_before_the_function_that_it_calls(worker):
+    filled = program([[1, 2], np.array(0)], call("torch.index_fill", X, 0, Y, 0.25))
+    blamed = examined(worker, program_case(filled, "torchscript", 17)).blame
+    assert describe_place(blamed) == "index_fill, which calls scatter"
+    assert [one.function for one in blamed.functions] == ["index_fill", "scatter"]
+
+
+def test_a_callee_that_holds_the_whole_formula_answers_for_it(worker):
+    distances = program([[[1]], [[2]]], call("torch.cdist", X, Y, p=1.0))
+    assert examined(worker, program_case(distances, "torchscript", 17)).blame.fault.name == "pairwise_distance"
+
+
+def test_a_mistyped_argument_is_not_laid_on_the_op_that_gets_it(worker):
+    repeated = program([1], call(".repeat", X, (), op="repeat"))
+    assert examined(worker, program_case(repeated, "torchscript", 17)).blame.fault.name == "prim_constant"
+
+
+def test_the_implicit_casts_answer_only_for_a_dtype_of_their_own_choosing(worker):
+    whole = np.ones(1, np.int64)
+    with_a_float_of_its_own = program([whole] * 3, call("torch.addcmul", X, Y, Ref("x2")))
+    assert examined(worker, program_case(with_a_float_of_its_own, "torchscript", 17)).blame.fault.name == "addcmul"
+    scalars = program([np.array(1.0), np.array(2.0)], call("torch.add", X, Y))
+    assert examined(worker, program_case(scalars, "torchscript", 17)).blame.site == NamedCause(Machinery.IMPLICIT_CASTS)
+
+
+def test_a_signature_that_names_another_output_is_torchs(worker):
+    specimen = examined(worker, program_case(program([np.ones(1, "float16")], call("torch.sum", X)), "dynamo", 18))
+    assert specimen.blame.fault.name == "_prepare_exported_program_for_export"
+    assert tracker_of(specimen).repository == "pytorch/pytorch"
+
+
+def test_a_loss_without_a_batch_axis_is_the_exporters(worker):
+    unbatched = program([[1, 2], np.array(0)], call("F.cross_entropy", X, Y))
+    assert examined(worker, program_case(unbatched, "torchscript", 17)).blame.project == "exporter"
 
 
 @pytest.mark.parametrize("exporter", OPSETS)
