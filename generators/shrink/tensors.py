@@ -185,6 +185,7 @@ _ODD_VALUES: tuple[Change, ...] = (
 _TAMINGS: tuple[Change, ...] = (
     lambda wide: np.nan_to_num(wide, nan=-2).clip(-2, 2),
     lambda wide: np.nan_to_num(wide, nan=-100).clip(-100, 100),
+    lambda wide: np.where((np.abs(wide) < 0.01) & (wide != 0), np.copysign(0.1, wide), wide),
     np.round,
     np.abs,
     np.ones_like,
