@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from fuzzer.models import words
 from fuzzer.models.checked import Checked
 from fuzzer.models.rows import Row, rows_of
-from fuzzer.workers.toolchain import Toolchain, named
+from fuzzer.workers.toolchain import Toolchain, named, of_those_that_work
 from oracles.cache import forget_all
 from oracles.cases import BadInput, Script
 from oracles.pipeline import probing
@@ -66,10 +66,8 @@ def as_a_worker() -> Iterator[WorkerClient]:
 @cache
 def toolchain_here(backends: Sequence[str] = ("onnxruntime",)) -> Toolchain:
     inventory = probing.inventory()
-    proved = tuple(map(probing.prove_backend, named(inventory.backends, backends, "backend")))
-    if broken := next((one for one in proved if not one.installation), None):
-        raise BadInput(f"the backend {broken.name} is unavailable: {broken.problem}")
-    return Toolchain(inventory, proved)
+    proved = [probing.prove_backend(backend) for backend in named(inventory.backends, backends, "backend")]
+    return of_those_that_work(inventory, proved, are_named=True)
 
 
 @contextmanager

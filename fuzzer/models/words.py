@@ -43,7 +43,7 @@ def _details(checked: Checked, problem: Problem) -> Iterator[str]:
     if failure.depth and (failure.depth != Depth.CPU or failure.symptom != Symptom.RUNTIME_ERROR):
         yield f"{failure.backend}: {failure.depth.meaning}"
     yield from specimen.blame.evidence
-    yield from (f"See {location}" for location in specimen.blame.translators[:3])
+    yield from (f"See {location}" for location in specimen.blame.functions[:3])
     if problem.stored_as:
         yield f"Stored as {problem.id}." if problem.is_new else f"Already known as {problem.id}."
     elif problem.verdict != Verdict.UNSPECIFIED:

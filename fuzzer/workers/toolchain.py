@@ -56,9 +56,14 @@ def take_inventory(pool: Pool) -> Inventory:
 def assemble(pool: Pool, inventory: Inventory, names: Sequence[str], required: bool = True) -> Toolchain:
     """With these backends, or with the default ones that work."""
     chosen = named(inventory.backends, names, "backend") or [one for one in inventory.backends if one.is_used_unasked]
-    proved = [prove_backend(pool, backend) for backend in chosen]
+    return of_those_that_work(inventory, [prove_backend(pool, backend) for backend in chosen], bool(names), required)
+
+
+def of_those_that_work(
+    inventory: Inventory, proved: Sequence[BackendInfo], are_named: bool, required: bool = True
+) -> Toolchain:
     working, broken = [one for one in proved if one.installation], [one for one in proved if not one.installation]
-    if required and broken and (names or not working):
+    if required and broken and (are_named or not working):
         first = broken[0]
         raise BadInput(f"the backend {first.name} is unavailable: {first.problem}. Install it with: {first.install}")
     return Toolchain(inventory, tuple(working), tuple(broken))
