@@ -99,7 +99,7 @@ def given_tensors(specimen: Specimen) -> list[Tensor]:
 
 def dtypes_of(program: Program) -> set[str]:
     named = (atom.name for call in program.calls for atom in call.atoms() if isinstance(atom, DType))
-    return {*named, *(leaf.value.dtype for leaf in program.leaves)}
+    return {*named, *(leaf.value.dtype for leaf in program.leaves), *(one.dtype for one in program.layer_state)}
 
 
 def _inputs(specimen: Specimen) -> list[Tensor]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from generators.program.program import InvalidProgram, Program
+from generators.program.program import InvalidProgram, Layer, Program
 
 OMIT: Any = object()  # as a keyword's value: leave the keyword out
 
@@ -119,20 +119,20 @@ def pattern(function: Pattern) -> Pattern:
     return function
 
 
-def form(*names: str) -> Callable[[Pattern], Pattern]:
+def form(*names: str, share: float) -> Callable[[Pattern], Pattern]:
     """Declare another way to draw these ops, which makes its own calls: through a layer, for one."""
 
     def register(function: Pattern) -> Pattern:
         for name in names:
-            _forms.setdefault(name, []).append(function)
+            _forms.setdefault(name, []).append((share, function))
         return function
 
     return register
 
 
-def declare_layer(name: str, *ops: str) -> None:
-    """Let programs hold the layer `nn.NAME`, in calls of the ops that may do its work."""
-    _layer_ops.setdefault(name, set()).update(ops)
+def declare_layer(name: str, op_name: str, **keywords: Any) -> None:
+    """Let programs hold `nn.NAME`, whose work this op does. With `keywords`: if it is constructed with those."""
+    _layers.setdefault(name, []).append((op_name, keywords))
 
 
 def _spellings(word: str) -> list[str]:
@@ -161,14 +161,17 @@ def patterns() -> dict[str, Pattern]:
 
 
 @cache
-def forms() -> dict[str, list[Pattern]]:
+def forms() -> dict[str, list[tuple[float, Pattern]]]:
     _import_all("generators.torch_ops.layers")
-    return {name: sorted(some, key=lambda function: function.__name__) for name, some in _forms.items()}
+    return _forms
 
 
-def ops_of_layer(name: str) -> set[str]:
+def op_of_layer(layer: Layer) -> str:
+    """Empty for one that is not in the catalogue."""
     forms()  # layers are declared beside them
-    return _layer_ops.get(name, set())
+    given = list(layer.kwargs)
+    fitting = [entry for entry in _layers.get(layer.name, ()) if all(pair in given for pair in entry[1].items())]
+    return max(fitting, key=lambda entry: len(entry[1]))[0] if fitting else ""
 
 
 def pattern_names() -> tuple[str, ...]:
@@ -191,7 +194,7 @@ def find_op(name: str) -> str | None:
             name in (word.rpartition(".")[2], word.removeprefix("torch.").replace(".", "_")) for word in entry.spellings
         ):
             return entry.name
-    return min(ops_of_layer(name.removeprefix("nn.")), default=None)
+    return op_of_layer(Layer(name.removeprefix("nn."))) or None
 
 
 def too_new_for(opset: int, program: Program) -> Op | None:
@@ -204,5 +207,5 @@ def require_catalogued(program: Program) -> None:
         entry = catalogue().get(call.op)
         if entry is None or call.spelling not in entry.spellings:
             raise InvalidProgram(f"the program calls {call.spelling!r}, which is not in the catalogue")
-        if call.layer and call.op not in ops_of_layer(call.layer.name):
+        if call.layer and not op_of_layer(call.layer):
             raise InvalidProgram(f"the program holds the layer {call.layer.name!r}, which is not in the catalogue")

@@ -82,7 +82,8 @@ def _outline(program: Program) -> str:
 
 def _call_outline(call: Call) -> str:
     name = call.spelling if call.spelling[0].isalpha() else call.op
-    plain = ((key, value) for key, value in call.kwargs if key != AUTOCAST)
+    name = f"nn.{call.layer.name}" if call.layer else name
+    plain = ((key, value) for key, value in call.options if key != AUTOCAST)
     keywords = [f"{key}={value!r}" if isinstance(value, str | int | float) else f"{key}=…" for key, value in plain]
     return f"{name}(…, {', '.join(keywords)})" if keywords else name
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 from generators.catalogue import catalogue
 from generators.eager import execution
 from generators.eager.decompose import decompose, only_aten_op
+from generators.eager.layer_calls import without_layer
+from generators.eager.layer_state import with_fitting_state
 from generators.program.program import Program, Tensor
 from oracles.stages import Stage, enter
 
@@ -16,6 +18,20 @@ def values_of(program: Program, run: int) -> dict[str, Tensor]:
         return execution.trace(program, run)
     except execution.Rejected:
         return {}
+
+
+def with_fitting_layers(program: Program) -> Program | None:
+    """None if PyTorch does not accept a layer's arguments."""
+    enter(Stage.EAGER)
+    try:
+        return with_fitting_state(program)
+    except execution.Rejected:
+        return None
+
+
+def as_functions(program: Program, index: int) -> Program | None:
+    enter(Stage.EAGER)
+    return without_layer(program, index)
 
 
 def decomposed(program: Program) -> Program | None:

@@ -109,11 +109,18 @@ class Shrinker:
             for position, untidy in islice(candidates, skipped if turn == first else 0, None):
                 if untidy.calls is best.calls and (untidy.leaves, untidy.outputs) == (best.leaves, best.outputs):
                     continue  # most changes of a value change nothing, and this is the cheapest way to tell
-                candidate = untidy.tidy()
+                candidate = self._with_fitting_layers(untidy.tidy())
                 is_new = candidate.digest not in self._tried and candidate.digest not in offered
                 if is_new and _is_whole(candidate) and is_simpler(candidate, best, self.spellings):
                     offered.add(candidate.digest)
                     yield (turn % len(passes), position), candidate
+
+    def _with_fitting_layers(self, candidate: Program) -> Program:
+        """A pass may change a layer's arguments, but only PyTorch knows which state goes with them."""
+        known = {layer.digest for layer in self.program.layers}
+        if all(layer.digest in known for layer in candidate.layers):
+            return candidate
+        return self._worker.attempt(in_eager.with_fitting_layers, candidate) or self.program
 
     def _first_success(self, candidates: Iterator[tuple[Place, Program]]) -> Place | None:
         ahead: deque[tuple[Place, Program]] = deque()

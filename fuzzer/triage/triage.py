@@ -16,7 +16,7 @@ from fuzzer.triage.shrinker import FaithfulShrinker, Shrinker
 from fuzzer.triage.stand_ins import substitute_plain_ops
 from fuzzer.workers.toolchain import Toolchain
 from generators.program.program import family
-from generators.shrink import arguments, bodies, graph, tensors
+from generators.shrink import arguments, bodies, graph, layers, tensors
 from oracles.blame.decide import blame
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
@@ -36,16 +36,18 @@ _TELLING_PASSES = (
     tensors.crop,
     tensors.leap,
     arguments.drop_keywords,
+    layers.drop_constructor_keywords,
     tensors.make_inputs,
     tensors.pick_the_wrong_element,
     tensors.make_values_plain,
+    layers.make_state_plain,
     tensors.flatten,
     tensors.fill_empty_tensors,
     tensors.simplify_dtypes,
     arguments.spell_plainly,
     tensors.simplify_values,
 )
-_POLISHING_PASSES = (tensors.drop_axes, tensors.shorten_axes, arguments.simplify_arguments)
+_POLISHING_PASSES = (layers.reduce_sizes, tensors.drop_axes, tensors.shorten_axes, arguments.simplify_arguments)
 _POLISHING_BATCHES = 3  # for an exporter that is slow enough to need batches
 _LOOKAHEAD = 11  # beyond this, more is wasted after a success than is saved before it
 
@@ -79,6 +81,7 @@ def triage(
     if not known.recognise(shrinker.best.outline(toolchain.inventory)):
         _polish(shrinker)
     with_its_own_ops = shrinker.best
+    _replace_layers(worker, shrinker)
     _decompose(worker, shrinker)
     if cause := plainer_cause(worker, shrinker, reduced):
         # No trigger is kept for the consequence: the next failure that looks like it may have another cause.
@@ -157,6 +160,18 @@ def _shrink_with_separate_leaves(shrinker: Shrinker) -> None:
     if separate != shrinker.program:
         shrinker.adopt(separate)
     shrinker.run(_TELLING_PASSES)
+
+
+def _replace_layers(worker: WorkerClient, shrinker: Shrinker) -> None:
+    """With the functions that they call, where those fail alike, so that both forms of an op are one finding."""
+    before = shrinker.program
+    for index in reversed(range(len(before.calls))):
+        has_a_layer = index < len(shrinker.program.calls) and shrinker.program.calls[index].layer
+        if has_a_layer and (functions := worker.attempt(in_eager.as_functions, shrinker.program, index)):
+            shrinker.adopt(functions)
+    if shrinker.program != before:
+        _shrink_with_separate_leaves(shrinker)
+        _polish(shrinker)
 
 
 def _decompose(worker: WorkerClient, shrinker: Shrinker) -> None:

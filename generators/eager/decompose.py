@@ -48,6 +48,8 @@ def only_aten_op(program: Program, index: int) -> str:
     if call.bodies:
         return ""
     numbers, values = sizes(program), trace(program)
+    if any(name in numbers and values[name].shape for name in call.reads()):  # a packed sequence
+        return ""
     operands = {
         name: int(to_torch(values[name])) if name in numbers else to_torch(values[name]) for name in call.reads()
     }

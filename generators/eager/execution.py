@@ -158,7 +158,12 @@ def _layer_names(call: Call) -> dict[str, str]:
 
 def _with_layers(call: Call, values: dict[str, Any]) -> dict[str, Any]:
     names = _layer_names(call)
-    return values | {names[layer.digest]: _layer(layer.digest, layer) for layer in layers_of((call,))}
+    return values | {names[layer.digest]: build_layer(layer) for layer in layers_of((call,))}
+
+
+def build_layer(layer: Layer) -> torch.nn.Module:
+    """Raises `Rejected` if PyTorch does not accept its arguments or its state."""
+    return _layer(layer.digest, layer)
 
 
 @lru_cache(maxsize=64)

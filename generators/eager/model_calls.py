@@ -15,10 +15,10 @@ from generators.eager.recorder import FunctionRecorder, OneResultReplaced, Place
 from generators.program.dtypes import DTYPES
 from generators.program.program import Arg, Call, DType, Leaf, Program, Ref, map_atoms
 
-_NO_ARGUMENTS = ("inplace", "out", "device", "requires_grad", "_stacklevel")
+NO_ARGUMENTS = ("inplace", "out", "device", "requires_grad", "_stacklevel")
 
 
-class _UnfitArgument(Exception):
+class UnfitArgument(Exception):
     """An argument or a result that a program cannot hold."""
 
 
@@ -31,11 +31,11 @@ class PlacedCall:
 
 def new_recorder(locate: Callable[[FrameType], Place]) -> FunctionRecorder:
     """Calls outside the catalogue are left out; their results look like inputs."""
-    return FunctionRecorder(_spellings(), locate)
+    return FunctionRecorder(spellings_by_function(), locate)
 
 
 def with_another_result(call: PlacedCall, tensors: Sequence[torch.Tensor]) -> OneResultReplaced:
-    return OneResultReplaced(_spellings(), call.index, tensors)
+    return OneResultReplaced(spellings_by_function(), call.index, tensors)
 
 
 class ModelCalls:
@@ -45,7 +45,7 @@ class ModelCalls:
         self.calls: list[PlacedCall] = []
         self._values: dict[str, torch.Tensor] = {}
         for index, (recorded, place) in enumerate(zip(recorder.calls, recorder.places, strict=True)):
-            with suppress(_UnfitArgument):
+            with suppress(UnfitArgument):
                 self.calls.append(PlacedCall(self._call(recorded), place, index))
 
     def window(self, end: int, length: int) -> Program:
@@ -68,24 +68,18 @@ class ModelCalls:
     def _call(self, recorded: RecordedCall) -> Call:
         made = as_tensors(recorded.result)
         if not made or not all(map(_is_plain_tensor, made)):
-            raise _UnfitArgument
+            raise UnfitArgument
         keywords = tuple(
             (key, map_atoms(value, self._argument))
             for key, value in recorded.kwargs.items()
-            if key not in _NO_ARGUMENTS and value is not None
+            if key not in NO_ARGUMENTS and value is not None
         )
-        op, spelling = _spellings()[recorded.function]
+        op, spelling = spellings_by_function()[recorded.function]
         args, results = map_atoms(recorded.args, self._argument), tuple(map(self._name, made))
         return Call(op, spelling, args, keywords, results, isinstance(recorded.result, tuple | list))
 
     def _argument(self, atom: Any) -> Arg:
-        if _is_plain_tensor(atom):
-            return Ref(self._name(atom))
-        if isinstance(atom, torch.dtype) and (name := str(atom).removeprefix("torch.")) in DTYPES:
-            return DType(name)
-        if atom is None or atom is Ellipsis or type(atom) in (bool, int, float, str):
-            return atom
-        raise _UnfitArgument
+        return Ref(self._name(atom)) if _is_plain_tensor(atom) else plain_argument(atom)
 
     def _name(self, copy: torch.Tensor) -> str:
         name = f"t{id(copy)}"  # `window` numbers them afresh
@@ -93,12 +87,21 @@ class ModelCalls:
         return name
 
 
+def plain_argument(atom: Any) -> Arg:
+    """One that is no tensor, as a program holds it."""
+    if isinstance(atom, torch.dtype) and (name := str(atom).removeprefix("torch.")) in DTYPES:
+        return DType(name)
+    if atom is None or atom is Ellipsis or type(atom) in (bool, int, float, str):
+        return atom
+    raise UnfitArgument
+
+
 def _is_plain_tensor(value: Any) -> bool:
     return torch.is_tensor(value) and dtype_name(value) in DTYPES
 
 
 @cache
-def _spellings() -> dict[Any, tuple[str, str]]:
+def spellings_by_function() -> dict[Any, tuple[str, str]]:
     """By function: its op and its spelling. A write is recorded as the op that returns its result instead."""
     found: dict[Any, tuple[str, str]] = {torch.Tensor.__getitem__: ("getitem", "[]")}
     for entry in catalogue().values():

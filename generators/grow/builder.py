@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from generators.catalogue import OMIT, Args, catalogue, forms, patterns
+from generators.catalogue import OMIT, Args, Pattern, catalogue, forms, patterns
 from generators.eager.execution import Rejected, as_tensors, run_call, to_torch, trace
 from generators.eager.results import contents, is_packed, is_sequence, nesting_of
 from generators.grow.draw import Draw, Value, require
@@ -23,7 +23,6 @@ Below = Callable[[int], int]
 
 _FIRST_CALL_TRIES = 25
 _LATER_CALL_TRIES = 3
-_FORM_SHARE = 0.6  # of the draws of an op that has layers
 
 
 def grow(below: Below, recipe: Recipe) -> Program | None:
@@ -67,8 +66,8 @@ class Builder:
             with suppress(Rejected):
                 if name in patterns():
                     self._add_pattern(name)
-                elif name in forms() and self._draw.chance(_FORM_SHARE):
-                    self._draw.choice(forms()[name])(self._draw)
+                elif form := self._form_of(name):
+                    form(self._draw)
                 else:
                     self._add_op(name)
                 # A lone op may bring helpers beyond the limit: an in-place op cannot do without its clone.
@@ -76,6 +75,15 @@ class Builder:
                     return True
             self._leaves, self._calls, self._values = before
         return False
+
+    def _form_of(self, name: str) -> Pattern | None:
+        """None for the op's own declaration, which has the share that its forms leave."""
+        rest = 1.0
+        for share, form in forms().get(name, ()):
+            if self._draw.chance(share / rest):
+                return form
+            rest -= share
+        return None
 
     def _add_op(self, name: str) -> None:
         earlier = self.earlier(lambda value: True)
@@ -119,7 +127,8 @@ class Builder:
         has_sizes = any(value.number is not None for value in self._values.values())
         if self._dynamic or (has_sizes and self.recipe.dynamic):
             return with_dynamic_axes(self._draw, program, self._value_classes)
-        if self.recipe.hard_values:
+        # A layer's many ops leave hard values open, which is slow to find out. Its function gets them.
+        if self.recipe.hard_values and not program.layers:
             return with_hard_values(self._draw, program, self._value_classes)
         if self._draw.chance(self.recipe.fresh):
             return with_fresh_values(self._draw, program, self._value_classes)
@@ -129,7 +138,7 @@ class Builder:
         return self._dynamic and len(self._calls) + 2 <= self.recipe.nodes
 
     def values(self) -> list[Value]:
-        return [value for value in self._values.values() if value.is_tensor]
+        return [value for value in self._values.values() if value.is_offered]
 
     def earlier(self, fits: Callable[[Value], bool]) -> Value | None:
         """A result to go on from, or None at the start. Reusing one that was read already gives fan-out."""
@@ -170,6 +179,9 @@ class Builder:
         self._calls.append(replace(call, results=results, unpacks=is_sequence(result), nesting=nesting_of(result)))
         return made
 
+    def ignore(self, result: Value) -> None:
+        self._values[result.name] = replace(result, is_ignored=True)
+
     def _spelling(self, name: str, arguments: Args) -> str:
         tensors = [isinstance(arg, Value) and arg.number is None for arg in arguments.args]
 
@@ -182,7 +194,7 @@ class Builder:
         return self._draw.choice(operators if operators and not any(tensors[:1]) else options)
 
     def _tensors(self, calls: Sequence[Call]) -> list[Value]:
-        return [self._values[name] for call in calls for name in call.results if self._values[name].is_tensor]
+        return [self._values[name] for call in calls for name in call.results if self._values[name].is_offered]
 
     def _unread(self) -> set[str]:
         """The results whose present contents no call has read. A write renews every view of its target."""

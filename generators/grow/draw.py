@@ -39,6 +39,12 @@ class Value:
     tensor: torch.Tensor
     number: int | None = None
     packed: Any = None  # a packed sequence, whose steps are the tensor
+    is_ignored: bool = False
+
+    @property
+    def is_offered(self) -> bool:
+        """To later calls, and as an output."""
+        return self.is_tensor and not self.is_ignored
 
     @property
     def is_tensor(self) -> bool:
@@ -90,6 +96,7 @@ class GrowingProgram(Protocol):
     def declare(self, name: str, main: Value | None = None) -> Args: ...
     def add_leaf(self, tensor: Tensor, kind: LeafKind, value_class: str = "") -> Value: ...
     def add_call(self, name: str, arguments: Args) -> list[Value]: ...
+    def ignore(self, result: Value) -> None: ...
 
 
 class Draw:
@@ -138,6 +145,11 @@ class Draw:
 
     def dtype(self) -> DType:
         return DType(self.choice(self._builder.recipe.dtypes))
+
+    def float_dtype(self) -> str:
+        """For weights that no operand gives a dtype to."""
+        recipe = self._builder.recipe
+        return recipe.first_dtype or self.choice([one for one in recipe.dtypes if one in FLOATS])
 
     def scalar(self, x: Value | None = None) -> bool | int | float:
         """A Python number, mostly of the kind that `x` holds."""
@@ -303,7 +315,12 @@ class Draw:
         """Like `call`, for an op with several results or none."""
         return self._builder.add_call(op, Args(*args, **kwargs))
 
-    def arguments(self, op: str, x: Value) -> Args:
+    def ignore(self, *results: Value) -> None:
+        """Leave further results of a call unused, as a `_` does."""
+        for result in results:
+            self._builder.ignore(result)
+
+    def arguments(self, op: str, x: Value | None) -> Args:
         """What the op's own declaration draws, with `x` as its main operand."""
         return self._builder.declare(op, x)
 

@@ -15,6 +15,9 @@ def drop_keywords(problem: Problem) -> Iterator[Program]:
         for key, _ in call.kwargs:
             kept = tuple(pair for pair in call.kwargs if pair[0] != key)
             yield with_call(problem.program, call, replace(call, kwargs=kept))
+            if call.nesting and call.nesting[-1] is False:  # the keyword may be what made its last result None
+                whole = replace(call, kwargs=kept, results=(*call.results, "unused"), nesting=None)
+                yield with_call(problem.program, call, whole)
         if len(call.args) > 1 and call.spelling[-1].isalnum():  # a recorded call may give optional ones by position
             yield with_call(problem.program, call, replace(call, args=call.args[:-1]))
 

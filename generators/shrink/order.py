@@ -46,9 +46,8 @@ def _structure(program: Program, spellings: Spellings) -> tuple[int, ...]:
 def _numbers(program: Program) -> tuple[float, float]:
     scalars = [atom for call in program.calls for atom in call.atoms() if type(atom) in (int, float) and atom != 1]
     tensors = (value for leaf in program.leaves for value in (leaf.value, *leaf.more_values))
-    return float(_oddness(np.array(scalars, np.float64)).sum()), sum(
-        map(_oddness_of_values, (*tensors, *program.layer_state))
-    )
+    of_values = sum(map(_oddness_of_values, (*tensors, *program.layer_state)))
+    return float(_oddness(np.array(scalars, np.float64)).sum()), of_values
 
 
 def plain_values(dtype: str, shape: tuple[int, ...]) -> np.ndarray:

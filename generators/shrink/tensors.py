@@ -8,6 +8,7 @@ import numpy as np
 
 from generators.program.program import Arg, DType, Leaf, Program
 from generators.program.values import convert, from_array, to_array
+from generators.shrink.layers import with_state
 from generators.shrink.order import plain_values
 from generators.shrink.problem import Problem
 
@@ -39,7 +40,8 @@ def make_inputs(problem: Problem) -> Iterator[Program]:
 def simplify_dtypes(problem: Problem) -> Iterator[Program]:
     program = problem.program
     named = [atom.name for call in program.calls for atom in call.atoms() if isinstance(atom, DType)]
-    present = list(dict.fromkeys([leaf.value.dtype for leaf in program.leaves] + named))
+    held = [tensor.dtype for tensor in program.layer_state]
+    present = list(dict.fromkeys([leaf.value.dtype for leaf in program.leaves] + held + named))
     for old in present:
         for new in dict.fromkeys([*present, *_PLAIN_DTYPES]):
             yield retyped(program, old, new)
@@ -169,8 +171,9 @@ def static(program: Program, run: int) -> Program:
 
 
 def retyped(program: Program, old: str, new: str) -> Program:
-    """With one dtype in place of another, in leaves and arguments alike."""
+    """With one dtype in place of another, in leaves, layers and arguments alike."""
     program = _changed(program, partial(convert, dtype=new), [one for one in program.leaves if one.value.dtype == old])
+    program = with_state(program, lambda one: from_array(convert(to_array(one), new)) if one.dtype == old else one)
     calls = (call.map_atoms(lambda atom: DType(new) if atom == DType(old) else atom) for call in program.calls)
     return replace(program, calls=tuple(calls))
 

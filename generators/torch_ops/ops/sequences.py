@@ -1,8 +1,9 @@
-"""Attention and recurrent layers. These are the calls that `nn.LSTM` and its kin make."""
+"""Attention, recurrence and packed sequences. These are the calls that `nn.LSTM` and its kin make."""
 
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from generators.catalogue import OMIT, Args, op, precondition
@@ -33,7 +34,6 @@ def attention(draw: Draw) -> Args:
 
 @op("F.multi_head_attention_forward")
 def multi_head_attention(draw: Draw) -> Args:
-    """Always with `need_weights`: without, it returns a None, which a program cannot hold."""
     x = draw.floats([3, 2], (draw.integer(1, 3), *draw.shape([1, 1, 0]), draw.choice([2, 4, 8])), "ordinary")
     length, width = x.shape[0], x.shape[-1]
     require(0 < width <= 16)
@@ -44,6 +44,7 @@ def multi_head_attention(draw: Draw) -> Args:
     options = {
         "key_padding_mask": draw.optional(lambda: draw.mask((*x.shape[1:-1], memory.shape[0])), 0.25),
         "attn_mask": draw.optional(lambda: draw.like(x, (length, memory.shape[0]), "ordinary"), 0.25),
+        "need_weights": draw.optional([False]),
         "average_attn_weights": draw.optional([False], 0.3),
     }
     heads = draw.choice([n for n in (1, 2, 4) if width % n == 0])
@@ -82,18 +83,21 @@ for _name, _gates in {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}.items()
     op(f"torch.{_name}_cell")(partial(cell, gates=_gates))
 
 
-def _fits(x: Any, state: Any, weights: Any, layers: int, directions: int, batch: int) -> bool:
+def _fits(x: Any, state: Any, weights: Any, biased: bool, layers: int, directions: int, batch: int) -> bool:
     """`nn.LSTM` and its kin check these themselves, so the functions under them do not."""
     states = state if isinstance(state, list | tuple) else [state]
     if not weights or not all(torch.is_tensor(one) and one.ndim for one in [x, *states, *weights]):
         return False
-    hidden, rows, each = states[0].shape[-1], weights[0].shape[0], len(weights) // (layers * directions)
-    widths = [hidden * directions if layer else x.shape[-1] for layer in range(layers) for _ in range(directions)]
-    shapes = [shape for width in widths for shape in [(rows, width), (rows, hidden), (rows,), (rows,)][:each]]
+    output, hidden, rows = states[0].shape[-1], states[-1].shape[-1], weights[0].shape[0]
+    projection = [(output, hidden)] if output != hidden and x.ndim == 3 else []
+    biases = [(rows,), (rows,)] if biased else []
+    widths = [output * directions if layer else x.shape[-1] for layer in range(layers) for _ in range(directions)]
+    shapes = [shape for width in widths for shape in [(rows, width), (rows, output), *biases, *projection]]
     return (
         rows in ((4 * hidden,) if len(states) == 2 else (hidden, 3 * hidden))
         and [weight.shape for weight in weights] == shapes
-        and all(part.shape == (layers * directions, batch, hidden)[-x.ndim :] for part in states)
+        and all(part.shape[:-1] == (layers * directions, batch)[1 - x.ndim :] for part in states)
+        and (output == hidden or bool(projection))
         and all(tensor.dtype == x.dtype and tensor.numel() for tensor in [x, *states, *weights])
     )
 
@@ -103,16 +107,42 @@ def layers_fit(x: Any, state: Any, weights: Any, biased: bool, layers: int, *fla
     if len(flags) != 4 or not torch.is_tensor(x):
         return False
     _, train, bidirectional, batch_first = flags
-    directions = 2 if bidirectional else 1
-    counted = len(weights) == layers * directions * (4 if biased else 2)
-    return (
-        x.ndim == 3 and not train and counted and _fits(x, state, weights, layers, directions, x.shape[not batch_first])
-    )
+    if x.ndim != 3 or train or not isinstance(weights, list | tuple):
+        return False
+    return _fits(x, state, weights, biased, layers, 2 if bidirectional else 1, x.shape[0 if batch_first else 1])
 
 
 @precondition("lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell")
 def cell_fits(x: Any, state: Any, *weights: Any) -> bool:
-    return torch.is_tensor(x) and x.ndim == 2 and _fits(x, state, weights, 1, 1, x.shape[0])
+    return torch.is_tensor(x) and x.ndim == 2 and _fits(x, state, weights, len(weights) == 4, 1, 1, x.shape[0])
+
+
+@op("nn.utils.rnn.pack_padded_sequence")
+def pack(draw: Draw) -> Args:
+    """Its result is no tensor, so only its form in `layers/` draws it, with the calls that follow."""
+    batch_first, batch, time = draw.chance(0.6), draw.integer(1, 3), draw.integer(2, 5)
+    x = draw.floats([3], (*((batch, time) if batch_first else (time, batch)), draw.integer(1, 3)), "ordinary")
+    time, batch = x.shape[1::-1] if batch_first else x.shape[:2]
+    lengths, is_sorted = list(draw.integers(batch, 1, time)), draw.chance(0.5)
+    if batch and draw.chance(0.6):  # or else the batch may be padded beyond its longest sequence
+        lengths[draw.integer(0, batch - 1)] = time
+    if is_sorted:
+        lengths.sort(reverse=True)
+    given = lengths if draw.chance(0.1) else draw.given(np.array(lengths, "int64"), "input")
+    return Args(x, given, batch_first=batch_first or OMIT, enforce_sorted=OMIT if is_sorted else False)
+
+
+@op("nn.utils.rnn.pad_packed_sequence")
+def unpack(draw: Draw) -> Args:
+    packing = pack(draw)
+    sequence = draw.call("pack_padded_sequence", *packing.args, **packing.kwargs)
+    return Args(sequence, batch_first=packing.kwargs.get("batch_first", OMIT))
+
+
+@corrupts_memory("the lengths do not fit the padded batch", "_pack_padded_sequence")
+def lengths_do_not_fit(call: Arguments) -> bool:
+    x, lengths = call["input"], call["lengths"]
+    return x.ndim < 2 or bool((lengths > x.shape[1 if call["batch_first"] else 0]).any())
 
 
 @corrupts_memory("the keys or values do not fit the queries", "_scaled_dot_product_flash_attention_for_cpu")
