@@ -43,8 +43,8 @@ PATTERN_PREFIX = "pattern:"
 
 _ops: dict[str, Op] = {}
 _patterns: dict[str, Pattern] = {}
-_forms: dict[str, list[Pattern]] = {}
-_layer_ops: dict[str, set[str]] = {}  # by the name of a layer's class
+_forms: dict[str, list[tuple[float, Pattern]]] = {}  # by op, each with its share of the op's draws
+_layers: dict[str, list[tuple[str, dict[str, Any]]]] = {}  # by class: each op, with the keywords that choose it
 _left_out: dict[str, str] = {}
 plugin_functions: dict[str, Callable[..., Any]] = {}
 libraries: dict[str, ModuleType] = {}  # the packages that ops need, by the names that programs call them

@@ -39,8 +39,9 @@ def _pairs(program: Program) -> Iterator[int]:
 
 
 def _facets(call: Call, leaves: Mapping[str, Leaf]) -> Iterator[str]:
-    yield " ".join(key for key, _ in call.kwargs)  # leaving a keyword out is a form too
-    yield from (f"{key}={_kind(value)}" for key, value in (*enumerate(call.args), *call.kwargs))
+    yield " ".join(key for key, _ in call.options)  # leaving a keyword out is a form too
+    yield from (f"{key}={_kind(value)}" for key, value in (*enumerate(call.args), *call.options))
+    yield call.layer.name if call.layer else "function"
     operands = [leaves[name] for name in call.reads() if name in leaves]
     yield "+".join(dict.fromkeys(dtype_trait(leaf.value.dtype) or "float32" for leaf in operands))
     for leaf in operands[:1]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from generators.catalogue import catalogue, op_of_layer
 from generators.eager.execution import build_layer
-from generators.program.program import Call, Layer, Program, Tensor
+from generators.program.program import Call, Layer, Program, Tensor, map_calls
 from generators.program.values import from_array, to_array
 
 
@@ -18,7 +18,7 @@ def state_shapes(layer: Layer) -> dict[str, tuple[int, ...]]:
 
 def with_fitting_state(program: Program) -> Program:
     """For a program whose layers were given other arguments. Each keeps as much of its state as fits."""
-    return replace(program, calls=tuple(map(_fitted, program.calls)))
+    return replace(program, calls=map_calls(program.calls, _fitted))
 
 
 def _fitted(call: Call) -> Call:

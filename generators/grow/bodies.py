@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from generators.catalogue import catalogue, forms
+from generators.catalogue import catalogue
 from generators.eager.execution import Rejected
 from generators.grow.builder import Builder
 from generators.grow.draw import Draw, Value, require
@@ -70,11 +70,12 @@ class _BodyBuilder(Builder):
         return x
 
     def _apply(self, name: str, x: Value) -> Value:
-        if name not in forms() or self._draw.chance(0.5):
+        form = self._form_of(name)
+        if form is None:
             return self._draw.apply(name, x)
         self._focus = x
         try:
-            self._draw.choice(forms()[name])(self._draw)
+            form(self._draw)
         finally:
             self._focus = None
         return self._values[self._calls[-1].results[0]] if self._calls[-1].results else x

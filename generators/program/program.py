@@ -293,6 +293,15 @@ def _with_tidy_bodies(call: Call) -> Call:
     return replace(call, args=tuple(arg.tidy({}) if isinstance(arg, Body) else arg for arg in call.args))
 
 
+def map_calls(calls: tuple[Call, ...], change: Callable[[Call], Call]) -> tuple[Call, ...]:
+    """Those inside bodies too."""
+
+    def inside(arg: Arg) -> Arg:
+        return replace(arg, calls=map_calls(arg.calls, change)) if isinstance(arg, Body) else arg
+
+    return tuple(change(replace(call, args=tuple(map(inside, call.args))) if call.bodies else call) for call in calls)
+
+
 def layers_of(calls: tuple[Call, ...]) -> tuple[Layer, ...]:
     """Each once, in the order of their first use."""
     return tuple({call.layer.digest: call.layer for call in _with_inner_calls(calls) if call.layer}.values())

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from generators.program.program import Layer, Program, Tensor
+from generators.program.program import Call, Layer, Program, Tensor, map_calls
 from generators.program.values import from_array
 from generators.shrink.order import plain_values
 from generators.shrink.problem import Problem
@@ -44,7 +44,8 @@ def with_state(program: Program, change: Callable[[Tensor], Tensor]) -> Program:
 
 def _with_layer(program: Program, old: Layer, new: Layer) -> Program:
     """In all of its uses, which so go on sharing their weights."""
-    calls = (
-        replace(call, layer=new) if call.layer and call.layer.digest == old.digest else call for call in program.calls
-    )
-    return replace(program, calls=tuple(calls))
+
+    def changed(call: Call) -> Call:
+        return replace(call, layer=new) if call.layer and call.layer.digest == old.digest else call
+
+    return replace(program, calls=map_calls(program.calls, changed))

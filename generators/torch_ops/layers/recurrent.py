@@ -37,8 +37,8 @@ def _stack(draw: Draw, op: str, x: Value, batch_first: bool) -> Layer:
 
 
 def _initial_state(draw: Draw, layer: Layer, x: Value, lead: Shape) -> Any:
-    hidden = layer.args[1]
-    h = input_like(draw, x, (*lead, dict(layer.kwargs).get("proj_size", hidden)))
+    hidden: int = layer.args[1]
+    h = input_like(draw, x, (*lead, dict(layer.kwargs).get("proj_size") or hidden))
     return (h, input_like(draw, x, (*lead, hidden))) if layer.name.startswith("LSTM") else h
 
 
