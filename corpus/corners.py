@@ -10,7 +10,8 @@ from generators.program.program import DType, Program, Tensor
 from generators.program.traits import Keyword, Trait
 from oracles.results.failures import DEATHS, TYPE_FLAWS, Flaw, Symptom
 
-_EVERYDAY_DTYPES = ("float32", "float16", "int64", "int32", "bool")
+_EVERYDAY_DTYPES = ("float32", "float16", "int64", "int32", "bool", "complex64")
+_WIDE_FLOATS = ("float64", "complex128")
 _BEYOND_FLOAT32 = 2**24  # the first integer whose successor a float32 cannot hold
 _LARGE, _HUGE = 50, 1e6  # logits and masks may lie between these
 _TINY = 1e-9
@@ -51,8 +52,8 @@ def corners_of(specimen: Specimen) -> list[Corner]:
         Corner.NEGATIVE_ZERO: failure.difference == Symptom.VALUE and any(map(_has_a_negative_zero, tensors)),
         Corner.HUGE_VALUES: failure.difference == Symptom.VALUE and any(map(_is_huge, tensors)),
         Corner.TINY_VALUES: failure.difference == Symptom.VALUE and any(map(_is_tiny, _inputs(specimen))),
-        Corner.FLOAT64: "float64" in dtypes,
-        Corner.RARE_DTYPE: not is_forbidden and not dtypes <= {*_EVERYDAY_DTYPES, "float64"},
+        Corner.FLOAT64: not dtypes.isdisjoint(_WIDE_FLOATS),
+        Corner.RARE_DTYPE: not is_forbidden and not dtypes <= {*_EVERYDAY_DTYPES, *_WIDE_FLOATS},
         Corner.FORBIDDEN_DTYPE: is_forbidden or failure.symptom == Symptom.ACCEPTS_INVALID,
     }
     return [corner for corner, is_needed in needs.items() if is_needed]

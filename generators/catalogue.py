@@ -22,6 +22,12 @@ class Args:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.args = args
         self.kwargs = {key: value for key, value in kwargs.items() if value is not OMIT}
+        self.spelling = ""
+
+    def spelled(self, spelling: str) -> "Args":
+        """For an op whose spellings take different arguments."""
+        self.spelling = spelling
+        return self
 
 
 # Declarations and patterns are given a `Draw`, which is built on the catalogue and so cannot be named here.

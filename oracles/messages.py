@@ -11,7 +11,8 @@ _REFUSAL = re.compile(
     r"|only (\w+ )?supports?|supports? only|only supported|no support for|not support\b|please use opset"
     r"|no onnx function found|no decompositions registered|cannot be exported|unable to export|no adapter"
     r"|expected node type .onnx::constant|because it is not constant|conflicts between user-specified ranges"
-    r"|\bonly\b[^.]* (is|are) (currently )?supported|only works (on|with|for)",
+    r"|\bonly\b[^.]* (is|are) (currently )?supported|only works (on|with|for)"
+    r"|complex\w+ is an unexpected tensor scalar type|unknown number type: complex",
     re.IGNORECASE,
 )
 # For where the exception itself is not at hand, but only its text.

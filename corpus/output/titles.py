@@ -22,6 +22,7 @@ _TRAITS = {
     Trait.INTEGERS: "integers",
     Trait.HALF: "half precision",
     Trait.FLOAT64: "float64",
+    Trait.COMPLEX: "complex numbers",
     Trait.MIXED_DTYPES: "mixed dtypes",
     Trait.RANK_0: "a 0-d tensor",
     Trait.HIGH_RANK: "rank 2 or more",

@@ -15,7 +15,7 @@ from corpus.output.wording import listed
 from generators.program.program import AUTOCAST, LEAF_KINDS, Call, Program, Tensor
 from generators.program.render import OPERATORS, render_expression, render_values
 from generators.program.traits import DTYPE_TRAITS
-from generators.program.values import is_float, to_array
+from generators.program.values import in_64_bits, is_float, to_array
 from generators.shrink.order import plain_values
 from oracles.results.failures import Symptom
 from oracles.stages import Stage
@@ -112,7 +112,7 @@ def _values(specimen: Specimen, tensors: Mapping[str, Tensor]) -> Iterator[str]:
         is_the_only_index = index > 0 and tensor.size == 1 and not is_float(array) and not array.any()
         if not is_seen or is_the_only_index or np.array_equal(array, plain_values(tensor.dtype, tensor.shape)):
             continue
-        wide = array.astype(np.float64)
+        wide = in_64_bits(array)
         if tensor.size <= _MOST_ELEMENTS:
             yield f"{name} = {render_values(array)}"
         elif not np.isfinite(wide).all():

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from generators.eager.execution import Rejected, run_call, to_torch
-from generators.program.dtypes import FLOATS, integer_range
+from generators.program.dtypes import FLOATS, PARTS_OF, integer_range
 from generators.program.program import Call, Program, Tensor, family
 from generators.program.traits import AnyTrait, Keyword, Trait, dtype_trait
-from generators.program.values import is_float, to_array
+from generators.program.values import as_real, is_float, to_array
 
 
 def traits_by_op(program: Program, values: Mapping[str, Tensor]) -> dict[str, frozenset[AnyTrait]]:
@@ -29,6 +29,7 @@ def array_traits(array: np.ndarray) -> Iterator[Trait]:
     if array.size == 0:
         yield Trait.EMPTY
         return
+    array = as_real(array)
     wide = array.astype(np.float64)
     sizes = np.abs(wide[np.isfinite(wide)])
     checks = {
@@ -45,7 +46,7 @@ def array_traits(array: np.ndarray) -> Iterator[Trait]:
 
 def _call_traits(call: Call, values: Mapping[str, Tensor]) -> Iterator[AnyTrait]:
     yield from (Keyword(key, value if _is_mode(value) else "") for key, value in call.options)
-    if any(isinstance(arg, int | float) for arg in call.args):
+    if any(isinstance(arg, int | float | complex) for arg in call.args):
         yield Trait.PYTHON_SCALAR
     if any(isinstance(atom, int | float) and atom < 0 for atom in call.atoms()):
         yield Trait.NEGATIVE_ARGUMENT
@@ -71,7 +72,7 @@ def _is_mode(argument: object) -> bool:
 
 def _indices(call: Call, operands: Mapping[str, Tensor]) -> set[str]:
     """Operands that are positions, masks or sizes. They cannot be floats, so their dtype says nothing."""
-    whole = {name for name, operand in operands.items() if operand.dtype not in FLOATS}
+    whole = {name for name, operand in operands.items() if operand.dtype not in (*FLOATS, *PARTS_OF)}
     if len(whole) == len(operands):
         return set()
     tensors = {name: to_torch(operand) for name, operand in operands.items()}

@@ -16,10 +16,10 @@ from generators.catalogue import catalogue, libraries, plugin_functions, require
 from generators.eager.aten_mode import AtenMode
 from generators.eager.bodies import RunningBody
 from generators.eager.control_flow import CONSTRUCTS
-from generators.eager.results import contents, flattened, is_sequence, nesting_of
+from generators.eager.results import contents, flattened, is_quantized, is_sequence, nesting_of
 from generators.eager.undefined import Watcher
 from generators.origins import raise_if_ours
-from generators.program.dtypes import DTYPES
+from generators.program.dtypes import ALL_DTYPES
 from generators.program.program import (
     Arg,
     Body,
@@ -102,7 +102,7 @@ def run_call(call: Call, values: dict[str, Any], limit: int = MAX_ELEMENTS) -> A
     for tensor in map(contents, as_tensors(result)):
         if (
             not torch.is_tensor(tensor)
-            or dtype_name(tensor) not in DTYPES
+            or dtype_name(tensor) not in ALL_DTYPES
             or tensor.numel() > limit
             or min(tensor.shape, default=0) < 0
         ):
@@ -186,7 +186,7 @@ def trace(program: Program, run: int = 0) -> dict[str, Tensor]:
     """
     seen, numbers = _run(program, run)
     if numbers.intersection(program.outputs):
-        raise Rejected("a size or a packed sequence is not a tensor, so it cannot be an output")
+        raise Rejected("only a plain tensor can be an output")
     if run and any(leaf.value.shape != seen[leaf.name].shape for leaf in program.inputs):
         _require_same_graph(program, seen)
     return seen
@@ -206,7 +206,7 @@ def outputs_without_views(program: Program, run: int) -> list[np.ndarray] | None
 
 
 def sizes(program: Program) -> frozenset[str]:
-    """The results that cannot be outputs: Python ints, such as `x.size(0)`, and packed sequences."""
+    """The results that cannot be outputs: Python ints, such as `x.size(0)`, packed sequences and quantized tensors."""
     return _run(program, 0)[1]
 
 
@@ -223,7 +223,7 @@ def _run(program: Program, run: int) -> tuple[dict[str, Tensor], frozenset[str]]
         seen.update((name, from_torch(torch.as_tensor(contents(values[name])))) for name in made)
     if any(tensor._version for tensor in leaves.values()):
         raise Rejected("the program writes to a leaf, which an ONNX model cannot do")
-    return seen, frozenset(name for name, value in values.items() if not torch.is_tensor(value))
+    return seen, frozenset(name for name, value in values.items() if not torch.is_tensor(value) or is_quantized(value))
 
 
 def _require_same_graph(program: Program, seen: dict[str, Tensor]) -> None:
@@ -240,6 +240,8 @@ def _require_same_graph(program: Program, seen: dict[str, Tensor]) -> None:
 def _require_more_than_a_skipped_check(call: Call, code: CodeType, values: dict[str, Any]) -> None:
     """Many ops return early on an empty tensor, before they look at its dtype. That promises nothing."""
     operands = {name: values[name] for name in call.reads() if torch.is_tensor(values[name])}
+    if any(tensor.is_quantized and not tensor.numel() for tensor in operands.values()):
+        raise Rejected("quantized kernels do not check for an empty tensor")
     if all(tensor.numel() for tensor in operands.values()):
         return
     filled = values | {name: one.new_zeros([size or 1 for size in one.shape]) for name, one in operands.items()}

@@ -1,7 +1,8 @@
-"""What a call may return beside tensors and sizes: nested tuples, None, and packed sequences."""
+"""What a call may return beside tensors and sizes: nested tuples, None, packed sequences and quantized tensors."""
 
 from typing import Any
 
+import torch
 from torch.nn.utils.rnn import PackedSequence
 
 from generators.program.program import Arg
@@ -10,6 +11,11 @@ from generators.program.program import Arg
 def is_packed(value: Any) -> bool:
     """A packed sequence is one result. Later calls may take it whole, and it cannot be an output."""
     return isinstance(value, PackedSequence)
+
+
+def is_quantized(value: Any) -> bool:
+    """Later calls may take a quantized tensor too, and it cannot be an output either."""
+    return torch.is_tensor(value) and value.is_quantized
 
 
 def is_sequence(result: Any) -> bool:
@@ -29,7 +35,9 @@ def nesting_of(result: Any) -> Arg:
 
 
 def contents(value: Any) -> Any:
-    """One result, with a packed sequence's steps in its place."""
+    """One result, with a packed sequence's steps or a quantized tensor's numbers in its place."""
+    if is_quantized(value):
+        return value.dequantize()
     return value.data if is_packed(value) else value
 
 

@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 
 from generators.catalogue import catalogue
 from generators.eager.aten_mode import Arguments, AtenMode, aten_name, call_torch, is_special, named_arguments
+from generators.eager.results import is_quantized
 
 Rule = Callable[[Arguments], object]
 # From a call, its result and a seed: a result that PyTorch might as well have given.
@@ -109,11 +110,10 @@ def operands_before(func: Any, args: Any) -> Any:
 
 
 def why_undefined(func: Any, args: Any, call: Arguments, result: Any) -> str:
-    if is_special(result):
-        return ""
     if func.namespace != "aten":  # another library's op may share a name with one of these
-        rules = _rules.get(f"{func.namespace}::{aten_name(func)}", ())
-        return next((reason for reason, rule in rules if rule(call)), "")
+        return _declared_reason(f"{func.namespace}::{aten_name(func)}", call)
+    if is_special(result):  # of the ops that make one, the rules know only the quantizers
+        return _declared_reason(aten_name(func), call) if is_quantized(result) else ""
     return _overlap(func, args) or _reason(func, call, result)
 
 
@@ -126,6 +126,8 @@ def other_result(name: str, call: Arguments, result: Any, seed: int) -> Any:
 
 def anything(tensor: torch.Tensor, where: torch.Tensor | bool, seed: int) -> torch.Tensor:
     """With other values at some elements. Over a few seeds, they change whatever depends on those."""
+    if tensor.is_quantized:
+        return tensor.clone().copy_(anything(tensor.dequantize(), where, seed).nan_to_num(0, 1e6, -1e6))
     generator, mask = torch.Generator().manual_seed(seed), torch.as_tensor(where)
     if tensor.dtype == torch.bool:
         other = ~tensor if seed % 2 == 0 else torch.rand(tensor.shape, generator=generator) < 0.5
@@ -147,6 +149,7 @@ def fits(value: Any, dtype: torch.dtype) -> bool:
     """Whether converting a float tensor or a number to `dtype` is defined."""
     if dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
         return True
+    value = value.real
     if not torch.is_tensor(value):
         return math.isfinite(value) and torch.iinfo(dtype).min <= value <= torch.iinfo(dtype).max
     # Integers wrap, in PyTorch and in ONNX.
@@ -214,11 +217,14 @@ def _addresses(view: torch.Tensor) -> torch.Tensor:
     return memory.as_strided(view.shape, view.stride(), view.storage_offset()).flatten()
 
 
+def _declared_reason(name: str, arguments: Arguments) -> str:
+    return next((reason for reason, rule in _rules.get(name, ()) if rule(arguments)), "")
+
+
 def _reason(func: Any, arguments: Arguments, result: Any) -> str:
     name = aten_name(func)
-    for reason, rule in _rules.get(name, ()):
-        if rule(arguments):
-            return reason
+    if reason := _declared_reason(name, arguments):
+        return reason
     # Attention, dropout and rrelu carry the tag for training alone.
     switched_off = any(arguments.get(key) == 0 for key in ("dropout_p", "train", "training"))
     if torch.Tag.nondeterministic_seeded in func.tags and not switched_off:

@@ -10,6 +10,7 @@ import torch
 from generators.catalogue import OMIT, Args, Pattern, catalogue, forms, patterns
 from generators.eager.execution import Rejected, as_tensors, run_call, to_torch, trace
 from generators.eager.results import contents, is_packed, is_sequence, nesting_of
+from generators.grow.complex_operands import to_real
 from generators.grow.draw import Draw, Value, require
 from generators.grow.more_inputs import with_dynamic_axes, with_fresh_values, with_hard_values
 from generators.grow.other_paths import with_other_paths
@@ -90,6 +91,11 @@ class Builder:
         made = self.add_call(name, self.declare(name))
         if made and made[0].number is not None:
             use_size(self._draw, self._values[self._calls[-1].reads()[0]], made[0])
+        elif made and made[0].is_quantized:
+            self._draw.call("dequantize", made[0])
+        elif made and made[0].is_complex:
+            if self.recipe.nodes > 1 or self._draw.chance(0.5):
+                to_real(self._draw, made[0])
         elif earlier and not self._calls[-1].reads():  # a factory joins the rest of the program
             self._draw.call(self._draw.choice(["add", "mul"]), *self._draw.shuffled([earlier, made[0]]))
 
@@ -138,7 +144,7 @@ class Builder:
         return self._dynamic and len(self._calls) + 2 <= self.recipe.nodes
 
     def values(self) -> list[Value]:
-        return [value for value in self._values.values() if value.is_offered]
+        return [value for value in self._values.values() if value.is_offered and not value.is_complex]
 
     def earlier(self, fits: Callable[[Value], bool]) -> Value | None:
         """A result to go on from, or None at the start. Reusing one that was read already gives fan-out."""
@@ -148,7 +154,7 @@ class Builder:
             return focus
         if not self._calls:
             return None
-        options = [value for value in self._tensors(self._calls[::-1]) if fits(value)]
+        options = [value for value in self._tensors(self._calls[::-1]) if not value.is_complex and fits(value)]
         unread = self._unread()
         ends = [value for value in options if value.name in unread]
         return self._draw.choice(ends if ends and not self._draw.chance(0.2) else options)
@@ -183,6 +189,8 @@ class Builder:
         self._values[result.name] = replace(result, is_ignored=True)
 
     def _spelling(self, name: str, arguments: Args) -> str:
+        if arguments.spelling:
+            return arguments.spelling
         tensors = [isinstance(arg, Value) and arg.number is None for arg in arguments.args]
 
         def fits(spelling: str) -> bool:
@@ -211,7 +219,7 @@ class Builder:
 
 def _value(name: str, result: Any) -> Value:
     number, packed = result if type(result) is int else None, result if is_packed(result) else None
-    return Value(name, torch.as_tensor(contents(result)), number, packed)
+    return Value(name, result if torch.is_tensor(result) else torch.as_tensor(contents(result)), number, packed)
 
 
 def _share_memory(one: Value, other: Value) -> bool:

@@ -48,7 +48,16 @@ class Value:
 
     @property
     def is_tensor(self) -> bool:
-        return self.number is None and self.packed is None
+        """Whether it can be an output."""
+        return self.number is None and self.packed is None and not self.is_quantized
+
+    @property
+    def is_complex(self) -> bool:
+        return self.tensor.is_complex()
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.tensor.is_quantized
 
     @property
     def operand(self) -> Any:
@@ -190,9 +199,9 @@ class Draw:
         """The length of an axis: a literal, or in a program with dynamic axes often `x.size(dim)`."""
         return self.call("size", x, dim) if self._builder.may_read_sizes() and self.chance(0.6) else x.size(dim)
 
-    def at_hand(self) -> Value | None:
-        """An earlier result to take sizes from, for a call that has no operand."""
-        return self._builder.earlier(lambda value: True)
+    def at_hand(self, fits: Callable[[Value], bool] = lambda value: True) -> Value | None:
+        """An earlier result to go on from or to take sizes from; None at the start."""
+        return self._builder.earlier(fits)
 
     def broadcastable(self, shape: Shape) -> Shape:
         """A shape that broadcasts to `shape`."""
@@ -224,9 +233,13 @@ class Draw:
         earlier = self._builder.earlier(lambda value: value.dtype in dtypes and (ranks is None or value.rank in ranks))
         if earlier:
             return earlier
-        recipe = self._builder.recipe
-        dtype = recipe.first_dtype or self.choice([one for one in dtypes if one in recipe.dtypes] or recipe.dtypes)
+        dtype = self.first_dtype(dtypes)
         return self.new(self.shape(ranks) if shape is None else shape, dtype, contents, "input")
+
+    def first_dtype(self, dtypes: Sequence[str]) -> str:
+        """For the program's first input: one of these, unless the recipe has none of them or asks for another."""
+        recipe = self._builder.recipe
+        return recipe.first_dtype or self.choice([one for one in dtypes if one in recipe.dtypes] or recipe.dtypes)
 
     def image(self, spatial: int) -> Value:
         """A tensor of batch, channels and `spatial` more axes; now and then without the batch."""
@@ -314,6 +327,9 @@ class Draw:
     def calls(self, op: str, *args: Any, **kwargs: Any) -> list[Value]:
         """Like `call`, for an op with several results or none."""
         return self._builder.add_call(op, Args(*args, **kwargs))
+
+    def call_with(self, op: str, arguments: Args) -> Value:
+        return self._builder.add_call(op, arguments)[0]
 
     def ignore(self, *results: Value) -> None:
         """Leave further results of a call unused, as a `_` does."""

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
-from generators.program.dtypes import DTYPES, ITEM_SIZE
+from generators.program.dtypes import ALL_DTYPES, ITEM_SIZE
 from generators.program.program import (
     LEAF_KINDS,
     Arg,
@@ -134,6 +134,8 @@ def _arg_to_json(arg: Arg) -> Json:
             return {"parameters": _arg_to_json(parameters), "calls": inside, "returns": _arg_to_json(returns)}
         case float():
             return {"float": repr(arg)}  # JSON has no inf or NaN
+        case complex():
+            return {"complex": repr(arg)}
         case slice():
             return {"slice": [_arg_to_json(part) for part in (arg.start, arg.stop, arg.step)]}
         case tuple():
@@ -151,13 +153,15 @@ def _arg_from_json(data: Json) -> Arg:
     match data:
         case {"ref": str(name)}:
             return Ref(name)
-        case {"dtype": name} if name in DTYPES:
+        case {"dtype": name} if name in ALL_DTYPES:
             return DType(name)
         case {"parameters": {"tuple": parameters}, "calls": calls, "returns": returns}:
             inside = tuple(_call_from_json(call, {}) for call in calls)
             return Body(tuple(map(_names_from_json, parameters)), inside, _names_from_json(returns))
         case {"float": text}:
             return float(text)
+        case {"complex": str(text)}:
+            return complex(text)
         case {"slice": parts}:
             return slice(*map(_arg_from_json, parts))
         case {"tuple": items}:

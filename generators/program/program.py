@@ -45,7 +45,7 @@ class DType:
     name: str
 
 
-# None, bool, int, float, str, Ellipsis, DType, Ref, Body, or a slice, tuple or list of arguments.
+# None, bool, int, float, complex, str, Ellipsis, DType, Ref, Body, or a slice, tuple or list of arguments.
 Arg = Any
 LeafKind = Literal["input", "constant", "buffer", "parameter"]
 LEAF_KINDS: tuple[LeafKind, ...] = ("input", "constant", "buffer", "parameter")
@@ -342,6 +342,8 @@ def _canonical(value: Any) -> Any:
     """As JSON. A field at its default is left out, so that adding a field changes no stored digest."""
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, complex):
+        return {"complex": [value.real, value.imag]}
     if isinstance(value, tuple):
         return {"tuple": list(map(_canonical, value))}
     if isinstance(value, list):

@@ -1,5 +1,6 @@
 """A program as Python source. That source is what gets exported, and what a report shows."""
 
+import ast
 import itertools
 import math
 import re
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from generators.program.dtypes import DTYPES
+from generators.program.dtypes import ALL_DTYPES
 from generators.program.program import (
     AUTOCAST,
     Arg,
@@ -30,10 +31,12 @@ Attributes = Mapping[str, str]
 _NONE: Attributes = {}
 
 IMPORTS = "from math import inf, nan\n\nimport torch\nimport torch.nn.functional as F\n"
+# By a text in a program's source: the import without which PyTorch does not know that op.
+_OP_IMPORTS = {"torch.ops.quantized_decomposed.": "import torch.ao.quantization.fx._decomposed\n"}
 _NN_IMPORT = "from torch import nn\n"
 OPERATORS = frozenset(["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", "~", "<<", ">>"])
 OPERATORS |= {"==", "!=", "<", "<=", ">", ">="}
-PROPERTIES = frozenset([".T", ".mT", ".mH"])
+PROPERTIES = frozenset([".T", ".mT", ".mH", ".real", ".imag"])
 
 # What each construct calls the functions that it takes.
 _BODY_NAMES = {"cond": ("true_fn", "false_fn"), "while_loop": ("cond_fn", "body_fn"), "scan": ("combine_fn",)}
@@ -54,6 +57,7 @@ def render(program: Program) -> str:
     source = render_class(program)
     imports = IMPORTS + _NN_IMPORT if " nn." in source else IMPORTS
     imports += "import torchvision\n" if " torchvision." in source else ""
+    imports += op_imports(source)
     lines = [imports, "", source, "", "model = Model().eval()"]
     inputs = program.inputs
     lines.append(f"inputs = {_tuple([render_tensor(leaf.value) for leaf in inputs])}")
@@ -62,6 +66,10 @@ def render(program: Program) -> str:
     if dynamic := {i: list(leaf.dynamic_axes) for i, leaf in enumerate(inputs) if leaf.dynamic_axes}:
         lines.append(f"dynamic_axes = {dynamic}")
     return "\n".join(lines) + "\n"
+
+
+def op_imports(source: str) -> str:
+    return "".join(line for text, line in _OP_IMPORTS.items() if text in source)
 
 
 def render_class(program: Program) -> str:
@@ -197,7 +205,16 @@ def render_values(array: np.ndarray) -> str:
     """Nested lists of the shortest literals that give back the same bits."""
     if array.ndim:
         return f"[{', '.join(render_values(array[i, ...]) for i in range(len(array)))}]"
+    if array.dtype.kind == "c":
+        return _complex_literal(float(str(array.real[()])), float(str(array.imag[()])))
     return repr(float(str(array[()]))) if is_float(array) else repr(array.item())
+
+
+def _complex_literal(real: float, imag: float) -> str:
+    """Python works out `1-0j` as a sum, which loses the sign of a zero, and has no literal for inf or NaN."""
+    short = repr(complex(real, imag))
+    is_exact = math.isfinite(real) and math.isfinite(imag) and repr(complex(ast.literal_eval(short))) == short
+    return short if is_exact else f"complex({real!r}, {imag!r})"
 
 
 def _declare(leaf: Leaf) -> str:
@@ -239,7 +256,7 @@ def _arg(arg: Arg, attributes: Attributes) -> str:
     match arg:
         case Ref(name):
             return attributes.get(_value_name(name), name)
-        case DType(name) if name in DTYPES:
+        case DType(name) if name in ALL_DTYPES:
             return f"torch.{name}"
         case Body():
             return _lambda(arg, attributes)
@@ -251,6 +268,8 @@ def _arg(arg: Arg, attributes: Attributes) -> str:
             return f"slice{_arg((arg.start, arg.stop, arg.step), attributes)}"
         case float() if math.isnan(arg):
             return "nan"
+        case complex():
+            return _complex_literal(arg.real, arg.imag)
         case None | bool() | int() | float() | str():
             return repr(arg)
     if arg is Ellipsis:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from generators.program.dtypes import FLOATS
+from generators.program.dtypes import FLOATS, PARTS_OF
 
 _GEOMETRY = re.compile(r"dim[s12]?|keepdim|start|end|step|offset|stride|padding|dilation|size|min|max|return_\w+")
 
@@ -16,6 +16,7 @@ class Trait(StrEnum):
     INTEGERS = "integers"
     HALF = "half precision"
     FLOAT64 = "float64"
+    COMPLEX = "complex numbers"
     MIXED_DTYPES = "mixed dtypes"
     RANK_0 = "a 0-d tensor"
     HIGH_RANK = "rank 2+"
@@ -51,13 +52,15 @@ class Keyword:
 AnyTrait = Trait | Keyword
 TraitsByOp = Mapping[str, frozenset[AnyTrait]]  # by op family
 
-DTYPE_TRAITS = frozenset([Trait.INTEGERS, Trait.HALF, Trait.FLOAT64, Trait.MIXED_DTYPES])
+DTYPE_TRAITS = frozenset([Trait.INTEGERS, Trait.HALF, Trait.FLOAT64, Trait.COMPLEX, Trait.MIXED_DTYPES])
 SHAPE_TRAITS = frozenset([Trait.RANK_0, Trait.EMPTY, Trait.DYNAMIC_AXES])
 EDGE_TRAITS = frozenset([Trait.RANK_0, Trait.EMPTY])
 
 
 def dtype_trait(dtype: str) -> Trait | None:
     """None for float32, which is the ordinary one."""
+    if dtype in PARTS_OF:
+        return Trait.COMPLEX
     if dtype not in FLOATS:
         return Trait.INTEGERS
     return {"float64": Trait.FLOAT64, "float16": Trait.HALF, "bfloat16": Trait.HALF}.get(dtype)

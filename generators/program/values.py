@@ -5,7 +5,7 @@ from collections.abc import Callable
 import ml_dtypes  # also teaches NumPy the name "bfloat16"
 import numpy as np
 
-from generators.program.dtypes import FLOATS, integer_range
+from generators.program.dtypes import FLOATS, PARTS_OF, STORAGE_OF, integer_range
 from generators.program.program import Tensor
 
 Rng = np.random.Generator
@@ -23,11 +23,23 @@ def is_float(array: np.ndarray) -> bool:
     return array.dtype.name in FLOATS
 
 
+def as_real(array: np.ndarray) -> np.ndarray:
+    """As an ONNX model holds it: the parts of complex numbers lie along one more axis."""
+    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
+
+
+def in_64_bits(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
 def convert(values: object, dtype: str) -> np.ndarray:
     """The nearest values that `dtype` can hold. Unlike a cast, it is defined for all of them."""
     array = np.asarray(values)
+    if dtype in PARTS_OF:
+        return _from_parts(convert(as_real(array.astype(np.complex128)), PARTS_OF[dtype]))
     if dtype == "bool":
         return np.asarray(array != 0)
+    array, dtype = array.real, STORAGE_OF.get(dtype, dtype)
     if dtype in FLOATS:
         wide, largest = array.astype(np.float64), float(ml_dtypes.finfo(dtype).max)
         return np.asarray(np.where(np.isfinite(wide), wide.clip(-largest, largest), wide)).astype(dtype)
@@ -37,7 +49,14 @@ def convert(values: object, dtype: str) -> np.ndarray:
     return np.asarray(array.astype(np.int64).clip(low, high)).astype(dtype)
 
 
+def _from_parts(parts: np.ndarray) -> np.ndarray:
+    """Arithmetic would spread a NaN or an infinity to the other part."""
+    return np.ascontiguousarray(parts).view(f"c{2 * parts.itemsize}")[..., 0]
+
+
 def make(dtype: str, shape: tuple[int, ...], value_class: str, seed: int) -> Tensor:
+    if dtype in PARTS_OF:
+        return Tensor(dtype, shape, make(PARTS_OF[dtype], (*shape, 2), value_class, seed).data)
     rng = np.random.default_rng(seed)
     size = int(np.prod(shape))
     values = rng.integers(0, 2, size) if dtype == "bool" else VALUE_CLASSES[value_class](rng, dtype, size)

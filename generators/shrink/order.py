@@ -5,9 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from generators.program.dtypes import DTYPES
+from generators.program.dtypes import ALL_DTYPES, PARTS_OF
 from generators.program.program import LEAF_KINDS, DType, Program, Tensor
-from generators.program.values import convert, to_array
+from generators.program.values import as_real, convert, to_array
 
 Spellings = Mapping[str, Sequence[str]]
 COPY = "clone"  # as plain as an op can be
@@ -34,7 +34,7 @@ def _structure(program: Program, spellings: Spellings) -> tuple[int, ...]:
         sum(len(call.options) for call in calls),
         sum(LEAF_KINDS.index(leaf.kind) for leaf in leaves),
         len({*dtypes[:1], *(dtype for dtype in dtypes if dtype not in ("int64", "bool"))}),  # not indices or masks
-        sum(map(DTYPES.index, dtypes)),
+        sum(map(ALL_DTYPES.index, dtypes)),
         sum(not tensor.shape for tensor in tensors) + sum(tensor.shape.count(0) for tensor in tensors),
         len(arguments),
         sum(len(tensor.shape) for tensor in tensors),
@@ -52,13 +52,15 @@ def _numbers(program: Program) -> tuple[float, float]:
 
 def plain_values(dtype: str, shape: tuple[int, ...]) -> np.ndarray:
     """The simplest contents: 1, 2, 3 and on, so that a reader sees which element went where."""
+    if dtype in PARTS_OF:
+        return convert(plain_values(PARTS_OF[dtype], (*shape, 2)) @ np.array([1, 1j]), dtype)
     return convert(np.arange(int(np.prod(shape))) % 9 + 1, dtype).reshape(shape)
 
 
 @lru_cache(maxsize=256)
 def _oddness_of_values(tensor: Tensor) -> float:
     array = to_array(tensor).reshape(-1)
-    return float(_oddness(array[array != plain_values(tensor.dtype, array.shape)].astype(np.float64)).sum())
+    return float(_oddness(as_real(array[array != plain_values(tensor.dtype, array.shape)]).astype(np.float64)).sum())
 
 
 def _oddness(numbers: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from generators.program.program import Arg, DType, Leaf, Program
-from generators.program.values import convert, from_array, to_array
+from generators.program.values import convert, from_array, in_64_bits, to_array
 from generators.shrink.layers import with_state
 from generators.shrink.order import plain_values
 from generators.shrink.problem import Problem
@@ -15,7 +15,7 @@ from generators.shrink.problem import Problem
 Change = Callable[[np.ndarray], np.ndarray]
 
 # One of each class of dtype. Narrower integers add nothing to a report.
-_PLAIN_DTYPES = ("float32", "int64", "int32", "float64", "float16")
+_PLAIN_DTYPES = ("float32", "int64", "int32", "float64", "float16", "complex64")
 _FEW_ELEMENTS = 8
 
 
@@ -245,7 +245,7 @@ def _plain(array: np.ndarray) -> np.ndarray:
 
 
 def _plain_where(is_odd: Change, array: np.ndarray) -> np.ndarray:
-    return np.where(is_odd(array.astype(np.float64)), _plain(array), array)
+    return np.where(is_odd(in_64_bits(array)), _plain(array), array)
 
 
 def _is_at(index: int, array: np.ndarray) -> np.ndarray:
@@ -253,7 +253,7 @@ def _is_at(index: int, array: np.ndarray) -> np.ndarray:
 
 
 def _in_float64(change: Change, array: np.ndarray) -> np.ndarray:
-    wide = array.astype(np.float64)
+    wide = in_64_bits(array)
     changed = change(wide)
     return np.where(changed == wide, array, convert(changed, array.dtype.name))  # large integers keep their low bits
 

@@ -30,6 +30,14 @@ def is_float_tensor(value: Any) -> bool:
     return torch.is_tensor(value) and value.is_floating_point() and value.element_size() > 1 and not is_special(value)
 
 
+def is_complex_tensor(value: Any) -> bool:
+    return torch.is_tensor(value) and value.is_complex() and not is_special(value)
+
+
+def is_inexact(value: Any) -> bool:
+    return is_float_tensor(value) or is_complex_tensor(value)
+
+
 def largest(tensor: torch.Tensor) -> float:
     """Of its finite magnitudes."""
     if not tensor.numel() or tensor.dtype == torch.bool:
@@ -40,4 +48,8 @@ def largest(tensor: torch.Tensor) -> float:
 def widened(value: Any) -> Any:
     if isinstance(value, torch.dtype) and value.is_floating_point:
         return torch.float64
+    if isinstance(value, torch.dtype) and value.is_complex:
+        return torch.complex128
+    if is_complex_tensor(value):
+        return value.to(torch.complex128)
     return value.double() if is_float_tensor(value) else value

@@ -10,12 +10,14 @@ from torch.utils import _pytree as pytree
 
 from generators.eager.aten_mode import Arguments, aten_name, call_torch, named_arguments, plain_tensors
 from generators.eager.undefined import OtherResult, anything
+from oracles.checks import complex_rounding
 from oracles.checks.aten_kinds import (
     ADDS_TO_A_PRODUCT,
     EXACT,
     RESAMPLING,
     SOURCES,
     is_float_tensor,
+    is_inexact,
     is_pointwise,
     largest,
     widened,
@@ -43,7 +45,9 @@ _VARIANCES = ("var", "std", "var_mean", "std_mean")
 
 def arithmetic_hazard(func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Hazard | None:
     name = aten_name(func)
-    outputs = [one for one in plain_tensors(result) if is_float_tensor(one) or one.is_complex()]
+    outputs = [one for one in plain_tensors(result) if is_inexact(one)]
+    if outputs and not func.is_view and (hazard := _complex_infinity(func, args, outputs[0])):
+        return hazard
     if not outputs or func.is_view or name == "_to_copy" or EXACT.fullmatch(name) or SOURCES.fullmatch(name):
         return None
     if (is_pointwise(func) and name not in _FUSED) or _ADDS_NOTHING_LARGE.fullmatch(name):
@@ -63,6 +67,18 @@ def arithmetic_hazard(func: Any, args: Any, kwargs: dict[str, Any], result: Any)
     return found[0][0], other_result
 
 
+def _complex_infinity(func: Any, args: Any, output: torch.Tensor) -> Hazard | None:
+    name = aten_name(func)
+    if not complex_rounding.involves_complex(args, output) or not complex_rounding.computes(name):
+        return None
+    reached = ~output.isfinite()
+    for operand in filter(is_inexact, plain_tensors(args)):
+        is_elementwise = is_pointwise(func) or name in ("polar", "angle")
+        reached = reached | (~operand.isfinite() if is_elementwise else False)
+    reason = "complex arithmetic has several formulas, which differ on inf and NaN"
+    return (reason, _anything_at([reached])) if reached.any() else None
+
+
 class _Op:
     def __init__(self, func: Any, args: Any, kwargs: dict[str, Any], output: torch.Tensor) -> None:
         self.name, self.call = aten_name(func), named_arguments(func, args, kwargs)
@@ -74,8 +90,7 @@ class _Op:
         """Its results with every float operand changed, or None if PyTorch refuses that."""
 
         def prepared(value: Any) -> Any:
-            is_float = is_float_tensor(value) or (torch.is_tensor(value) and value.is_complex())
-            return widened(change(value)).clone() if is_float else widened(value)
+            return widened(change(value)).clone() if is_inexact(value) else widened(value)
 
         args = pytree.tree_map(prepared, self._args)
         try:

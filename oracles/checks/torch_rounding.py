@@ -15,12 +15,14 @@ from torch.utils import _pytree as pytree
 
 from generators.eager.aten_mode import AtenMode, aten_name, call_torch
 from generators.eager.execution import dtype_name
+from oracles.checks import complex_rounding, quantizers
 from oracles.checks.aten_kinds import (
     ADDS_TO_A_PRODUCT,
     EXACT,
     RESAMPLING,
     SOURCES,
     is_float_tensor,
+    is_inexact,
     is_pointwise,
     largest,
     widened,
@@ -72,6 +74,8 @@ class _Widened(AtenMode):
     def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if aten_name(func) == "embedding":  # its table is large, and only a few rows are wanted
             return widened(call_torch(func, args, kwargs))
+        if quantizers.works_in_float32(func):
+            return call_torch(func, pytree.tree_map_only(is_float_tensor, torch.Tensor.float, args), kwargs)
         kept = 1 if func._schema.is_mutable or func.is_view else 0
         rest, kwargs = pytree.tree_map(widened, (args[kept:], kwargs))
         return call_torch(func, (*args[:kept], *rest), kwargs)
@@ -89,20 +93,15 @@ class _Nudged(AtenMode):
         self._generator = torch.Generator().manual_seed(seed)
 
     def on_special_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """A quantized kernel may round its result to the next step."""
-        result = call_torch(func, args, kwargs)
-        if func.namespace != "quantized" or not torch.is_tensor(result) or not result.is_quantized:
-            return result
-        if result.qscheme() != torch.per_tensor_affine:
-            return result
-        scale = result.q_scale()
-        moved = result.dequantize() + scale * self._signs(result.shape)
-        return torch.quantize_per_tensor(moved, scale, result.q_zero_point(), result.dtype)
+        result = quantizers.rounded_otherwise(func, args, kwargs, self._signs)
+        return self._nudge(result) if aten_name(func) == "dequantize" and is_float_tensor(result) else result
 
     def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = aten_name(func)
         if func.is_view or SOURCES.fullmatch(name) or _is_logic_on_masks(name, args, kwargs):
             return call_torch(func, args, kwargs)
+        if quantizers.is_quantizer(func, args):
+            args = quantizers.near_ties_crossed(func, args, kwargs, self._signs)
         if name in ("eq", "ne") and self._odd:
             args = _close_ties(*args)
         # A write is worked out on a copy first, so that its operands are still there to disturb.
@@ -113,15 +112,14 @@ class _Nudged(AtenMode):
         if not func._schema.is_mutable:
             return result
         real = call_torch(func, args, kwargs)
-        if real is args[0] and is_float_tensor(real) and real.shape == result.shape:
+        if real is args[0] and is_inexact(real) and real.shape == result.shape:
             real.copy_(result)
         return real
 
     def _disturbed(self, func: Any, args: Any, kwargs: Any, result: Any) -> Any:
         name = aten_name(func)
-        if name.startswith("_fft") and result.is_complex():  # complex on the way to a real result, as in stft
-            parts = torch.view_as_real(result)
-            return torch.view_as_complex(self._round(name, False, [args[0]], args, parts, largest(parts)).contiguous())
+        if complex_rounding.involves_complex(args, result):
+            return complex_rounding.disturbed(func, args, kwargs, result, self._signs)
         outputs = [leaf for leaf in pytree.tree_leaves(result) if is_float_tensor(leaf)]
         if not outputs or EXACT.fullmatch(name) or (name == "round" and not kwargs):
             return result
@@ -139,8 +137,6 @@ class _Nudged(AtenMode):
         result = call_torch(func, _cloned(operands) if func._schema.is_mutable else operands, kwargs)
         # What is added to a product does not blur it.
         size = largest(call_torch(func, _cloned(args), kwargs | {"beta": 0})) if name in ADDS_TO_A_PRODUCT else None
-        if name.startswith("_fft"):  # every element has the error of the largest
-            size = largest(result)
         return pytree.tree_map_only(
             is_float_tensor, lambda out: self._round(name, pointwise, tensors, args, out, size), result
         )

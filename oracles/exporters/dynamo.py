@@ -57,6 +57,7 @@ class Dynamo(Exporter):
         "DataDependentOutputException",
         "DynamicOutputShapeException",
         "Unsupported",
+        "UnsupportedFakeTensorException",
         "UserError",
     )
 
@@ -75,7 +76,8 @@ class Dynamo(Exporter):
             except (AssertionError, RuntimeError, IndexError):  # a guard on the sizes
                 return False
             # torch.export takes a dynamic size to be at least 2, and does not guard all that it concludes from that.
-            shapes = [tuple(torch.as_tensor(leaf).shape) for leaf in pytree.tree_leaves(outputs) if leaf is not None]
+            tensors = [torch.as_tensor(leaf) for leaf in pytree.tree_leaves(outputs) if leaf is not None]
+            shapes = [(*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape) for tensor in tensors]
             return not expected or shapes == [array.shape for array in expected]
 
         with under_test():

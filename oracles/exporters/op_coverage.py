@@ -24,8 +24,6 @@ _PATIENCE = 3  # an op that shows variety gets more samples: this many, times th
 EXCLUSIONS = {
     "random": r"rand.*|bernoulli|multinomial|normal.*|_sample_dirichlet|_standard_gamma",
     "uninitialized memory": r"(new_)?empty.*",
-    "quantized": r"(de|fake_)?quantize.*",
-    "complex numbers": r"complex|polar|view_as_(complex|real).*|_fft_.*|_conj|imag|real",
     "training only": r".*_backward|.*dropout_|_native_batch_norm_legit_functional",
     "runs on a GPU only": r"_scaled_dot_product_(flash|efficient)_attention|_grouped_mm|is_pinned",
     "returns a Python bool": r"allclose|equal|is_nonzero|is_floating_point",

@@ -8,7 +8,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from generators.eager.execution import Rejected
-from generators.program.render import render
+from generators.program.render import op_imports, render
 from oracles.cases import BadInput, Case
 from oracles.checks import spec
 from oracles.exporters.base import Default
@@ -37,6 +37,7 @@ for plugin in sys.argv[1:]:
 _TO_NUMPY = """\
 def to_numpy(tensor):
     tensor = torch.as_tensor(tensor).detach().clone()
+    tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
     return tensor.float().numpy().astype("bfloat16") if tensor.dtype == torch.bfloat16 else tensor.numpy()
 """
 _STANDARD_MODULES = ("base64", "faulthandler", "io", "os", "runpy", "sys", "traceback", "zlib")
@@ -112,7 +113,7 @@ def _from_torch(case: Case, loaded: LoadedCase, failure: Failure, inputs: InputS
         return "\n\n".join(definitions), ""
     dtypes = [array.dtype.name for array in (*inputs.feeds.values(), *(inputs.expected or ()))]
     values, to_numpy = "", "{}.detach().numpy()" if program and program.layers else "{}.numpy()"
-    if not program or "bfloat16" in dtypes:
+    if not program or "bfloat16" in dtypes or subject.has_complex_ends():
         definitions.append(_TO_NUMPY)
         to_numpy = "to_numpy({})"
     if program:
@@ -187,5 +188,6 @@ def _with_imports(body: str, plugins: Sequence[str]) -> str:
     if "openvino" in body:
         telemetry += ', OPENVINO_TELEMETRY_OPTOUT="1"'
     libraries = f"import {', '.join(statement for name, statement in _LIBRARIES.items() if uses(name))}\n"
+    libraries += op_imports(body)
     # It goes inline into a report, so it is kept short.
     return f"{_PRELUDE.format(imports=imports, telemetry=telemetry)}{libraries}\n{body}".replace("\n\n\n", "\n\n")

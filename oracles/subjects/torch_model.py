@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 from generators.eager import execution
 from generators.eager.aten_mode import is_special
 from generators.eager.fast_path import without_fast_path
+from generators.program.values import as_real
 from oracles.cases import BadInput
 from oracles.checks import torch_rounding
 from oracles.checks.tolerance import Spread
@@ -137,6 +138,14 @@ class LoadedTorchModel(LoadedSubject):
         return {name: feed for name, feed in found.items() if feed is not None}
 
     def compute(self, inputs: Inputs, mode: Mode | None = None) -> list[np.ndarray]:
+        return [as_real(execution.torch_to_array(output)) for output in self._outputs(inputs, mode)]
+
+    def has_complex_ends(self) -> bool:
+        """Whether an input or an output is complex."""
+        ends = (*pytree.tree_leaves(self.inputs[0]), *self._outputs(self.inputs[0]))
+        return any(torch.is_tensor(end) and end.is_complex() for end in ends)
+
+    def _outputs(self, inputs: Inputs, mode: Mode | None = None) -> list[torch.Tensor]:
         fresh = _copy(inputs)  # outside the mode, to which a copy would be one more op to disturb
         with torch.no_grad(), without_fast_path(), mode or contextlib.nullcontext():
             result = self._request.call(self._request.module, fresh)
@@ -145,7 +154,7 @@ class LoadedTorchModel(LoadedSubject):
             raise BadInput(f"the model returns a {type(odd[0]).__name__}, which is not a tensor")
         if any(map(is_special, leaves)):
             raise BadInput("the model returns a quantized, nested or sparse tensor: make it an ordinary one first")
-        return [execution.torch_to_array(torch.as_tensor(leaf)) for leaf in leaves]
+        return [torch.as_tensor(leaf) for leaf in leaves]
 
     def _export(self) -> Export:
         return self.exporter.export(self.request)
@@ -176,7 +185,9 @@ class LoadedTorchModel(LoadedSubject):
         values = {name: feed.value if isinstance(feed, Default) else leaves[feed] for name, feed in feeds.items()}
         dtypes = {value.name: graphs.dtype_of(value) for value in model.graph.input}
         return {
-            name: execution.torch_to_array(value) if torch.is_tensor(value) else np.asarray(value, dtypes[name])
+            name: as_real(execution.torch_to_array(value))
+            if torch.is_tensor(value)
+            else np.asarray(value, dtypes[name])
             for name, value in values.items()
         }
 

@@ -189,20 +189,3 @@ def affine_grid(draw: Draw) -> Args:
     spatial = draw.choice([2, 2, 3])
     theta = draw.floats([3], (draw.integer(1, 2), spatial, spatial + 1))
     return Args(theta, [theta.shape[0], *draw.integers(spatial + 1, 1, 4)], align_corners=draw.flag())
-
-
-@op("torch.stft")
-def stft(draw: Draw) -> Args:
-    """With real and imaginary parts along the last axis."""
-    x = draw.floats([1, 2], (*draw.shape([0, 1]), draw.integer(8, 16)), "ordinary")
-    length = draw.choice([4, 8, 5])
-    width = draw.near(length, length - 1, length - 2, probability=0.3)
-    options = {
-        "hop_length": draw.optional([1, 2, 3]),
-        "win_length": OMIT if width == length else width,
-        "window": draw.optional(lambda: draw.weight(x, (width,)), 0.6),
-        "center": draw.optional([False, True]),
-        "normalized": draw.flag(),
-        "onesided": draw.optional([False, True]),
-    }
-    return Args(x, length, **options, return_complex=False)
