@@ -16,7 +16,7 @@ EXACT = re.compile(
 )
 SOURCES = re.compile(r"lift_fresh\w*|scalar_tensor|(new_)?(zeros|ones|full|empty)\w*|fill|zero|eye")
 # Elementwise, though ATen does not tag them so.
-_POINTWISE = re.compile(r"gelu|hardswish|log_sigmoid_forward|_prelu_kernel|glu|floor_divide|rsub")
+_POINTWISE = re.compile(r"gelu|hardswish|log_sigmoid_forward|_prelu_kernel|glu|floor_divide|rsub|polar")
 RESAMPLING = re.compile(r".*(upsample|grid_sampler).*")
 # A product of matrices, added to the first operand. That may be a mask, of -inf or of the lowest float.
 ADDS_TO_A_PRODUCT = frozenset(["addmm", "addmv", "addbmm", "baddbmm", "addr"])

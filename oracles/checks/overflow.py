@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from generators.eager.aten_mode import Arguments, aten_name, call_torch, named_arguments, plain_tensors
 from generators.eager.undefined import OtherResult, anything
-from oracles.checks import complex_rounding
+from oracles.checks import complex_rounding, quantizers
 from oracles.checks.aten_kinds import (
     ADDS_TO_A_PRODUCT,
     EXACT,
@@ -46,16 +46,13 @@ _VARIANCES = ("var", "std", "var_mean", "std_mean")
 def arithmetic_hazard(func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Hazard | None:
     name = aten_name(func)
     outputs = [one for one in plain_tensors(result) if is_inexact(one)]
-    if outputs and not func.is_view and (hazard := _complex_infinity(func, args, outputs[0])):
-        return hazard
-    if not outputs or func.is_view or name == "_to_copy" or EXACT.fullmatch(name) or SOURCES.fullmatch(name):
+    if not outputs or func.is_view or quantizers.is_quantizer(func):
         return None
-    if (is_pointwise(func) and name not in _FUSED) or _ADDS_NOTHING_LARGE.fullmatch(name):
+    is_complex = complex_rounding.involves_complex(args, result)
+    if is_complex and not complex_rounding.computes(name):
         return None
-    op = _Op(func, args, kwargs, outputs[0])
-    if not op.operands or op.call.get("accumulate") is False:
-        return None
-    found = [hazard for hazard in (_overflow(op), _non_finite(op)) if hazard]
+    hazards = _hazards_of_sums(func, args, kwargs, outputs[0])
+    found = [hazard for hazard in (*hazards, is_complex and _complex_infinity(func, args, outputs[0])) if hazard]
     if not found:
         return None
 
@@ -67,14 +64,22 @@ def arithmetic_hazard(func: Any, args: Any, kwargs: dict[str, Any], result: Any)
     return found[0][0], other_result
 
 
-def _complex_infinity(func: Any, args: Any, output: torch.Tensor) -> Hazard | None:
+def _hazards_of_sums(func: Any, args: Any, kwargs: dict[str, Any], output: torch.Tensor) -> list[Hazard | None]:
     name = aten_name(func)
-    if not complex_rounding.involves_complex(args, output) or not complex_rounding.computes(name):
-        return None
+    if name == "_to_copy" or EXACT.fullmatch(name) or SOURCES.fullmatch(name):
+        return []
+    if (is_pointwise(func) and name not in _FUSED) or _ADDS_NOTHING_LARGE.fullmatch(name):
+        return []
+    op = _Op(func, args, kwargs, output)
+    if not op.operands or op.call.get("accumulate") is False:
+        return []
+    return [_overflow(op), _non_finite(op)]
+
+
+def _complex_infinity(func: Any, args: Any, output: torch.Tensor) -> Hazard | None:
     reached = ~output.isfinite()
-    for operand in filter(is_inexact, plain_tensors(args)):
-        is_elementwise = is_pointwise(func) or name in ("polar", "angle")
-        reached = reached | (~operand.isfinite() if is_elementwise else False)
+    for operand in filter(is_inexact, plain_tensors(args) if is_pointwise(func) else ()):
+        reached = reached | ~operand.isfinite()
     reason = "complex arithmetic has several formulas, which differ on inf and NaN"
     return (reason, _anything_at([reached])) if reached.any() else None
 

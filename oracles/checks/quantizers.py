@@ -20,18 +20,15 @@ _ROUND_A_BOUND = re.compile(r"clamp\w*|hardtanh|threshold|\w+_pad_nd|masked_fill
 _STRETCH = 2e-4  # of a kernel's scale: half a step moves by more than float32 is off at 255
 
 
-def is_quantizer(func: Any, args: Any) -> bool:
-    return bool(_QUANTIZES.fullmatch(aten_name(func))) and is_float_tensor(args[0])
-
-
-def works_in_float32(func: Any) -> bool:
-    """It takes nothing wider."""
+def is_quantizer(func: Any) -> bool:
     return bool(_QUANTIZES.fullmatch(aten_name(func)))
 
 
 def near_ties_crossed(func: Any, args: Any, kwargs: dict[str, Any], signs: Signs) -> Any:
     """A quantizer's arguments, with its operand moved as far as a division and the sum with a zero point can err."""
     x, call = args[0], named_arguments(func, args, kwargs)
+    if not is_float_tensor(x):
+        return args
     scale, zero_point = (call.get(name, call.get(f"{name}s", 0)) for name in ("scale", "zero_point"))
     offset = largest(torch.as_tensor(scale)) * largest(torch.as_tensor(zero_point))
     error = x.double().abs().nan_to_num(0, 0, 0) * max(ulps(dtype_name(x)), ulps("float32")) + offset * ulps("float32")

@@ -74,7 +74,7 @@ class _Widened(AtenMode):
     def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if aten_name(func) == "embedding":  # its table is large, and only a few rows are wanted
             return widened(call_torch(func, args, kwargs))
-        if quantizers.works_in_float32(func):
+        if quantizers.is_quantizer(func):  # most take nothing wider
             return call_torch(func, pytree.tree_map_only(is_float_tensor, torch.Tensor.float, args), kwargs)
         kept = 1 if func._schema.is_mutable or func.is_view else 0
         rest, kwargs = pytree.tree_map(widened, (args[kept:], kwargs))
@@ -100,7 +100,7 @@ class _Nudged(AtenMode):
         name = aten_name(func)
         if func.is_view or SOURCES.fullmatch(name) or _is_logic_on_masks(name, args, kwargs):
             return call_torch(func, args, kwargs)
-        if quantizers.is_quantizer(func, args):
+        if quantizers.is_quantizer(func):
             args = quantizers.near_ties_crossed(func, args, kwargs, self._signs)
         if name in ("eq", "ne") and self._odd:
             args = _close_ties(*args)

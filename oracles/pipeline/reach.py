@@ -17,7 +17,7 @@ from generators.program.values import is_float
 from oracles.backends.base import Backend, Failed, Refused
 from oracles.backends.registry import WITNESSES
 from oracles.backends.running import node_values, run_on
-from oracles.checks import reordering
+from oracles.checks import integer_kernels, reordering
 from oracles.checks.onnx_unspecified import Rule, Scope, rules_for
 from oracles.checks.seen_node import SeenNode
 from oracles.checks.tolerance import OpenElements, changed_elements, furthest_moves
@@ -54,6 +54,8 @@ def open_elements(
             found += run.open_elements(scopes)
             if reorders and (extreme := reordering.extreme_values(run.model, run.values)):
                 found.append(OpenElements(reordering.REASON, run.reach(extreme)))
+            if reorders:
+                found += run.open_to_integer_kernels()
     return found
 
 
@@ -96,6 +98,16 @@ class _Run:
             )
             for (rule, node), masks in groups.items()
         ]
+
+    def open_to_integer_kernels(self) -> Iterator[OpenElements]:
+        assert self.outputs is not None
+        if saturating := integer_kernels.saturating_products(self.model, self.values):
+            yield OpenElements(integer_kernels.SATURATES, self.reach(saturating))
+        errors = integer_kernels.rounding_errors(self.model, self.values)
+        runs = [run for names in _together_and_alone(errors) for run in self._runs_with(names, _moved)] if errors else []
+        if runs and all([one.shape for one in run] == [one.shape for one in self.outputs] for run in runs):
+            reached, bounds = changed_elements(self.outputs, runs), furthest_moves(self.outputs, runs)
+            yield OpenElements(integer_kernels.ROUNDS, reached, bounds=bounds)
 
     def _bounds(self, masks: Mapping[str, np.ndarray]) -> Sequence[np.ndarray]:
         """How far the outputs move while these elements take other values from their own tensors."""
@@ -227,6 +239,12 @@ def _another_element(array: np.ndarray, mask: np.ndarray, seed: int) -> np.ndarr
     ordered = np.sort(array, axis=None)
     other = (ordered[0], ordered[-1])[seed] if seed < 2 else np.random.default_rng(seed).choice(ordered, array.shape)
     return np.where(mask, other, array)
+
+
+def _moved(array: np.ndarray, error: np.ndarray, seed: int) -> np.ndarray:
+    """Up, down, or each element its own way."""
+    signs = (1, -1)[seed] if seed < 2 else np.random.default_rng(seed).choice([1, -1], array.shape)
+    return np.asarray(array + error * signs, array.dtype)
 
 
 def _anything(array: np.ndarray, mask: np.ndarray, seed: int) -> np.ndarray:
