@@ -32,7 +32,10 @@ _NONE: Attributes = {}
 
 IMPORTS = "from math import inf, nan\n\nimport torch\nimport torch.nn.functional as F\n"
 # By a text in a program's source: the import without which PyTorch does not know that op.
-_OP_IMPORTS = {"torch.ops.quantized_decomposed.": "import torch.ao.quantization.fx._decomposed\n"}
+_OP_IMPORTS = {
+    "torch.ops.quantized_decomposed.": "import torch.ao.quantization.fx._decomposed\n",
+    " torchvision.": "import torchvision\n",
+}
 _NN_IMPORT = "from torch import nn\n"
 OPERATORS = frozenset(["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", "~", "<<", ">>"])
 OPERATORS |= {"==", "!=", "<", "<=", ">", ">="}
@@ -56,7 +59,6 @@ def render(program: Program) -> str:
     """A file in the form that `fuzz check` takes: it defines `model` and `inputs`."""
     source = render_class(program)
     imports = IMPORTS + _NN_IMPORT if " nn." in source else IMPORTS
-    imports += "import torchvision\n" if " torchvision." in source else ""
     imports += op_imports(source)
     lines = [imports, "", source, "", "model = Model().eval()"]
     inputs = program.inputs

@@ -6,7 +6,9 @@ import numpy as np
 import onnx
 
 ROUNDS = "an optimizer may fuse a quantized op into an integer kernel, which rounds its bias or works from a table"
-SATURATES = "an optimizer may fuse a quantized product into an integer kernel, whose sums saturate on a CPU without VNNI"
+SATURATES = (
+    "an optimizer may fuse a quantized product into an integer kernel, whose sums saturate on a CPU without VNNI"
+)
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _PASS_ON = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "Identity")

@@ -104,7 +104,9 @@ class _Run:
         if saturating := integer_kernels.saturating_products(self.model, self.values):
             yield OpenElements(integer_kernels.SATURATES, self.reach(saturating))
         errors = integer_kernels.rounding_errors(self.model, self.values)
-        runs = [run for names in _together_and_alone(errors) for run in self._runs_with(names, _moved)] if errors else []
+        runs = (
+            [run for names in _together_and_alone(errors) for run in self._runs_with(names, _moved)] if errors else []
+        )
         if runs and all([one.shape for one in run] == [one.shape for one in self.outputs] for run in runs):
             reached, bounds = changed_elements(self.outputs, runs), furthest_moves(self.outputs, runs)
             yield OpenElements(integer_kernels.ROUNDS, reached, bounds=bounds)

@@ -47,7 +47,6 @@ _LIBRARIES |= {
     "onnx.version_converter": "onnx.version_converter",
     "F": "torch.nn.functional as F",
     "nn": "torch.nn as nn",
-    "torchvision": "torchvision",
 }
 
 

@@ -23,6 +23,7 @@ from generators.grow.quantized_operands import (
 from generators.program.program import DType, LeafKind
 
 _STORAGE = ("int8", "uint8") * 6 + ("int16", "int32")
+_TOO_LARGE = "a quantizer's kernel may pass through an integer that cannot hold the value"
 _QUANTIZERS = (
     "quantize_per_tensor", "quantize_per_channel", "fake_quantize_per_tensor_affine_cachemask",
     "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams", "fake_quantize_per_channel_affine_cachemask",
@@ -125,7 +126,7 @@ def _quantizes_nan(call: Arguments) -> bool:
     return bool(_data(call).isnan().any())
 
 
-@undefined("a quantizer's kernel may pass through an integer that cannot hold the value", *_QUANTIZERS)
+@undefined(_TOO_LARGE, *_QUANTIZERS)
 def _quantizes_a_huge_value(call: Arguments) -> bool:
     scales = _parameter(call, "scale")
     return bool(scales.numel() and (_data(call).double().abs() >= 2**30 * scales.min()).any())
@@ -224,3 +225,9 @@ def quantized_instance_norm(draw: Draw) -> Args:
     q = _quantized(draw, [3, 4])
     require(q.rank > 2)
     return Args(q, *_affine(draw, q.size(1)), *_output_grid(draw, q))
+
+
+@undefined(_TOO_LARGE, "quantized::layer_norm", "quantized::group_norm", "quantized::instance_norm")
+def _scales_beyond_an_integer(call: Arguments) -> bool:
+    affine = [call[name] for name in ("weight", "bias") if call[name] is not None]
+    return not all((one.abs() < 2**24 * call["output_scale"]).all() for one in affine)
