@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from corpus.findings import Specimen
-from generators.program.program import Call, Leaf, Program, Ref
+from generators.program.program import Body, Call, Leaf, Program, Ref
 from generators.program.traits import trait_from_key
 from generators.program.values import from_array
 from oracles.cases import program_case
@@ -17,6 +17,7 @@ from oracles.results.failures import Failure, Flaw, Mismatch, Symptom, Verdict
 from oracles.stages import Stage
 
 X, Y, V0, V1 = Ref("x0"), Ref("x1"), Ref("v0"), Ref("v1")
+A0, A1, T0, T1 = Ref("a0"), Ref("a1"), Ref("t0"), Ref("t1")
 HOSTILE = '</script><img src=x onerror="document.title=1">\'\'\'"""\x00\x1b\\'
 
 
@@ -30,6 +31,12 @@ def program(inputs, *calls, outputs=None):
     leaves = tuple(Leaf(f"x{i}", from_array(array)) for i, array in enumerate(arrays))
     named = tuple(Call(one.op, one.spelling, one.args, one.kwargs, (f"v{i}",)) for i, one in enumerate(calls))
     return Program(leaves, named, outputs or (f"v{len(calls) - 1}",))
+
+
+def body(parameters, *calls, returns=None):
+    """So many parameters are named a0, a1, … and results t0, t1, …"""
+    named = tuple(Call(one.op, one.spelling, one.args, one.kwargs, (f"t{i}",)) for i, one in enumerate(calls))
+    return Body(tuple(Ref(f"a{i}") for i in range(parameters)), named, returns or Ref(f"t{len(calls) - 1}"))
 
 
 def specimen(op="sin", dtype="float32", opset=17, traits=(), message="expected 1, got 2", size=1, **changes):

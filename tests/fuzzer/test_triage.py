@@ -15,7 +15,7 @@ from generators.program.render import render_call
 from generators.program.values import to_array
 from generators.shrink.order import is_simpler
 from oracles.cases import program_case
-from tests.support import V0, V1, X, Y, call, plant, plugin, program
+from tests.support import A0, T0, V0, V1, X, Y, body, call, plant, plugin, program
 
 ORT = ("onnxruntime",)
 SAFE_OPS = ("add", "mul", "abs", "neg", "relu", "sigmoid", "unsqueeze", "cat", "sum", "flip")
@@ -134,3 +134,12 @@ def test_the_lost_writes_of_several_ops_are_one_finding(worker, worker_with, too
 def test_a_composite_op_gives_way_to_the_op_inside_it(worker_with, toolchain, tmp_path):
     worker = worker_with(plant(tmp_path, "tanh", "return g.op('Sin', x)"))
     assert minimal(worker, toolchain, program([[1, 2]], call("F.tanhshrink", X))).ops == ("tanh",)
+
+
+def test_a_plain_ops_bug_inside_a_body_is_that_ops_finding(worker_with, toolchain):
+    worker = worker_with(plugin("dynamo_translation"))
+    branches = body(1, call("torch.abs", A0), call("torch.sin", T0)), body(1, call("torch.neg", A0))
+    case = program_case(program([np.array(True), [1.0]], call("torch.cond", X, *branches, (Y,))), "dynamo", 20)
+    judgement = worker.judge(case, ORT, quick=True)
+    failing = FailingCase(case, judgement.bugs[0], judgement.traits_of(judgement.bugs[0]))
+    assert triage(worker, failing, KnownTriggers(), toolchain).specimen.ops == ("sin",)
