@@ -23,6 +23,7 @@ from corpus.store.database import CorpusError
 from fuzzer.search import sampling, tasks
 from fuzzer.search.bookkeeping import Bookkeeper
 from fuzzer.search.events import Found, InternalErrorSeen, Listener, Progress, Started
+from fuzzer.search.fresh_programs import fits
 from fuzzer.search.options import Options
 from fuzzer.search.other_exporter import FindingsOfOtherExporters
 from fuzzer.search.scheduler import Lane, QueueEntry, Scheduler
@@ -217,7 +218,7 @@ class Campaign:
         for proposal, variants in zip(proposals, drawn, strict=True):
             if not variants:
                 self._learn(lane, Tried(proposal, opset, Outcome.BARREN))
-            fitting = [program for program in variants if len(program.calls) <= self._options.max_nodes]
+            fitting = [program for program in variants if fits(proposal, program, self._options.max_nodes)]
             if not fitting:
                 continue
             program = lane.novelty.choose(fitting)

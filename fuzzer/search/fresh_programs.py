@@ -1,12 +1,15 @@
 """A source of programs that are drawn anew: single ops first, then programs of several."""
 
 import random
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 from corpus.findings import Outcome
+from fuzzer.search.aim import Aim
 from fuzzer.search.failure_rates import FailureRates
-from fuzzer.search.sources import Observation, ToDraw, Tried
+from fuzzer.search.sources import Observation, Proposal, ToDraw, Tried
 from generators.grow.recipe import Recipe
+from generators.program.program import Program
 
 # Narrow integers mostly fail as the wide ones do.
 _DTYPE_WEIGHTS = {"float32": 12.0, "int64": 3.0, "int32": 3.0, "float64": 3.0, "float16": 2.0, "bool": 1.5}
@@ -21,6 +24,13 @@ _COMPANIONS = 12
 _SAFE_RISK = 0.2
 _EAGERNESS = 1.4  # so that an op of which nothing is known always gets its turn
 _RECKLESS_SHARE = 0.05  # of programs that ignore what is known: a second bug may sit behind the first
+# Of the programs that try for dynamic axes. Finding them costs about as much as a cheap export.
+_DYNAMIC_SHARE, _DYNAMIC_SHARE_IF_CHEAP, _AIMED_DYNAMIC_SHARE = 0.85, 0.35, 0.7
+_LEAST_TRUST = 0.3
+_SIZE_READ_SHARE = 0.3  # of the programs in which an op is not alone
+_AIMED_COMPANY_SHARE = 0.3
+_TOGETHER_SHARE = 0.7  # of those, where the campaign is aimed at several ops
+_ORDINARY_CASTS = ("float32", "int64", "float16")
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,10 @@ class Space:
     dtypes: tuple[str, ...]
     max_nodes: int
 
+    @property
+    def is_aimed(self) -> bool:
+        return not set(self.ops) <= set(self.focus)
+
 
 class FreshPrograms:
     def __init__(self, space: Space, rng: random.Random, runs_are_cheap: bool, cases_are_cheap: bool) -> None:
@@ -39,14 +53,23 @@ class FreshPrograms:
         self._space, self._rng = space, rng
         self._runs_are_cheap, self._cases_are_cheap = runs_are_cheap, cases_are_cheap
         self._deck: list[str] = []
+        self._aim = Aim(space.dtypes, rng) if space.is_aimed else None
+        self._when_dynamic: Counter[tuple[str, bool]] = Counter()  # by op, and by whether it was refused
 
     def propose(self, count: int, opset: int) -> list[ToDraw]:
-        return [self._pick(opset) for _ in range(count)]
+        return [ToDraw(self._recipe(opset), self._rng.getrandbits(63)) for _ in range(count)]
 
     def observe(self, observation: Observation) -> None:
         if not isinstance(observation, Tried):
             return
+        proposal, is_refused = observation.proposal, observation.outcome == Outcome.GAP
+        if isinstance(proposal, ToDraw) and proposal.lone_op and observation.outcome != Outcome.BARREN:
+            self._when_dynamic[proposal.lone_op[0], is_refused] += bool(proposal.recipe.dynamic)
+            if proposal.recipe.dynamic and is_refused:
+                return  # it may be the sizes that are refused, and not the op
         for op, dtype in observation.settled:
+            if self._aim:
+                self._aim.learn(op, dtype, observation.outcome)
             self.rates.learn(op, dtype, observation.opset, observation.outcome)
             if observation.outcome == Outcome.BARREN:
                 self._put_back(op)
@@ -58,21 +81,71 @@ class FreshPrograms:
         if not self.rates.has_run(op) and not all(self.rates.tries(op, dtype) for dtype in self._space.dtypes):
             self._deck.append(op)
 
-    def _pick(self, opset: int) -> ToDraw:
-        space, rng = self._space, self._rng
+    def _recipe(self, opset: int) -> Recipe:
         op, dtype = self._op_and_dtype(opset)
+        is_new = self._aim is not None and self._aim.is_new(op)
+        everyday = self._aim.ordinary_dtype(op) if self._aim else None
+        dtype = everyday or dtype
+        alone = Recipe(
+            nodes=1,
+            ops=(op,),
+            required=(op,),
+            dtypes=self._dtypes_beside(dtype, is_ordinary=bool(everyday)),
+            first_dtype=dtype,
+            dynamic=float(self._rng.random() < self._dynamic_share(op)),
+            hard_values=self._runs_are_cheap,
+            is_ordinary=bool(everyday),
+        )
+        if is_new or self._space.max_nodes == 1:
+            return alone
+        if self._aim and self._rng.random() < _AIMED_COMPANY_SHARE:
+            return self._in_usual_company(alone)
+        if not self._is_safe(op, dtype, opset) or self._rng.random() < _SINGLE_OP_SHARE:
+            return alone
+        if self._rng.random() < _SIZE_READ_SHARE:
+            return _with_a_size_read(alone)
+        return self._in_any_company(alone, opset)
+
+    def _is_safe(self, op: str, dtype: str, opset: int) -> bool:
+        """Whether it has been tried enough alone, and mostly passes."""
         rounds = _SURVEY_ROUNDS_IF_CHEAP if self._cases_are_cheap else _SURVEY_ROUNDS
-        surveyed = self.rates.has_run(op) and sum(self.rates.tries(op, one) for one in space.dtypes) >= rounds
-        alone = not surveyed or self.rates.risk(op, dtype, opset) > _SAFE_RISK or rng.random() < _SINGLE_OP_SHARE
-        dtypes = (dtype, dtype, *space.dtypes)
-        if alone or space.max_nodes == 1:
-            return ToDraw(Recipe(1, (op,), (op,), dtypes, dtype, hard_values=self._runs_are_cheap), rng.getrandbits(63))
-        ops = self._companions(op, dtype, opset)
+        surveyed = self.rates.has_run(op) and sum(self.rates.tries(op, one) for one in self._space.dtypes) >= rounds
+        return surveyed and self.rates.risk(op, dtype, opset) <= _SAFE_RISK
+
+    def _dtypes_beside(self, dtype: str, is_ordinary: bool) -> tuple[str, ...]:
+        if is_ordinary:
+            return (dtype,) * 8 + tuple(other for other in _ORDINARY_CASTS if other in self._space.dtypes)
+        return (dtype, dtype, *self._space.dtypes)
+
+    def _dynamic_share(self, op: str) -> float:
+        """An op whose dynamic sizes are refused must still have its values compared."""
+        share = _DYNAMIC_SHARE_IF_CHEAP if self._cases_are_cheap else _DYNAMIC_SHARE
+        if self._aim:
+            share = _AIMED_DYNAMIC_SHARE
+        passed, refused = self._when_dynamic[op, False], self._when_dynamic[op, True]
+        return share * max((1 + passed) / (1 + passed + refused), _LEAST_TRUST)
+
+    def _in_usual_company(self, alone: Recipe) -> Recipe:
+        """Within a pattern, with the other ops that the campaign is aimed at, or with a size read from its result."""
+        (op,), rng = alone.required, self._rng
+        if _is_a_pattern(alone.required):
+            return alone
+        others = [other for other in self._space.focus if other != op]
+        if others and rng.random() < _TOGETHER_SHARE:
+            both = tuple(rng.sample([op, rng.choice(others)], 2))
+            return replace(alone, nodes=self._space.max_nodes, ops=(), required=both, in_a_pattern=rng.random() < 0.5)
+        if rng.random() < _SIZE_READ_SHARE:
+            return _with_a_size_read(alone)
+        return replace(alone, nodes=self._space.max_nodes, ops=(), in_a_pattern=True)
+
+    def _in_any_company(self, alone: Recipe, opset: int) -> Recipe:
+        space, rng = self._space, self._rng
+        ops = self._companions(alone.required[0], alone.first_dtype, opset)
         risky = [
             (one, other) for one in ops for other in space.dtypes if self.rates.risk(one, other, opset) > _SAFE_RISK
         ]
         avoid = frozenset(risky if rng.random() > _RECKLESS_SHARE else ())
-        return ToDraw(Recipe(rng.randint(2, space.max_nodes), ops, (op,), dtypes, dtype, avoid), rng.getrandbits(63))
+        return replace(alone, nodes=rng.randint(2, space.max_nodes), ops=ops, avoid=avoid, hard_values=False)
 
     def _op_and_dtype(self, opset: int) -> tuple[str, str]:
         """Ops come from a shuffled deck, so each has its turn. One that is sure to fail here mostly sits it out."""
@@ -100,3 +173,17 @@ class FreshPrograms:
         """A few ops for each program, so that rare ones meet each other and not always the common ones."""
         drawn = self._rng.choices(self._space.ops, k=2 * _COMPANIONS) + self._rng.choices(self._space.focus, k=1)
         return (op, *sorted(drawn, key=lambda other: self.rates.risk(other, dtype, opset))[:_COMPANIONS])
+
+
+def _with_a_size_read(alone: Recipe) -> Recipe:
+    return replace(alone, nodes=2, ops=("pattern:size_used_again",), dynamic=1.0, hard_values=False)
+
+
+def fits(proposal: Proposal, program: Program, max_nodes: int) -> bool:
+    """A pattern counts as one op. Only the grower knows where the patterns are, and it keeps to its recipe."""
+    is_counted = isinstance(proposal, ToDraw) and (proposal.recipe.nodes > 1 or _is_a_pattern(proposal.recipe.required))
+    return is_counted or len(program.calls) <= max_nodes
+
+
+def _is_a_pattern(required: tuple[str, ...]) -> bool:
+    return any(name.startswith("pattern:") for name in required)

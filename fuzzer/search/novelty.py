@@ -46,7 +46,7 @@ def _facets(call: Call, leaves: Mapping[str, Leaf]) -> Iterator[str]:
     yield "+".join(dict.fromkeys(dtype_trait(leaf.value.dtype) or "float32" for leaf in operands))
     for leaf in operands[:1]:
         yield f"rank {min(max(len(leaf.value.shape), 1), 3)}"
-        yield f"dynamic {bool(leaf.dynamic_axes)}"
+        yield f"dynamic {[axis - len(leaf.value.shape) for axis in leaf.dynamic_axes]}"
 
 
 def _kind(argument: Arg) -> str:

@@ -4,6 +4,7 @@ import heapq
 import itertools
 import math
 import random
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -72,6 +73,7 @@ class Lane:
     recent_bugs: float = 0.0
     novelty: Novelty = field(default_factory=Novelty)
     _queue: list[tuple[tuple[float, ...], QueueEntry]] = field(default_factory=list)
+    _kinds: Counter[object] = field(default_factory=Counter)  # of all that was ever queued
     _arrivals: Iterator[int] = field(default_factory=itertools.count)
 
     @property
@@ -166,15 +168,21 @@ class Lane:
     def push(self, entry: QueueEntry) -> None:
         """The gravest first; and of those the shortest, which are the cheapest and explain the long ones.
 
+        Each kind of failure has a turn before any has many, as most that look alike are one bug.
+
         Samples go before all, as they come: if some kinds waited until the time ran out, `hidden` would be skewed.
         """
         if entry.sampled_from:
             heapq.heappush(self._queue, ((-1, next(self._arrivals)), entry))
             return
         failure, size = entry.failing.failure, len(entry.failing.case.subject.ops)
+        is_minor = _is_minor(entry.failing)
+        kind = failure.identity, entry.failing.case.subject.ops, is_minor
+        self._kinds[kind] += 1
         rank = (
             self._belongs_elsewhere(failure),
-            _is_minor(entry.failing),
+            is_minor,
+            self._kinds[kind].bit_length(),
             -_WORTH[impact.rate(unexamined(entry.failing), is_minimal=False).impact],
             _SEVERITY[failure.symptom],
             size,

@@ -12,10 +12,13 @@ from generators.eager.execution import Rejected, as_tensors, run_call, to_torch,
 from generators.eager.results import contents, is_packed, is_sequence, nesting_of
 from generators.grow.complex_operands import to_real
 from generators.grow.draw import Draw, Value, require
-from generators.grow.more_inputs import with_dynamic_axes, with_fresh_values, with_hard_values
+from generators.grow.dynamic_axes import with_dynamic_axes
+from generators.grow.more_inputs import ODD_CLASSES, with_fresh_values, with_hard_values
 from generators.grow.other_paths import with_other_paths
+from generators.grow.pattern_index import patterns_that_name
 from generators.grow.recipe import Recipe
 from generators.grow.size_arithmetic import use_size
+from generators.program import values
 from generators.program.program import AUTOCAST, Call, Leaf, LeafKind, Program, Ref, Tensor
 from generators.program.render import OPERATORS
 
@@ -24,13 +27,16 @@ Below = Callable[[int], int]
 
 _FIRST_CALL_TRIES = 25
 _LATER_CALL_TRIES = 3
+_PATTERN_TRIES = 12
 
 
 def grow(below: Below, recipe: Recipe) -> Program | None:
     """A valid program, or None if PyTorch accepted none of the attempts.
 
-    It has at most `recipe.nodes` calls, unless its first op or pattern alone needs more.
+    It has at most `recipe.nodes` ops, unless its first op alone needs more. A pattern counts as one.
     """
+    if recipe.in_a_pattern and (program := _grow_in_a_pattern(below, recipe)):
+        return program
     free = max(recipe.nodes - len(recipe.required), 0)
     # Required ops may come late, to see other ops' results. If they then do not fit, they go first.
     for lead in dict.fromkeys([below(free + 1) if recipe.required else 0, 0]):
@@ -38,6 +44,15 @@ def grow(below: Below, recipe: Recipe) -> Program | None:
         builder.fill(lead)
         if all(builder.attempt(name, recipe.nodes) for name in recipe.required):
             builder.fill(recipe.nodes)
+            return builder.finish()
+    return None
+
+
+def _grow_in_a_pattern(below: Below, recipe: Recipe) -> Program | None:
+    names = patterns_that_name(recipe.required)
+    for _ in range(_PATTERN_TRIES if names else 0):
+        builder = Builder(below, recipe)
+        if builder.attempt(names[below(len(names))], recipe.nodes) and builder.holds(recipe.required):
             return builder.finish()
     return None
 
@@ -52,18 +67,27 @@ class Builder:
         self._values: dict[str, Value] = {}
         self._value_classes: dict[str, str] = {}
         self._focus: Value | None = None
+        self._uncounted = 0  # the calls of patterns, beyond one for each
+        self._in_a_pattern = False
         self._draw = Draw(self)
         self._dynamic = self._draw.chance(recipe.dynamic)
 
+    @property
+    def _nodes(self) -> int:
+        return len(self._calls) - self._uncounted
+
+    def holds(self, ops: Sequence[str]) -> bool:
+        return {call.op for call in self._calls}.issuperset(ops)
+
     def fill(self, nodes: int) -> None:
         for _ in range(3 * nodes if self.recipe.ops else 0):
-            if len(self._calls) < nodes:
+            if self._nodes < nodes:
                 reads_size = self.may_read_sizes() and "size" in self.recipe.ops and self._draw.chance(0.1)
                 self.attempt("size" if reads_size else self._draw.choice(self.recipe.ops), nodes)
 
     def attempt(self, name: str, nodes: int) -> bool:
-        for _ in range(_LATER_CALL_TRIES if self._calls else _FIRST_CALL_TRIES):
-            before = list(self._leaves), list(self._calls), dict(self._values)
+        for tries in range(_LATER_CALL_TRIES if self._calls else _FIRST_CALL_TRIES):
+            before = list(self._leaves), list(self._calls), dict(self._values), self._uncounted
             with suppress(Rejected):
                 if name in patterns():
                     self._add_pattern(name)
@@ -71,10 +95,12 @@ class Builder:
                     form(self._draw)
                 else:
                     self._add_op(name)
+                if self.recipe.is_ordinary and tries < _FIRST_CALL_TRIES // 2:  # after that, the op may need one
+                    require(not self._is_at_an_edge())
                 # A lone op may bring helpers beyond the limit: an in-place op cannot do without its clone.
-                if len(self._calls) <= nodes or not before[1]:
+                if self._nodes <= nodes or not before[1]:
                     return True
-            self._leaves, self._calls, self._values = before
+            self._leaves, self._calls, self._values, self._uncounted = before
         return False
 
     def _form_of(self, name: str) -> Pattern | None:
@@ -86,11 +112,19 @@ class Builder:
             rest -= share
         return None
 
+    def _is_at_an_edge(self) -> bool:
+        tensors = [leaf.value for leaf in self._leaves]
+        return any(not tensor.size for tensor in tensors) or any(not tensor.shape for tensor in tensors[:1])
+
     def _add_op(self, name: str) -> None:
         earlier = self.earlier(lambda value: True)
-        made = self.add_call(name, self.declare(name))
+        arguments = self.declare(name)
+        if self._dynamic and not self._leaves:  # a factory has no operand, but may take its sizes from one
+            arguments = self.declare(name, self._draw.tensor([1, 2, 3]))
+        made = self.add_call(name, arguments)
         if made and made[0].number is not None:
-            use_size(self._draw, self._values[self._calls[-1].reads()[0]], made[0])
+            operands = (self._values[name] for call in reversed(self._calls) for name in call.reads())
+            use_size(self._draw, next(one for one in operands if one.number is None), made[0])
         elif made and made[0].is_quantized:
             self._draw.call("dequantize", made[0])
         elif made and made[0].is_complex:
@@ -101,10 +135,15 @@ class Builder:
 
     def _add_pattern(self, name: str) -> None:
         start = len(self._calls)
-        patterns()[name](self._draw)
+        self._in_a_pattern = True
+        try:
+            patterns()[name](self._draw)
+        finally:
+            self._in_a_pattern = False
         # A fusion must not drop an intermediate that something else still reads.
         if (inner := self._tensors(self._calls[start:-1])) and self._draw.chance(0.12):
             self._draw.call("eq" if inner[0].dtype == "bool" else "mul", self._draw.choice(inner), 2)
+        self._uncounted += max(len(self._calls) - start - 1, 0)
 
     def declare(self, name: str, main: Value | None = None) -> Args:
         self._focus = main
@@ -119,7 +158,8 @@ class Builder:
         unread = self._unread()
         results = self._tensors(self._calls)
         outputs = [value.name for value in results if value.name in unread or self._draw.chance(exposure)]
-        program = Program(tuple(self._leaves), tuple(self._calls), tuple(outputs))
+        read = {name for call in self._calls for name in call.reads()}
+        program = Program(tuple(leaf for leaf in self._leaves if leaf.name in read), tuple(self._calls), tuple(outputs))
         if not outputs:
             return None
         try:  # a write that was rolled back has left its values behind, so run it all again
@@ -131,17 +171,18 @@ class Builder:
 
     def _with_more_inputs(self, program: Program) -> Program:
         has_sizes = any(value.number is not None for value in self._values.values())
-        if self._dynamic or (has_sizes and self.recipe.dynamic):
-            return with_dynamic_axes(self._draw, program, self._value_classes)
+        if self._dynamic or has_sizes:
+            program = with_dynamic_axes(self._draw, program, self._value_classes) or program
         # A layer's many ops leave hard values open, which is slow to find out. Its function gets them.
         if self.recipe.hard_values and not program.layers:
             return with_hard_values(self._draw, program, self._value_classes)
-        if self._draw.chance(self.recipe.fresh):
+        if not program.is_dynamic and self._draw.chance(self.recipe.fresh):
             return with_fresh_values(self._draw, program, self._value_classes)
         return program
 
     def may_read_sizes(self) -> bool:
-        return self._dynamic and len(self._calls) + 2 <= self.recipe.nodes
+        is_lone = self.recipe.nodes == 1
+        return self._dynamic and (is_lone or self._in_a_pattern or self._nodes + 2 <= self.recipe.nodes)
 
     def values(self) -> list[Value]:
         return [value for value in self._values.values() if value.is_offered and not value.is_complex]
@@ -164,6 +205,9 @@ class Builder:
 
     def add_leaf(self, tensor: Tensor, kind: LeafKind, value_class: str = "") -> Value:
         name = f"x{len(self._values)}"
+        if self.recipe.is_ordinary and value_class in ODD_CLASSES:  # they come later, as further inputs
+            value_class = "ordinary"
+            tensor = values.make(tensor.dtype, tensor.shape, value_class, self.below(2**32))
         self._leaves.append(Leaf(name, tensor, kind))
         self._values[name] = Value(name, to_torch(tensor))
         self._value_classes[name] = value_class

@@ -9,12 +9,14 @@ from generators.program.dtypes import DTYPES
 class Recipe:
     """`ops` and `required` name ops or patterns. Repeats in `ops` and `dtypes` act as weights."""
 
-    nodes: int
+    nodes: int  # a pattern counts as one
     ops: tuple[str, ...]
     required: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = DTYPES
     first_dtype: str = ""  # of the first input; otherwise it is drawn from `dtypes`
     avoid: frozenset[tuple[str, str]] = frozenset()  # ops, each with a dtype that its first operand must not have
-    dynamic: float = 0.22  # the chance of trying for dynamic axes
+    dynamic: float = 0.22  # the chance of trying for dynamic axes; a program that reads a size always does
     fresh: float = 0.4  # the chance that a static program gets a second set of inputs
-    hard_values: bool = False  # whether it instead gets a set of each class of values that ops trip over
+    hard_values: bool = False  # whether it gets a set of each class of values that ops trip over
+    is_ordinary: bool = False  # whether its example keeps clear of empty tensors, a 0-d operand, and odd values
+    in_a_pattern: bool = False  # whether the required ops come within one pattern, where one has them all

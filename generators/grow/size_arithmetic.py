@@ -5,6 +5,8 @@ from typing import Any
 
 from generators.grow.draw import Draw, Value, require
 
+_ARITHMETIC = ("sub", "add", "floor_divide", "floor_divide", "mul", "remainder", "neg", "pow", "sym_min", "sym_max")
+
 
 def use_size(draw: Draw, x: Value, size: Value) -> Value:
     """Feed `size`, which was read from `x`, to a call that makes a tensor."""
@@ -14,8 +16,29 @@ def use_size(draw: Draw, x: Value, size: Value) -> Value:
     return draw.choice(_USES)(draw, x, size)
 
 
+def divided_up(draw: Draw, size: Value, by: int) -> Value:
+    """The ceiling of the quotient, in each way that people write it."""
+    way = draw.integer(0, 2)
+    if way == 0:
+        return draw.call("floor_divide", draw.call("add", size, by - 1), by)
+    if way == 1:
+        return draw.call("neg", draw.call("floor_divide", draw.call("neg", size), by))
+    return draw.call("add", draw.call("floor_divide", draw.call("sub", size, 1), by), 1)
+
+
+def short_of_a_multiple(draw: Draw, size: Value, of: int) -> Value:
+    way = draw.integer(0, 2)
+    if way == 0:
+        return draw.call("remainder", draw.call("neg", size), of)
+    if way == 1:
+        return draw.call("remainder", draw.call("sub", of, draw.call("remainder", size, of)), of)
+    return draw.call("sub", draw.call("mul", divided_up(draw, size, of), of), size)
+
+
 def _arithmetic(draw: Draw, x: Value, size: Value) -> Value:
-    op = draw.choice(["sub", "add", "floor_divide", "floor_divide", "mul", "remainder", "neg", "pow"])
+    if draw.chance(0.25):
+        return draw.choice([divided_up, short_of_a_multiple])(draw, size, draw.integer(2, 4))
+    op = draw.choice(_ARITHMETIC)
     if op == "neg":
         return draw.call(op, size)
     other = draw.call("size", x, draw.dim(x)) if x.rank and draw.chance(0.2) else draw.choice([1, 2, 2, 3, 5, -2])

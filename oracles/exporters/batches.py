@@ -2,17 +2,20 @@
 
 import re
 import traceback
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 
 from generators.origins import raise_if_ours
-from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, Inputs, Request
+from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, Feed, Inputs, Request
+from oracles.exporters.freezing import Freeze
 from oracles.onnx_graphs import graphs
 from oracles.onnx_graphs.cutting import Cutter
 from oracles.stages import StepFailed
@@ -55,7 +58,9 @@ def export_together(
         if first := next(placeholders, None):
             yield key, _failed(errors[first.attribute[0].i])
         else:
-            yield key, Export(model, {name: leaf for leaf, name in enumerate(names)}, partial(_admits, whole, batch, i))
+            feeds: dict[str, Feed] = {name: leaf for leaf, name in enumerate(names)}
+            alone = cache(partial(_alone, exporter, parts[i]))
+            yield key, Export(model, feeds, partial(_admits, whole, batch, i), partial(_freeze, alone))
 
 
 def _without(
@@ -120,6 +125,18 @@ def _admits(whole: Export, batch: _Batch, part: int, inputs: Inputs, _: object) 
     everything = batch.inputs()
     everything[batch.span(part)] = inputs
     return whole.admits(tuple(everything), ())
+
+
+def _alone(exporter: Exporter, request: Request) -> Export | None:
+    with suppress(StepFailed), exporter.shortcuts():
+        return exporter.export(request)
+    return None
+
+
+def _freeze(alone: Callable[[], Export | None], inputs: Inputs, expected: Sequence[np.ndarray]) -> Freeze | None:
+    """The conditions of a batch are those of all its parts, so this takes an export of its own."""
+    export = alone()
+    return export.freeze(inputs, expected) if export else Freeze("it is exported in a batch", is_excused=True)
 
 
 def _failed(cause: Exception, is_refusal: bool = False) -> StepFailed:

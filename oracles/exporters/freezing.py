@@ -27,6 +27,7 @@ class Freeze:
     condition: str
     is_torchs: bool = True  # whether torch's own code asked for it, and not the model's
     stack: Sequence[traceback.FrameSummary] = ()  # where, if that is known; the innermost frame last
+    is_excused: bool = False  # whether it is no bug in a drawn program, though torch's own code asked for it
 
     @classmethod
     def at(cls, condition: str, stack: Sequence[traceback.FrameSummary]) -> "Freeze":

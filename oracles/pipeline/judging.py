@@ -164,7 +164,7 @@ class _Hearing:
         freeze = inputs.freeze() if failure.verdict != Verdict.UNSPECIFIED else None
         if freeze is None:
             self._add(failure)
-        elif self._case.subject.script:  # a user's input is never dropped
+        elif self._case.subject.script or _is_the_exporters(freeze, failure):  # a user's input is never dropped
             self._add(_specialized(failure, freeze, inputs.label))
         else:
             self._caveats.append(f"input set {inputs.index}: the export holds only where {freeze.condition}")
@@ -184,6 +184,12 @@ def _is_refused(failures: Sequence[Failure]) -> bool:
 
 def _gap_as_bug(failure: Failure) -> Failure:
     return replace(failure, verdict=Verdict.BUG) if failure.verdict == Verdict.GAP else failure
+
+
+def _is_the_exporters(freeze: Freeze, failure: Failure) -> bool:
+    """No line of the program has asked for the freeze, and the model as it was exported shows the harm."""
+    is_plain = failure.backend == FAST_WITNESS.name and not failure.optimized
+    return freeze.is_torchs and not freeze.is_excused and is_plain and failure.verdict == Verdict.BUG
 
 
 def _specialized(failure: Failure, freeze: Freeze, prefix: str) -> Failure:

@@ -32,7 +32,8 @@ class LoadedProgram(LoadedTorchModel):
             inputs = list(execution.input_sets(program))
             self._values = [execution.trace(program, run) for run in range(len(inputs))]
             axes = {i: list(leaf.dynamic_axes) for i, leaf in enumerate(program.inputs) if leaf.dynamic_axes}
-            super().__init__(TorchModel(execution.build_module(program), inputs, axes, {}), call)
+            names = {i: leaf.name for i, leaf in enumerate(program.inputs)}
+            super().__init__(TorchModel(execution.build_module(program), inputs, axes, {}, leaf_names=names), call)
         self.program, self._call, self._quick = program, call, quick
 
     def traits(self, run: int = 0) -> TraitsByOp:
@@ -54,7 +55,7 @@ class LoadedProgram(LoadedTorchModel):
 
     def stated_limit(self, failure: Failure) -> str:
         """Only for a program: a user who has overlooked the warning still ships a wrong model."""
-        is_about_sizes = failure.symptom in (Symptom.SHAPE, Symptom.RUNTIME_ERROR) and not failure.optimized
+        is_about_sizes = failure.difference in (Symptom.SHAPE, Symptom.RUNTIME_ERROR) and not failure.optimized
         return self.export.warning if is_about_sizes else ""
 
     def _misses_a_write(self, run: int, mismatch: Mismatch) -> bool:
@@ -66,8 +67,17 @@ class LoadedProgram(LoadedTorchModel):
         is_other = str(outputs[mismatch.output].flat[mismatch.element]) != mismatch.expected
         return is_other and bool(np.isclose(unshared, as_number(mismatch.actual), rtol=1e-2, equal_nan=True))
 
-    def _find_freeze(self, inputs: Inputs, expected: Sequence[np.ndarray]) -> Freeze | None:
-        return None if self.export.admits(inputs, expected) else Freeze("the sizes are those of the example")
+    def _find_freeze(self, run: int, inputs: Inputs) -> Freeze | None:
+        if self.export.admits(inputs, self.expected[run]):
+            return None
+        if self._crosses_two(run):
+            return Freeze("no size is, or stops being, 0 or 1", is_excused=True)
+        return self.export.freeze(inputs, self.expected[run])
+
+    def _crosses_two(self, run: int) -> bool:
+        """Sizes of 0 and 1 take their own ways through broadcasting and strides. Torch says that it fixes those."""
+        shapes = ((value.shape, self._values[run][name].shape) for name, value in self._values[0].items())
+        return any(one != other and min(one, other) < 2 for pair in shapes for one, other in zip(*pair, strict=False))
 
     def _export(self) -> Export:
         result = _exports.fetch(self.graph_key, self._try_export, afresh=not self._quick)

@@ -132,10 +132,10 @@ class LoadedScript(LoadedTorchModel):
         with self.user.surroundings():
             return super()._export()
 
-    def _find_freeze(self, inputs: Inputs, expected: Sequence[np.ndarray]) -> Freeze | None:
+    def _find_freeze(self, run: int, inputs: Inputs) -> Freeze | None:
         export = self.export
         with self.running():
-            return export.freeze(inputs, expected)
+            return export.freeze(inputs, self.expected[run])
 
     def _narrow_spread(self, run: int) -> Spread:
         with during(Stage.EAGER):

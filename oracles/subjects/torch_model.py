@@ -4,7 +4,7 @@ import contextlib
 import copy
 import re
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -165,11 +165,11 @@ class LoadedTorchModel(LoadedSubject):
     def _freeze(self, run: int) -> Freeze | None:
         if run not in self._freezes:
             with during(Stage.EAGER):
-                self._freezes[run] = self._find_freeze(_copy(self.inputs[run]), self.expected[run])
+                self._freezes[run] = self._find_freeze(run, _copy(self.inputs[run]))
         return self._freezes[run]
 
     @abstractmethod
-    def _find_freeze(self, inputs: Inputs, expected: Sequence[np.ndarray]) -> Freeze | None: ...
+    def _find_freeze(self, run: int, inputs: Inputs) -> Freeze | None: ...
 
     def spread(self, run: int) -> Spread:
         if run not in self._spreads:

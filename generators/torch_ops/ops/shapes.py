@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from generators.catalogue import OMIT, Args, op
+from generators.catalogue import OMIT, Args, op, precondition
 from generators.eager.aten_mode import Arguments
 from generators.eager.undefined import fits, of_another_length, otherwise, undefined
 from generators.grow.draw import Draw, require
@@ -32,6 +32,17 @@ def of_matrices(draw: Draw) -> Args:
 def size(draw: Draw) -> Args:
     x = draw.tensor(_WITH_AXES)
     return Args(x, draw.dim(x))
+
+
+@op("sym_min: min", "sym_max: max")
+def bound_on_a_size(draw: Draw) -> Args:
+    """Python's own functions, which `torch.export` follows and the tracer takes for a branch."""
+    return Args(*draw.shuffled([draw.call("size", *size(draw).args), draw.integer(1, 5)]))
+
+
+@precondition("sym_min", "sym_max")
+def are_sizes(one: Any, other: Any) -> bool:
+    return type(one) is int and type(other) is int
 
 
 @op(".item")

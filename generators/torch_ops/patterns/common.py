@@ -48,3 +48,21 @@ def batch_norm(draw: Draw, x: Value) -> Value:
     mean, variance, weight, bias = (draw.fixed(x, x.shape[1:2], kind) for kind in ("ordinary", "positive") * 2)
     affine = {"weight": weight, "bias": bias} if draw.chance(0.8) else {}
     return draw.call("batch_norm", x, mean, variance, **affine, eps=draw.optional([1e-3, 0.5]))
+
+
+# No two axes of these have one length, so that it is plain which must change together.
+
+
+def sequence(draw: Draw) -> Value:
+    """Of batch, time and features."""
+    return draw.floats([3], (draw.integer(1, 2), draw.choice([5, 3, 6, 7]), draw.choice([4, 8])), "ordinary")
+
+
+def heads(draw: Draw) -> Value:
+    """Of batch, heads, time and features."""
+    batch, count = draw.choice([(1, 2), (2, 1), (2, 3), (3, 2)])
+    return draw.floats([4], (batch, count, draw.choice([5, 6, 7]), draw.choice([4, 8])), "ordinary")
+
+
+def sizes_of(draw: Draw, x: Value, *dims: int) -> list[Value]:
+    return [draw.call("size", x, dim) for dim in dims]

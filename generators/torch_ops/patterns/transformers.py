@@ -5,7 +5,7 @@ import math
 from generators.catalogue import pattern
 from generators.grow.draw import Draw, Value
 from generators.program.program import DType
-from generators.torch_ops.patterns.common import about, bias_for, either_way, in_order, same
+from generators.torch_ops.patterns.common import about, bias_for, either_way, in_order, same, sizes_of
 
 
 def _hidden(draw: Draw) -> Value:
@@ -181,8 +181,9 @@ def attention(draw: Draw) -> None:
 def attention_block(draw: Draw) -> None:
     """As in BERT: a norm, three projections split into heads, attention, a projection and a residual."""
     heads, width = draw.choice([2, 1]), draw.near(draw.choice([2, 4]), 16)
-    x = _fused_norm(draw, draw.floats([3], (draw.integer(1, 2), draw.integer(1, 3), heads * width), "ordinary"))
-    batch, length, hidden = x.shape
+    x = _fused_norm(draw, draw.floats([3], (draw.integer(1, 2), draw.choice([3, 5, 1]), heads * width), "ordinary"))
+    hidden = x.shape[2]
+    batch, length = sizes_of(draw, x, 0, 1) if draw.chance(0.75) else x.shape[:2]
 
     def project(y: Value) -> Value:
         return draw.call("add", draw.call("matmul", y, draw.fixed(x, (hidden, hidden))), draw.fixed(x, (hidden,)))
@@ -190,7 +191,7 @@ def attention_block(draw: Draw) -> None:
     orders = (0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3)
     parts = [draw.call("permute", draw.call("reshape", project(x), (batch, length, heads, -1)), one) for one in orders]
     y = draw.call("permute", _attend(draw, *parts), (0, 2, 1, 3))
-    draw.call("add", project(draw.call("reshape", y, x.shape)), x)
+    draw.call("add", project(draw.call("reshape", y, (batch, length, hidden))), x)
 
 
 @pattern
@@ -198,11 +199,12 @@ def grouped_attention(draw: Draw) -> None:
     query = _heads(draw)
     batch, heads, length, width = query.shape
     groups = draw.choice([n for n in (1, 2) if heads % n == 0])
+    rows, steps = sizes_of(draw, query, 0, 2) if draw.chance(0.75) else (batch, length)
 
     def repeated() -> Value:
         part = draw.like(query, (batch, groups, length, width), "ordinary")
-        part = draw.call("expand", draw.call("unsqueeze", part, 2), (batch, groups, heads // groups, length, width))
-        return draw.call("reshape", part, query.shape)
+        part = draw.call("expand", draw.call("unsqueeze", part, 2), (rows, groups, heads // groups, steps, width))
+        return draw.call("reshape", part, (rows, heads, steps, width))
 
     draw.call("scaled_dot_product_attention", query, repeated(), repeated(), is_causal=draw.flag())
 
