@@ -24,8 +24,8 @@ _COMPANIONS = 12
 _SAFE_RISK = 0.2
 _EAGERNESS = 1.4  # so that an op of which nothing is known always gets its turn
 _RECKLESS_SHARE = 0.05  # of programs that ignore what is known: a second bug may sit behind the first
-# Of the programs that try for dynamic axes. Finding them costs about as much as a cheap export.
-_DYNAMIC_SHARE, _DYNAMIC_SHARE_IF_CHEAP, _AIMED_DYNAMIC_SHARE = 0.85, 0.35, 0.7
+# Of the programs that try for dynamic axes. They cost either exporter several times as much as static ones.
+_DYNAMIC_SHARE, _DYNAMIC_SHARE_IF_CHEAP, _AIMED_DYNAMIC_SHARE = 0.72, 0.35, 0.55
 _LEAST_TRUST = 0.3
 _SIZE_READ_SHARE = 0.3  # of the programs in which an op is not alone
 _AIMED_COMPANY_SHARE = 0.3

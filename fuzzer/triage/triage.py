@@ -16,7 +16,7 @@ from fuzzer.triage.shrinker import FaithfulShrinker, Shrinker
 from fuzzer.triage.stand_ins import substitute_plain_ops
 from fuzzer.workers.toolchain import Toolchain
 from generators.program.program import family
-from generators.shrink import arguments, bodies, graph, layers, tensors
+from generators.shrink import arguments, bodies, graph, layers, sizes, tensors
 from oracles.blame.decide import blame
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 else:
     in_eager = in_worker("fuzzer.triage.in_eager")
 
-_FIRST_PASSES = (tensors.make_static, bodies.hoist_a_body, *graph.PASSES)
+_FIRST_PASSES = (tensors.make_static, sizes.fix_axes, bodies.hoist_a_body, *graph.PASSES)
 # These change a signature, so they run to the end.
 _TELLING_PASSES = (
     *_FIRST_PASSES,

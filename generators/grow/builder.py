@@ -20,7 +20,7 @@ from generators.grow.recipe import Recipe
 from generators.grow.size_arithmetic import use_size
 from generators.program import values
 from generators.program.program import AUTOCAST, Call, Leaf, LeafKind, Program, Ref, Tensor
-from generators.program.render import OPERATORS
+from generators.program.render import AUGMENTED, OPERATORS
 
 # The one source of every decision: given n, a number from 0 to n - 1.
 Below = Callable[[int], int]
@@ -238,7 +238,9 @@ class Builder:
         tensors = [isinstance(arg, Value) and arg.number is None for arg in arguments.args]
 
         def fits(spelling: str) -> bool:
-            return not arguments.kwargs if spelling in OPERATORS else any(tensors[:1]) or not spelling.startswith(".")
+            if spelling in OPERATORS or spelling in AUGMENTED:
+                return not arguments.kwargs
+            return any(tensors[:1]) or not spelling.startswith(".")
 
         options = [spelling for spelling in catalogue()[name].spellings if fits(spelling)]
         operators = [spelling for spelling in options if spelling in OPERATORS]

@@ -42,10 +42,12 @@ class _Sizes:
         self._draw, self._program, self._classes = draw, program, classes
         self._shapes = {leaf.name: leaf.value.shape for leaf in program.inputs}
         self._lengths = {(name, axis): size for name, shape in self._shapes.items() for axis, size in enumerate(shape)}
+        reads = (call.args for call in program.calls if call.op == "size")
+        self._measured = {(x.name, dim % len(self._shapes[x.name])) for x, dim in reads if x.name in self._shapes}
 
     def free_groups(self) -> list[Group]:
-        """One of them, two, or all that can be found."""
-        wanted, trials = self._draw.choice([_TRIALS, _TRIALS, 2, 1]), 0
+        """Mostly one or two of them, since `torch.export` takes longer with each."""
+        wanted, trials = self._draw.choice([1, 1, 2, 2, 4]) + (len(self._measured) > 1), 0
         found: list[Group] = []
         for axis in self._promising_axes():
             for group in self._guesses(axis):
@@ -70,11 +72,15 @@ class _Sizes:
         return next(filter(None, runs), None)
 
     def _promising_axes(self) -> list[Axis]:
-        """The main operand's first. An axis of length 1 is often there to broadcast, but a batch of 1 is usual too."""
+        """Those whose size is read come first, then the main operand's.
+
+        An axis of length 1 is often there to broadcast, but an example with a batch of 1 is usual too.
+        """
         main = next(iter(self._shapes), "")
         takes_ones = self._draw.chance(0.25)
         axes = self._draw.shuffled([axis for axis, length in self._lengths.items() if length])
-        return sorted(axes, key=lambda axis: (self._lengths[axis] == 1 and not takes_ones, axis[0] != main))
+        is_late = {axis: self._lengths[axis] == 1 and not takes_ones for axis in axes}
+        return sorted(axes, key=lambda axis: (is_late[axis], axis not in self._measured, axis[0] != main))
 
     def _guesses(self, chosen: Axis) -> Iterator[Group]:
         """At what must change with it: axes of its length, at the same place from either end, or anywhere."""

@@ -40,6 +40,7 @@ _NN_IMPORT = "from torch import nn\n"
 OPERATORS = frozenset(["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", "~", "<<", ">>"])
 OPERATORS |= {"==", "!=", "<", "<=", ">", ">="}
 PROPERTIES = frozenset([".T", ".mT", ".mH", ".real", ".imag"])
+AUGMENTED = {"+=": "iadd", "-=": "isub", "*=": "imul", "/=": "itruediv", "&=": "iand", "|=": "ior"}
 
 # What each construct calls the functions that it takes.
 _BODY_NAMES = {"cond": ("true_fn", "false_fn"), "while_loop": ("cond_fn", "body_fn"), "scan": ("combine_fn",)}
@@ -112,6 +113,9 @@ def render_call(call: Call, attributes: Attributes = _NONE) -> str:
     if not call.results:
         return expression
     names = [_value_name(name) for name in call.results]
+    if call.spelling in AUGMENTED:
+        target, operand = (_arg(arg, attributes) for arg in call.args)
+        return f"{names[0]} = {target}\n{names[0]} {call.spelling} {operand}"
     if call.nesting:
         return f"{_nested_targets(call.nesting, names)} = {expression}"
     return f"{_tuple(names) if call.unpacks and len(names) == 1 else ', '.join(names)} = {expression}"
@@ -167,6 +171,8 @@ def render_expression(call: Call, attributes: Attributes = _NONE) -> str:
     if call.spelling == "torch.cond" and not call.bodies:
         branches = (dict(call.kwargs).get(*entry) for entry in (("true_fn", BRANCHES[0]), ("false_fn", BRANCHES[1])))
         return f"torch.cond({args[0]}, {', '.join(map(_branch, branches))}, {_tuple(args[1:])})"
+    if call.spelling in AUGMENTED:  # what the statement calls
+        return f"torch.Tensor.__{AUGMENTED[call.spelling]}__({', '.join(args)})"
     if call.spelling in PROPERTIES:
         return args[0] + call.spelling
     if call.spelling in ("[]", "[]="):

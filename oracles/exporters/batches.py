@@ -49,6 +49,7 @@ def export_together(
             yield key, _failed(batch.errors[i], exporter.refuses_the_sizes(parts[i], batch.errors[i]))
             continue
         names = list(whole.feeds)[batch.span(i)]
+        start = len(whole.model.graph.output) - len(outputs)
         model, outputs = cutter.leading_to(outputs[: requests[key][1]], names), outputs[requests[key][1] :]
         if not _keeps_axes_dynamic(model, parts[i]):
             continue  # alone, it is refused before any op is translated
@@ -60,7 +61,7 @@ def export_together(
         else:
             feeds: dict[str, Feed] = {name: leaf for leaf, name in enumerate(names)}
             alone = cache(partial(_alone, exporter, parts[i]))
-            yield key, Export(model, feeds, partial(_admits, whole, batch, i), partial(_freeze, alone))
+            yield key, Export(model, feeds, partial(_admits, whole, batch, i, start), partial(_freeze, alone))
 
 
 def _without(
@@ -121,10 +122,11 @@ def _keeps_axes_dynamic(model: onnx.ModelProto, request: Request) -> bool:
     return len(shapes) == len(request.inputs) and all(shapes[position][axis] is None for position, axis in wanted)
 
 
-def _admits(whole: Export, batch: _Batch, part: int, inputs: Inputs, _: object) -> bool:
+def _admits(whole: Export, batch: _Batch, part: int, start: int, inputs: Inputs, expected: Sequence[Any]) -> bool:
+    """`start` is the position of the part's first output."""
     everything = batch.inputs()
     everything[batch.span(part)] = inputs
-    return whole.admits(tuple(everything), ())
+    return whole.admits(tuple(everything), [*[None] * start, *expected])
 
 
 def _alone(exporter: Exporter, request: Request) -> Export | None:

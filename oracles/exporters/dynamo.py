@@ -70,7 +70,7 @@ class Dynamo(Exporter):
             raise
         captured = cache(program.exported_program.module)
 
-        def admits(inputs: Inputs, expected: Sequence[np.ndarray]) -> bool:
+        def admits(inputs: Inputs, expected: Sequence[np.ndarray | None]) -> bool:
             try:
                 outputs = request.call(captured(), inputs)
             except (AssertionError, RuntimeError, IndexError):  # a guard on the sizes
@@ -78,7 +78,7 @@ class Dynamo(Exporter):
             # torch.export takes a dynamic size to be at least 2, and does not guard all that it concludes from that.
             tensors = [torch.as_tensor(leaf) for leaf in pytree.tree_leaves(outputs) if leaf is not None]
             shapes = [(*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape) for tensor in tensors]
-            return not expected or shapes == [array.shape for array in expected]
+            return all(one is None or one.shape == shape for one, shape in zip(expected, shapes, strict=False))
 
         with under_test():
             model = program.model_proto

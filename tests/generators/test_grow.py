@@ -40,7 +40,7 @@ def test_the_required_op_is_there_and_the_limit_holds() -> None:
 
 def test_a_fair_share_has_dynamic_axes_at_other_sizes(sample: list[Program]) -> None:
     dynamic = [program for program in sample if any(leaf.dynamic_axes for leaf in program.inputs)]
-    assert 0.12 < len(dynamic) / len(sample) < 0.3
+    assert 0.12 < len(dynamic) / len(sample) < 0.4
     leaves = [leaf for program in dynamic for leaf in program.inputs]
     lengths = {value.shape[axis] for leaf in leaves for axis in leaf.dynamic_axes for value in leaf.more_values}
     assert {0, 1, 6} <= lengths

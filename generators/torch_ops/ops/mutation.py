@@ -14,6 +14,7 @@ TWINS = (
     "index_fill", "index_put", "squeeze", "unsqueeze", "transpose",
 )
 # fmt: on
+_STATEMENTS = {"add": "+=", "sub": "-=", "mul": "*=", "div": "/=", "bitwise_and": "&=", "bitwise_or": "|="}
 
 
 def in_place(draw: Draw, twin: str) -> Args:
@@ -24,7 +25,7 @@ def in_place(draw: Draw, twin: str) -> Args:
 
 
 for _twin in TWINS:
-    op(f".{_twin}_")(partial(in_place, twin=_twin))
+    op(f".{_twin}_ {_STATEMENTS.get(_twin, '')}")(partial(in_place, twin=_twin))
 for _twin in ("hardtanh", "leaky_relu", "elu", "threshold"):
     op(f"F.{_twin}_")(partial(in_place, twin=_twin))
 
