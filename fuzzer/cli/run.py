@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from corpus.store.corpus import Corpus
     from fuzzer.recheck.other_python import OtherPython
     from fuzzer.search.campaign import Campaign
+    from fuzzer.search.like import LikedModel
 
 _DEFAULT_TIME = "60s"
 _TRACEBACKS_SHOWN = 3
@@ -54,6 +55,10 @@ def run(
     backend: Annotated[list[str] | None, typer.Option(metavar="NAME", help="See `fuzz doctor`. Repeatable.")] = None,
     op: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Put this op in every program; of several, at least one.")
+    ] = None,
+    like: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODEL", help="Search near this torch model: a .py, .pt2 or .pt file. Repeatable."),
     ] = None,
     dtype: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A dtype for the inputs. Repeatable.")] = None,
     time_limit: Annotated[
@@ -86,6 +91,7 @@ def run(
     from corpus.store.corpus import Corpus
     from fuzzer.recheck.other_python import OtherPython
     from fuzzer.search.campaign import Campaign
+    from fuzzer.search.like import require_torch_models
 
     options = Options(
         seed=random.randrange(2**31) if seed is None else seed,
@@ -113,15 +119,17 @@ def run(
     if fail_on == FailOn.NEVER and (known or baseline):
         raise BadInput("--known and --baseline need --fail-on new or --fail-on any")
     excused = known_ids(known)
+    require_torch_models(like or ())
     with ExitStack() as stack:
         stack.enter_context(deadline(options.seconds and started + options.seconds))
         corpus = stack.enter_context(Corpus(corpus_path, create=True))
         corpus.require_writable()
         excused = excused.resolved_in(corpus)
         base = stack.enter_context(OtherPython(baseline, options.plugins)) if baseline else None
+        models = [_read_model(file, settings) for file in dict.fromkeys(like or ())]
         with _pool(cluster, workers, settings) as pool, terminal.progress("Loading PyTorch…") as update:
             narrator = _Narrator(options, update)
-            campaign = Campaign(options, corpus, pool, narrator, started)
+            campaign = Campaign(options, corpus, pool, narrator, started, models)
             status = _conduct(campaign, narrator, options)
         progress = campaign.progress
         seen = [one for one in corpus.findings() if one.id in progress.seen_ids and one.status.is_live]
@@ -137,10 +145,37 @@ def run(
     for finding in failing:
         write(("Fails the run: ", "red"), *terminal.finding_line(finding))
     if as_json:
-        terminal.show_json(_as_json(progress, seen) | {"failing_ids": [finding.id for finding in failing]})
+        more = {"failing_ids": [finding.id for finding in failing], "like": list(map(_model_as_json, models))}
+        terminal.show_json(_as_json(progress, seen) | more)
     if junit_path:
         terminal.write_file(junit_path, junit("fuzz run", _entries(progress, seen, failing, status)))
     return max(status, Exit.INTERNAL_ERROR if progress.internal_errors else Exit(bool(failing)))
+
+
+def _read_model(file: str, settings: WorkerSettings) -> "LikedModel":
+    from fuzzer.search.like import read_model
+
+    with terminal.progress(f"Running {file}…"):
+        model = read_model(file, settings)
+    for warning in model.wishes.warnings:
+        terminal.warn(f"{file}: {warning}")
+    harvest = model.harvest
+    seeds, ops = count(len(harvest.seeds), "seed"), count(len(harvest.ops), "op")
+    say(f"{file}: {seeds} with {ops}, from {count(harvest.calls, 'call')}.")
+    if harvest.outside:
+        say(("    Outside the catalogue, and not searched: ", "yellow"), ", ".join(harvest.outside))
+    if harvest.unusable:
+        say(
+            ("    Not searched, as no small call of them has a promised result: ", "yellow"),
+            ", ".join(harvest.unusable),
+        )
+    return model
+
+
+def _model_as_json(model: "LikedModel") -> dict[str, Any]:
+    harvest = model.harvest
+    counts = {"file": model.file, "seeds": len(harvest.seeds), "calls": harvest.calls}
+    return counts | {"ops": harvest.ops, "outside": harvest.outside, "unusable": harvest.unusable}
 
 
 def _conduct(campaign: "Campaign", narrator: "_Narrator", options: Options) -> Exit:

@@ -41,7 +41,7 @@ class Reader:
         path = Path(file).absolute()
         require_a_file(path)
         if path.suffix.lower() in TORCH_SUFFIXES:
-            return self.torch_model(worker, Script(str(path), self._example_for(path)))
+            return self.torch_model(worker, torch_script(path, self.inputs))
         if path.suffix.lower() != ".onnx":
             raise BadInput("only .py, .pt2, .pt and .onnx files can be checked")
         return Opened(self._onnx_file(worker, str(path)))
@@ -55,12 +55,6 @@ class Reader:
         exporter, opset = exporter_and_opset(self.inventory, self.exporter or wishes.exporter, opset)
         return Opened(Case(script, exporter, opset, self.steps), wishes.warnings)
 
-    def _example_for(self, path: Path) -> str:
-        if path.suffix.lower() == ".py":
-            return ""
-        beside = inputs_beside(path)
-        return self.inputs or (str(beside) if beside.exists() else "")
-
     def _onnx_file(self, worker: WorkerClient, path: str) -> Case:
         try:
             # If the model kills a runtime while inputs are tried on it, the judge is the one to say so.
@@ -69,6 +63,14 @@ class Reader:
         except Died as death:
             raise BadInput(f"while the file is read, {death.cause}") from death
         return replace(case, steps=self.steps)
+
+
+def torch_script(path: Path, inputs: str | None = None) -> Script:
+    """A saved model's example is in `inputs`, or beside it, or within it."""
+    if path.suffix.lower() == ".py":
+        return Script(str(path))
+    beside = inputs_beside(path)
+    return Script(str(path), inputs or (str(beside) if beside.exists() else ""))
 
 
 def is_a_torch_model(file: str) -> bool:

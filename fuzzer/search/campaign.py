@@ -10,7 +10,7 @@ A job is one task in one worker. When it is done, `_finish` hands its result to 
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -20,10 +20,11 @@ from typing import Any, Generic, TypeVar
 from corpus.findings import Outcome
 from corpus.store.corpus import Corpus
 from corpus.store.database import CorpusError
-from fuzzer.search import sampling, tasks
+from fuzzer.search import like, sampling, tasks
 from fuzzer.search.bookkeeping import Bookkeeper
 from fuzzer.search.events import Found, InternalErrorSeen, Listener, Progress, Started
-from fuzzer.search.fresh_programs import fits
+from fuzzer.search.fresh_programs import Space, fits
+from fuzzer.search.harvested_programs import HarvestedPrograms, Mixture
 from fuzzer.search.options import Options
 from fuzzer.search.other_exporter import FindingsOfOtherExporters
 from fuzzer.search.scheduler import Lane, QueueEntry, Scheduler
@@ -33,6 +34,7 @@ from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.triage import TriageResult, is_on_topic, triage
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.toolchain import assemble, opsets_by_exporter, require_exporters, take_inventory
+from generators.harvest.seeds import zoo_seeds
 from generators.program.program import InvalidProgram, Program
 from oracles.cases import BadInput, Case, program_case
 from oracles.pipeline.client import WorkerClient
@@ -46,6 +48,8 @@ _SAVE_SECONDS = 5.0
 _LAST_LOCK_SECONDS = 2.0  # only counts are at stake then
 _MOST_FRUITLESS_DRAWS = 500  # in a row without a new program, after which there is taken to be none
 _CASES_PER_TRIAGE = 60  # a rough guess
+# Of a lane's programs. Mutating a seed takes longer than a cheap case does.
+_ZOO_SHARE, _ZOO_SHARE_IF_CHEAP = 0.15, 0.05
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,17 @@ class _Job(Generic[T]):
 
 
 class Campaign:
-    def __init__(self, options: Options, corpus: Corpus, pool: Pool, listener: Listener, started: float) -> None:
-        """`started` is the `time.monotonic()` from which the time limit counts."""
+    def __init__(
+        self,
+        options: Options,
+        corpus: Corpus,
+        pool: Pool,
+        listener: Listener,
+        started: float,
+        models: Sequence[like.LikedModel] = (),
+    ) -> None:
+        """`started` is the `time.monotonic()` from which the time limit counts. Given `models`, it stays near them."""
+        self._models = models
         self.progress = Progress(options.seed)
         self._options, self._corpus, self._pool, self._tell, self._started = options, corpus, pool, listener, started
         self._running: dict[Future[Any], _Job[Any]] = {}
@@ -111,7 +124,10 @@ class Campaign:
         inventory = take_inventory(pool)
         opsets = opsets_by_exporter(inventory, options.exporters, options.opsets)
         space = options.space(pool, inventory)
-        self._focus = space.focus if options.ops else ()
+        known_ops = set(space.ops)
+        if self._models:
+            opsets, space = like.opsets_for(self._models, options, inventory), like.space_near(self._models, space)
+        self._focus = space.focus if options.ops or self._models else ()
         self._toolchain = toolchain = assemble(pool, inventory, options.backends)
         require_exporters(pool, inventory, opsets)
         self._scheduler = Scheduler(toolchain, opsets, space, options.seed)
@@ -122,15 +138,21 @@ class Campaign:
             plugins = dict.fromkeys(origin.plugins, "plugin")
             self._environments[lane] = corpus.environment(toolchain.versions(lane.backends) | plugins)
             lane.remember(corpus.tallies(self._environments[lane]))
-            # With --cases a seed must repeat a run, and with --op only those ops are wanted.
-            if lane.is_fast and not lane.converts and options.cases is None and not options.ops:
+            self._add_seeds(lane, space)
+            # With --cases a seed must repeat a run, and with a focus only its ops are wanted.
+            if lane.is_fast and not lane.converts and options.cases is None and not self._focus:
                 lane.sources.append(FindingsOfOtherExporters(lane.exporter))
         for entry in self._books.pending():
             home, ops = self._scheduler.lane_for(entry.failing), set(entry.failing.case.subject.ops)
-            if home and entry.failing.case.opset in home.opsets and ops & set(space.focus) and ops <= set(space.ops):
+            if home and entry.failing.case.opset in home.opsets and ops & set(space.focus) and ops <= known_ops:
                 home.push(entry)
         self.progress.depths = {one.name: one.installation.depth for one in toolchain.backends if one.installation}
         self._tell(Started(toolchain, tuple(opsets)))
+
+    def _add_seeds(self, lane: Lane, space: Space) -> None:
+        harvested = HarvestedPrograms(like.seeds_of(self._models) or zoo_seeds(), space, lane.rng)
+        share = _ZOO_SHARE if lane.is_costly else _ZOO_SHARE_IF_CHEAP
+        lane.sources[0] = harvested if self._models else Mixture(lane.sources[0], harvested, share, lane.rng)
 
     def _loop(self) -> None:
         saved = time.monotonic()

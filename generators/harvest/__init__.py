@@ -1,0 +1,1 @@
+"""Seeds: small programs cut out of real models, and their mutation."""
