@@ -1,18 +1,24 @@
 """Which tensors a layer holds. They follow from its constructor's arguments."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from generators.catalogue import catalogue, op_of_layer
 from generators.eager.execution import build_layer
 from generators.program.program import Call, Layer, Program, Tensor, map_calls
+from generators.program.quantized_layers import is_quantized
 from generators.program.values import from_array, to_array
 
 
 def state_shapes(layer: Layer) -> dict[str, tuple[int, ...]]:
     """Raises `Rejected` if PyTorch does not accept the arguments. A count of batches is no part of an export."""
-    state = build_layer(replace(layer, state=())).state_dict()
+    module: Any = build_layer(replace(layer, state=()))
+    if is_quantized(layer):
+        packed = {"weight": module.weight(), "bias": module.bias()}
+        return {key: tuple(tensor.shape) for key, tensor in packed.items() if tensor is not None}
+    state = module.state_dict()
     return {key: tuple(tensor.shape) for key, tensor in state.items() if tensor.is_floating_point()}
 
 

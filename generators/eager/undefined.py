@@ -91,6 +91,10 @@ class Watcher(Guarded):
                 self.rule_error = error
         return result
 
+    def on_special_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """ATen's rules are written for plain tensors. Those of another library's op know its operands."""
+        return call_torch(func, args, kwargs) if func.namespace == "aten" else self.on_op(func, args, kwargs)
+
     def verdict(self) -> str:
         if self.rule_error:
             raise self.rule_error

@@ -42,5 +42,5 @@ def complex_like(draw: Draw, z: Value, shape: Shape) -> Value:
 
 
 def to_real(draw: Draw, z: Value) -> Value:
-    way = draw.choice(_WAYS_OUT)
+    way = draw.one_of(_WAYS_OUT)
     return draw.call(way, draw.call("resolve_conj", z) if way == "view_as_real" and z.tensor.is_conj() else z)

@@ -142,6 +142,10 @@ class Draw:
         """What an optimizer looks for, or now and then a near miss."""
         return self.choice(others) if self.chance(probability) else usual
 
+    def one_of(self, ops: Sequence[str]) -> str:
+        """An op for a place in a pattern: one that the program must hold, if that may stand there."""
+        return self.choice([name for name in ops if name in self._builder.recipe.required] or ops)
+
     def flag(self) -> bool:
         return self.optional([True, True, False], 0.5)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from generators.program import quantized_layers
 from generators.program.dtypes import ALL_DTYPES
 from generators.program.program import (
     AUTOCAST,
@@ -189,6 +190,8 @@ def render_expression(call: Call, attributes: Attributes = _NONE) -> str:
 def render_layer(variable: str, layer: Layer) -> list[str]:
     """The lines that make it."""
     lines = [f"{variable} = {render_constructor(layer)}"]
+    if quantized_layers.is_quantized(layer):
+        return lines + _packing(variable, layer)
     if layer.state:
         entries = (f'    "{_name(key, _STATE_KEY)}": {render_tensor(tensor)},' for key, tensor in layer.state)
         is_float32 = all(tensor.dtype == "float32" for _, tensor in layer.state)  # only `assign` keeps other dtypes
@@ -196,10 +199,28 @@ def render_layer(variable: str, layer: Layer) -> list[str]:
     return lines
 
 
+def _packing(variable: str, layer: Layer) -> list[str]:
+    """The lines that give a quantized layer its weights and the grid of its result."""
+    state, options = dict(layer.state), dict(layer.kwargs)
+    given = [key for key in quantized_layers.OUTPUT_GRID if key in options]
+    lines = [f"{variable}.{key} = {_arg(options[key], _NONE)}" for key in given]
+    if "weight" not in state:
+        return lines
+    weight, scales = render_tensor(state["weight"]), quantized_layers.weight_scales(state["weight"])
+    if options.get(quantized_layers.PER_CHANNEL):
+        grids = f"torch.tensor({scales}), torch.tensor({[0] * len(scales)}), 0"
+        weight = f"torch.quantize_per_channel({weight}, {grids}, torch.qint8)"
+    else:
+        weight = f"torch.quantize_per_tensor({weight}, {max(scales, default=1.0)}, 0, torch.qint8)"
+    bias = render_tensor(state["bias"]) if "bias" in state else "None"
+    return [*lines, f"{variable}.set_weight_bias(", f"    {weight},", f"    {bias},", ")"]
+
+
 def render_constructor(layer: Layer) -> str:
     args = [_arg(arg, _NONE) for arg in layer.args]
-    keywords = [f"{_name(key)}={_arg(value, _NONE)}" for key, value in layer.kwargs]
-    return f"nn.{_name(layer.name)}({', '.join(args + keywords)})"
+    keywords = [f"{_name(key)}={_arg(value, _NONE)}" for key, value in quantized_layers.constructor_keywords(layer)]
+    module = "torch.ao.nn" if quantized_layers.is_quantized(layer) else "nn"
+    return f"{module}.{'.'.join(map(_name, layer.name.split('.')))}({', '.join(args + keywords)})"
 
 
 def render_tensor(tensor: Tensor) -> str:

@@ -74,14 +74,14 @@ def _maybe_clipped(draw: Draw, y: Value) -> Value:
 
 @pattern
 def qdq_unary(draw: Draw) -> None:
-    op = draw.choice([*_MOVES, *_ACTIVATIONS, *_AVERAGES, "softmax", "clamp"])
+    op = draw.one_of([*_MOVES, *_ACTIVATIONS, *_AVERAGES, "softmax", "clamp"])
     _between_quantizers(draw, _image(draw), lambda _, x: draw.apply(op, x), op in _MOVES and not draw.chance(0.2))
 
 
 @pattern
 def qdq_binary(draw: Draw) -> None:
     def work(scheme: _Scheme, x: Value) -> Value:
-        op = draw.choice(["add", "add", "mul", "cat", "where"])
+        op = draw.one_of(["add", "add", "mul", "cat", "where"])
         other = scheme.rounded(draw.new(x.shape if op == "cat" else draw.broadcastable(x.shape), x.dtype, "ordinary"))
         if op == "cat":
             return draw.call(op, [x, other], dim=draw.dim(x))
@@ -112,6 +112,6 @@ def qdq_layer(draw: Draw) -> None:
 def on_a_quantized_tensor(draw: Draw) -> None:
     """Plain functions that have a kernel for one, as a converted model calls them between its layers."""
     q = quantized_tensor(draw, _image(draw))
-    y = draw.apply(draw.choice([*_MOVES, *_ACTIVATIONS, *_AVERAGES, "view", "select", "clamp"]), q)
+    y = draw.apply(draw.one_of([*_MOVES, *_ACTIVATIONS, *_AVERAGES, "view", "select", "clamp"]), q)
     require(y.is_quantized)
     draw.call("dequantize", y)

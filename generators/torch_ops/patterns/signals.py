@@ -35,7 +35,7 @@ def _operand(draw: Draw, z: Value) -> Any:
 
 
 def _arithmetic(draw: Draw, z: Value) -> Value:
-    op = draw.choice(["mul", "add", "sub", "div"])
+    op = draw.one_of(["mul", "add", "sub", "div"])
     alpha = draw.optional([2, -0.5], 0.15) if op in ("add", "sub") else OMIT
     if draw.chance(0.06):
         return draw.call("pow", z, draw.choice([2, 0.5, 3]))
@@ -56,17 +56,17 @@ def complex_arithmetic(draw: Draw) -> None:
 
 @pattern
 def complex_function(draw: Draw) -> None:
-    _leave(draw, draw.apply(draw.choice(_FUNCTIONS), complex_tensor(draw)))
+    _leave(draw, draw.apply(draw.one_of(_FUNCTIONS), complex_tensor(draw)))
 
 
 @pattern
 def complex_layout(draw: Draw) -> None:
-    _leave(draw, draw.apply(draw.choice(_MOVES), complex_tensor(draw, [1, 2, 2, 3, 3, 4])))
+    _leave(draw, draw.apply(draw.one_of(_MOVES), complex_tensor(draw, [1, 2, 2, 3, 3, 4])))
 
 
 @pattern
 def complex_product(draw: Draw) -> None:
-    _leave(draw, draw.apply(draw.choice(_PRODUCTS), complex_tensor(draw, [2, 2, 3, 1])))
+    _leave(draw, draw.apply(draw.one_of(_PRODUCTS), complex_tensor(draw, [2, 2, 3, 1])))
 
 
 @pattern
