@@ -137,6 +137,8 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
     if failure.symptom == Symptom.SPECIALIZED and blame.project == MODEL and failure.user_line:
         # By the line's text, since an edit above it changes its number.
         return (specimen.case.subject.name, re.sub(r":\d+", "", failure.user_line, count=1))
+    if failure.symptom == Symptom.SPECIALIZED and specimen.case.subject.program:
+        return ((blame.site or TorchOp(culprit(specimen))).key,)  # the harm varies with the size
     if shared := shared_cause(facts):
         return shared
     if facts.is_in_a_backend and (blame.site or failure.symptom == Symptom.RUNTIME_ERROR):

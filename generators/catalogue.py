@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from generators.program.program import InvalidProgram, Layer, Program
+from generators.program.program import PATTERN_PREFIX, InvalidProgram, Layer, Program
 
 OMIT: Any = object()  # as a keyword's value: leave the keyword out
 
@@ -45,7 +45,6 @@ class Op:
 
 # A pattern makes its own calls, through `Draw.call` and `Draw.apply`.
 Pattern = Callable[[Any], object]
-PATTERN_PREFIX = "pattern:"
 
 _ops: dict[str, Op] = {}
 _patterns: dict[str, Pattern] = {}

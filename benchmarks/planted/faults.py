@@ -221,6 +221,22 @@ def after_a_sum(g, real, x):
     return g.op("Identity", x) if x.node().kind() == "onnx::Add" else None
 
 
+# Only at other sizes than the example's, or only in an idiom
+
+
+@fault("log2")
+def longest_size_assumed(g, real, x):
+    sizes = symbolic_helper._get_tensor_sizes(x) or []
+    if None not in sizes:
+        return None
+    return g.op("Slice", real(x), integer(g, [0]), integer(g, [5]), integer(g, [sizes.index(None)]))
+
+
+@fault("rsub")
+def mask_not_inverted(g, real, x, *args):
+    return g.op("Identity", x) if x.node().kind() == "onnx::Cast" else None
+
+
 # Loud ones
 
 

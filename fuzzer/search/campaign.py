@@ -127,7 +127,7 @@ class Campaign:
         known_ops = set(space.ops)
         if self._models:
             opsets, space = like.opsets_for(self._models, options, inventory), like.space_near(self._models, space)
-        self._focus = space.focus if options.ops or self._models else ()
+        self._focus = space.topic if options.ops or self._models else ()
         self._toolchain = toolchain = assemble(pool, inventory, options.backends)
         require_exporters(pool, inventory, opsets)
         self._scheduler = Scheduler(toolchain, opsets, space, options.seed)
@@ -140,7 +140,7 @@ class Campaign:
             lane.remember(corpus.tallies(self._environments[lane]))
             self._add_seeds(lane, space)
             # With --cases a seed must repeat a run, and with a focus only its ops are wanted.
-            if lane.is_fast and not lane.converts and options.cases is None and not self._focus:
+            if lane.is_fast and not lane.converts and options.cases is None and not (options.ops or self._models):
                 lane.sources.append(FindingsOfOtherExporters(lane.exporter))
         for entry in self._books.pending():
             home, ops = self._scheduler.lane_for(entry.failing), set(entry.failing.case.subject.ops)

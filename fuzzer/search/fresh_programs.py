@@ -9,7 +9,7 @@ from fuzzer.search.aim import Aim
 from fuzzer.search.failure_rates import FailureRates
 from fuzzer.search.sources import Observation, Proposal, ToDraw, Tried
 from generators.grow.recipe import Recipe
-from generators.program.program import Program
+from generators.program.program import PATTERN_PREFIX, Program
 
 # Narrow integers mostly fail as the wide ones do.
 _DTYPE_WEIGHTS = {"float32": 12.0, "int64": 3.0, "int32": 3.0, "float64": 3.0, "float16": 2.0, "bool": 1.5}
@@ -45,6 +45,11 @@ class Space:
     @property
     def is_aimed(self) -> bool:
         return not set(self.ops) <= set(self.focus)
+
+    @property
+    def topic(self) -> tuple[str, ...]:
+        """A failure must need one of these ops. There are none beside a pattern, any part of which may fail."""
+        return () if _has_a_pattern(self.focus) else self.focus
 
 
 class FreshPrograms:
@@ -128,7 +133,7 @@ class FreshPrograms:
     def _in_usual_company(self, alone: Recipe) -> Recipe:
         """Within a pattern, with the other ops that the campaign is aimed at, or with a size read from its result."""
         (op,), rng = alone.required, self._rng
-        if _is_a_pattern(alone.required):
+        if _has_a_pattern(alone.required):
             return alone
         others = [other for other in self._space.focus if other != op]
         if others and rng.random() < _TOGETHER_SHARE:
@@ -181,9 +186,10 @@ def _with_a_size_read(alone: Recipe) -> Recipe:
 
 def fits(proposal: Proposal, program: Program, max_nodes: int) -> bool:
     """A pattern counts as one op. Only the grower knows where the patterns are, and it keeps to its recipe."""
-    is_counted = isinstance(proposal, ToDraw) and (proposal.recipe.nodes > 1 or _is_a_pattern(proposal.recipe.required))
-    return is_counted or len(program.calls) <= max_nodes
+    if isinstance(proposal, ToDraw) and (proposal.recipe.nodes > 1 or _has_a_pattern(proposal.recipe.required)):
+        return True
+    return len(program.calls) <= max_nodes
 
 
-def _is_a_pattern(required: tuple[str, ...]) -> bool:
-    return any(name.startswith("pattern:") for name in required)
+def _has_a_pattern(names: tuple[str, ...]) -> bool:
+    return any(name.startswith(PATTERN_PREFIX) for name in names)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from corpus import impact
-from corpus.corners import likely_corners
+from corpus.corners import dtypes_of, likely_corners
 from corpus.findings import Cell, Impact, Outcome
 from fuzzer.search.failure_rates import FailureRates
 from fuzzer.search.fresh_programs import FreshPrograms, Space
@@ -31,11 +31,13 @@ _MOST_BOOST = 10.0
 _YIELD_SECONDS = 60.0  # of the lane's own time, over which its bugs fade
 _WORTH = {Impact.HIGH: 4.0, Impact.MEDIUM: 1.5, Impact.LOW: 0.5}  # as so many bugs
 _TRIAGE_SHARE = 0.75
-_TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY = 0.25
+_TRIAGE_SHARE_OF_THE_MINOR = 0.25
 _TRIAGE_SHARE_OF_OTHER_BACKENDS = 0.15
 _BATCH_SECONDS = 0.3
+_LARGEST_AIMED_BATCH = 8  # one op may be far slower than most, and then each of its programs is
 _COSTLY_SECONDS = 0.02
 _VARIANTS = 3
+_RARE_DTYPES = frozenset(["float64", "bfloat16", "int16"])  # quantized models have the 8-bit ones
 _SEVERITY = {symptom: rank for rank, symptom in enumerate(Symptom)}
 
 
@@ -68,6 +70,7 @@ class Lane:
     share: float
     is_fast: bool
     on_gpu: bool
+    is_aimed: bool = False  # at a few ops, whose ordinary calls must all be tried in little time
     search_seconds: float = 0.0
     triage_seconds: float = 0.0
     recent_bugs: float = 0.0
@@ -78,7 +81,8 @@ class Lane:
 
     @property
     def batch_size(self) -> int:
-        return max(2, self.export_batch, round(_BATCH_SECONDS / self.seconds_per_case))
+        size = max(2, self.export_batch, round(_BATCH_SECONDS / self.seconds_per_case))
+        return min(size, _LARGEST_AIMED_BATCH) if self.is_aimed else size
 
     @property
     def is_costly(self) -> bool:
@@ -163,7 +167,19 @@ class Lane:
             return _TRIAGE_SHARE
         if self._belongs_elsewhere(entry.failing.failure):
             return _TRIAGE_SHARE_OF_OTHER_BACKENDS
-        return _TRIAGE_SHARE_OF_THE_MINOR_IF_COSTLY if self.is_costly and _is_minor(entry.failing) else _TRIAGE_SHARE
+        if (self.is_costly or self.is_aimed) and self._is_minor(entry.failing):
+            return _TRIAGE_SHARE_OF_THE_MINOR
+        return _TRIAGE_SHARE
+
+    def _is_minor(self, failing: FailingCase) -> bool:
+        """There are hundreds of these, and they must not crowd out the search for what users meet every day.
+
+        An aimed search soon tries the same call at an everyday dtype. A broad one may never come back to it.
+        """
+        program = failing.case.subject.program
+        if self.is_aimed and program and dtypes_of(program) & _RARE_DTYPES:
+            return True
+        return bool(likely_corners(unexamined(failing)))
 
     def push(self, entry: QueueEntry) -> None:
         """The gravest first; and of those the shortest, which are the cheapest and explain the long ones.
@@ -176,8 +192,8 @@ class Lane:
             heapq.heappush(self._queue, ((-1, next(self._arrivals)), entry))
             return
         failure, size = entry.failing.failure, len(entry.failing.case.subject.ops)
-        is_minor = _is_minor(entry.failing)
-        kind = failure.identity, entry.failing.case.subject.ops, is_minor
+        is_minor = self._is_minor(entry.failing)
+        kind = failure.identity, _ops_and_modes(entry.failing), is_minor
         self._kinds[kind] += 1
         rank = (
             self._belongs_elsewhere(failure),
@@ -228,9 +244,11 @@ class Scheduler:
         return max(able, key=lambda lane: failing.case.opset in lane.opsets, default=None)
 
 
-def _is_minor(failing: FailingCase) -> bool:
-    """There are hundreds of these, and they must not crowd out the search for what users meet every day."""
-    return bool(likely_corners(unexamined(failing)))
+def _ops_and_modes(failing: FailingCase) -> tuple[str, ...]:
+    """A word such as "mean" or "reflect" picks another translation."""
+    program = failing.case.subject.program
+    words = (atom for call in (program.calls if program else ()) for atom in call.atoms() if isinstance(atom, str))
+    return (*failing.case.subject.ops, *words)
 
 
 def _lane(exporter: ExporterInfo, backends: list[BackendInfo], opsets: Sequence[int], space: Space, seed: int) -> Lane:
@@ -257,4 +275,5 @@ def _lane(exporter: ExporterInfo, backends: list[BackendInfo], opsets: Sequence[
         share=_CONVERSION_SHARE if converts else share,
         is_fast=is_fast,
         on_gpu=any(map(uses_gpu, backends)),
+        is_aimed=space.is_aimed and "float32" in space.dtypes,
     )

@@ -52,6 +52,7 @@ LEAF_KINDS: tuple[LeafKind, ...] = ("input", "constant", "buffer", "parameter")
 
 # A keyword that any call may carry. It is not passed on: the call runs under `torch.autocast` to its dtype.
 AUTOCAST = "autocast"
+PATTERN_PREFIX = "pattern:"  # by which the name of a pattern differs from an op's
 
 
 @dataclass(frozen=True)

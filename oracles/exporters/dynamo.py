@@ -39,7 +39,7 @@ translation_table: dict[Any, Any] = {}  # from plugins
 class Dynamo(Exporter):
     name = "dynamo"
     cost = 40.0
-    batch_size = 32
+    batch_size = 12  # a larger one fails too often, and with dynamic sizes saves little
     opsets = range(_FIRST_OPSET, _constants.ONNX_MAX_OPSET + 1)
     converts_to = range(11, _FIRST_OPSET)
     default_opset = _constants.ONNX_DEFAULT_OPSET

@@ -13,7 +13,7 @@ import onnx.parser
 import torch
 
 from generators.catalogue import catalogue, find_op, libraries, ops_left_out, pattern_names
-from generators.program.program import Call, Leaf, Program, Ref
+from generators.program.program import PATTERN_PREFIX, Call, Leaf, Program, Ref
 from generators.program.values import from_array
 from oracles.backends.base import Backend, Failed, Refused, Unavailable
 from oracles.backends.registry import BACKENDS
@@ -80,7 +80,11 @@ def inventory() -> Inventory:
 
 
 def catalogue_names(names: Sequence[str]) -> list[str]:
-    return [find_op(name) or _no_such_op(name) for name in names]
+    return [find_op(name) or _find_pattern(name) or _no_such_op(name) for name in names]
+
+
+def _find_pattern(name: str) -> str | None:
+    return next((one for one in pattern_names() if one in (name, PATTERN_PREFIX + name)), None)
 
 
 def transform_versions(steps: Sequence[Step]) -> dict[str, str]:

@@ -1,0 +1,42 @@
+"""A drawn program that is frozen to its example is the exporter's bug, unless the program asked for that."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from generators.program.program import Leaf
+from generators.program.values import make
+from oracles.cases import program_case
+from tests.support import V0, V1, X, call, plant, program
+
+ORT = ("onnxruntime",)
+
+
+def resized(shapes, *calls):
+    first, *more = (make("float32", shape, "ordinary", 0) for shape in shapes)
+    axes = tuple(axis for axis, sizes in enumerate(zip(*shapes, strict=True)) if len(set(sizes)) > 1)
+    return replace(program([np.zeros(1)], *calls), leaves=(Leaf("x0", first, "input", axes, tuple(more)),))
+
+
+def test_a_freeze_in_torchs_own_code_is_a_bug_in_a_batch_and_alone(worker):
+    pooled = resized([(1, 1, 4, 2), (1, 1, 7, 2)], call("F.adaptive_avg_pool2d", X, 2))
+    sound = resized([(3,), (5,)], call("torch.sin", X))
+    cases = [program_case(one, "dynamo", 18) for one in (sound, pooled)]
+    worker.export_ahead(cases)
+    assert not worker.judge(cases[0], ORT, quick=True).failures
+    (together,), (alone,) = (worker.judge(cases[1], ORT, quick=quick).bugs for quick in (True, False))
+    assert (alone.symptom, alone.project, alone.identity) == ("specialized", "exporter", together.identity)
+
+
+def test_a_python_branch_of_the_program_is_not_compared(worker):
+    calls = call(".size", X, 0), call("min", V0, 4, op="sym_min"), call("torch.mul", X, V1)
+    judgement = worker.judge(program_case(resized([(3,), (6,)], *calls), "torchscript", 17), ORT)
+    assert not judgement.failures
+    assert "holds only where" in judgement.caveats[0]
+
+
+def test_a_wrong_translation_at_a_size_of_one_is_still_a_bug(worker_with, tmp_path):
+    worker = worker_with(plant(tmp_path, "sin", "return g.op('Squeeze', g.op('Sin', x)).setType(x.type())"))
+    subject = resized([(3, 2), (1, 2)], call("torch.sin", X))
+    (bug,) = worker.judge(program_case(subject, "torchscript", 17), ORT).bugs
+    assert (bug.symptom, bug.run) == ("shape", 1)
