@@ -76,6 +76,20 @@ def build_module(program: Program) -> torch.nn.Module:
     return namespace["Model"]().eval()
 
 
+def compiles_its_bodies(program: Program) -> bool:
+    """Whether the real `torch.cond` and loops take them, outside an export. That takes a second to find out."""
+    require_catalogued(program)
+    namespace = _namespace()
+    exec(render_class(program), namespace)
+    del namespace["__name__"]
+    try:
+        with _refusals(), torch.no_grad():
+            namespace["Model"]().eval()(*input_sets(program)[0])
+    except Rejected:
+        return False
+    return True
+
+
 def input_sets(program: Program) -> list[tuple[torch.Tensor, ...]]:
     runs = zip(*((leaf.value, *leaf.more_values) for leaf in program.inputs), strict=True)
     return [tuple(map(to_torch, run)) for run in runs] or [()]

@@ -56,6 +56,7 @@ class Dynamo(Exporter):
         "ConstraintViolationError",
         "DataDependentOutputException",
         "DynamicOutputShapeException",
+        "UncapturedHigherOrderOpError",
         "Unsupported",
         "UnsupportedFakeTensorException",
         "UserError",

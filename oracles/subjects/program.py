@@ -92,6 +92,9 @@ class LoadedProgram(LoadedTorchModel):
             with self.exporter.shortcuts() if self._quick else nullcontext():
                 return super()._export()
         except StepFailed as error:
+            if self.program.has_bodies and type(error.__cause__).__name__ == "TorchExportError":
+                # Our eager run has only stood in for PyTorch's, which may not take the program either.
+                error.is_refusal = error.is_refusal or not execution.compiles_its_bodies(self.program)
             return error
 
 
