@@ -14,9 +14,12 @@ Values = dict[str, Any]
 class RunningBody:
     """A function that raises `ValueError` where PyTorch would not take it for a body."""
 
-    def __init__(self, body: Body, around: Mapping[str, Any], results_of: Callable[[Call, Values], Values]) -> None:
+    def __init__(
+        self, body: Body, around: Mapping[str, Any], results_of: Callable[[Call, Values], Values], may_repeat: bool
+    ) -> None:
+        """`may_repeat` lets it be given a tensor that it also captures, or the same one twice."""
         self.given: list[Values] = []  # its parameters, each time that it was called
-        self._body, self._results_of = body, results_of
+        self._body, self._results_of, self._may_repeat = body, results_of, may_repeat
         self._captured = {atom.name: around[atom.name] for atom in body.atoms() if isinstance(atom, Ref)}
 
     def __call__(self, *arguments: Any) -> Any:
@@ -25,7 +28,9 @@ class RunningBody:
             raise ValueError("the body takes other arguments")
         self.given.append({ref.name: one for ref, one in zip(atoms(self._body.parameters), tensors, strict=True)})
         values = self._captured | self.given[-1]
-        outside = list({id(one): one for one in values.values() if torch.is_tensor(one)}.values())
+        outside = list(filter(torch.is_tensor, values.values()))
+        if self._may_repeat:
+            outside = list({id(tensor): tensor for tensor in outside}.values())
         versions = [tensor._version for tensor in outside]
         for call in self._body.calls:
             values |= self._results_of(call, values)

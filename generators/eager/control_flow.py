@@ -134,10 +134,11 @@ def _layout(tensor: torch.Tensor) -> object:
 class Construct:
     plain: Function
     checked: Function
+    may_repeat_operands: bool = False
 
 
 CONSTRUCTS = {
-    "torch.cond": Construct(cond, _checked_cond),
+    "torch.cond": Construct(cond, _checked_cond, may_repeat_operands=True),
     "torch.while_loop": Construct(while_loop, _checked_while_loop),
     "torch._higher_order_ops.scan": Construct(scan, _checked_scan),
 }

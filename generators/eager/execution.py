@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import CodeType
 from typing import Any
 
@@ -130,17 +130,18 @@ def _run_construct(call: Call, values: dict[str, Any], limit: int) -> tuple[Any,
         raise InvalidProgram(f"{call.spelling!r} takes no function")
     if call.autocast:
         raise Rejected("a region of autocast is made of plain calls")
+    construct = CONSTRUCTS[call.spelling]
 
     def given(arg: Arg) -> Any:
         if isinstance(arg, Body):
-            return RunningBody(arg, values, lambda inner, known: _results_of(inner, known, limit))
+            return RunningBody(arg, values, partial(_results_of, limit=limit), construct.may_repeat_operands)
         return map_atoms(arg, lambda atom: values[atom.name] if isinstance(atom, Ref) else atom)
 
     args, kwargs = [given(arg) for arg in call.args], {key: given(value) for key, value in call.kwargs}
     with _refusals():
-        if not _takes(CONSTRUCTS[call.spelling].checked, args, kwargs):
+        if not _takes(construct.checked, args, kwargs):
             raise Rejected("the construct takes other arguments")
-        result = CONSTRUCTS[call.spelling].checked(*args, **kwargs)
+        result = construct.checked(*args, **kwargs)
     if any(tensor.numel() > limit for tensor in as_tensors(result)):
         raise Rejected("the result is not a small tensor")
     bodies = enumerate(arg for arg in args if isinstance(arg, RunningBody))

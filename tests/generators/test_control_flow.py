@@ -77,14 +77,14 @@ def test_further_inputs_take_other_numbers_of_trips_and_none():
 
 
 def test_a_body_is_an_inner_function():
-    assert render_class(loop(3, call("torch.mul", A1, Y))).splitlines()[2:] == [
+    assert render_class(loop(3, call("torch.mul", A1, 2))).splitlines()[2:] == [
         "        def cond_fn(a0, a1):",
         "            t0 = torch.lt(a0, 3)",
         "            return t0",
         "",
         "        def body_fn(a0, a1):",
         "            t0 = torch.add(a0, 1)",
-        "            t1 = torch.mul(a1, x1)",
+        "            t1 = torch.mul(a1, 2)",
         "            return t0, t1",
         "",
         "        v0, v1 = torch.while_loop(cond_fn, body_fn, (x0, x1))",
@@ -115,6 +115,7 @@ def test_what_is_undefined_only_on_a_later_trip_is_noticed():
     [
         (loop(10**9, call("torch.neg", A1)), "too long"),
         (loop(0, call("torch.cat", [A1, A1])), "must keep"),
+        (loop(1, call("torch.mul", A1, Y)), "share memory"),
         (cond(body(1, call("torch.sum", A0)), flag=False), "must agree"),
         (cond(body(1, call(".view", A0, -1))), "share memory"),
         (cond(body(1, call(".neg_", A0), call("torch.abs", T0))), "must not write"),
