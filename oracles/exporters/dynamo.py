@@ -74,7 +74,7 @@ class Dynamo(Exporter):
         def admits(inputs: Inputs, expected: Sequence[np.ndarray | None]) -> bool:
             try:
                 outputs = request.call(captured(), inputs)
-            except (AssertionError, RuntimeError, IndexError):  # a guard on the sizes
+            except (AssertionError, RuntimeError, IndexError, ZeroDivisionError):  # a guard on the sizes
                 return False
             # torch.export takes a dynamic size to be at least 2, and does not guard all that it concludes from that.
             tensors = [torch.as_tensor(leaf) for leaf in pytree.tree_leaves(outputs) if leaf is not None]

@@ -25,7 +25,7 @@ def freeze(request: Request, program: Any, inputs: Inputs, expected: Sequence[np
     try:
         with torch.no_grad():
             outputs = _run(program, leaves)
-    except (AssertionError, RuntimeError, IndexError) as error:
+    except (AssertionError, RuntimeError, IndexError, ZeroDivisionError) as error:
         unexplained = Freeze(f"its captured graph does not raise {messages.summarize(error)}")
     else:
         if is_close(outputs, expected):
@@ -47,7 +47,7 @@ def comparisons(request: Request, program: Any, inputs: Inputs) -> Comparisons:
     environment, sizes, _ = _symbols(program, _leaves_for(request, inputs))
     conditions = (condition for condition, _ in _conditions(environment)) if environment else ()
     relations = {relation for condition in conditions for relation in condition.atoms(sympy.Rel)}
-    margins = {relation: (relation.lhs - relation.rhs).subs(sizes) for relation in relations}
+    margins = {relation: _at(relation.lhs - relation.rhs, sizes) for relation in relations}
     return Comparisons({relation: float(margin) for relation, margin in margins.items() if margin.is_Number})
 
 
@@ -97,10 +97,18 @@ def _broken_conditions(program: Any, leaves: Mapping[int, Any], leaf_names: Mapp
     if environment is None:
         return
     for condition, stack in _conditions(environment):
-        if condition.subs(sizes) is sympy.false:
+        if _at(condition, sizes) is sympy.false:
             words = _in_words(condition.subs(names))
             is_declared = bool(stack) and stack[-1].filename.endswith(_DECLARED_IN)
             yield Freeze(f"{words}, as declared", is_torchs=False) if is_declared else Freeze.at(words, stack)
+
+
+def _at(expression: Any, sizes: Mapping[Any, int]) -> Any:
+    """As it is, where it has no value: torch's `Mod` raises for a divisor of zero and for a negative number."""
+    try:
+        return expression.subs(sizes)
+    except (ZeroDivisionError, AssertionError):
+        return expression
 
 
 def _in_words(condition: Any) -> str:
