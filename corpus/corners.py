@@ -11,6 +11,7 @@ from generators.program.traits import Keyword, Trait
 from oracles.results.failures import DEATHS, TYPE_FLAWS, Flaw, Symptom
 
 _EVERYDAY_DTYPES = ("float32", "float16", "int64", "int32", "bool", "complex64")
+_QUANTIZED_DTYPES = ("int8", "uint8", "qint8", "quint8")
 _WIDE_FLOATS = ("float64", "complex128")
 _BEYOND_FLOAT32 = 2**24  # the first integer whose successor a float32 cannot hold
 _LARGE, _HUGE = 50, 1e6  # logits and masks may lie between these
@@ -53,10 +54,15 @@ def corners_of(specimen: Specimen) -> list[Corner]:
         Corner.HUGE_VALUES: failure.difference == Symptom.VALUE and any(map(_is_huge, tensors)),
         Corner.TINY_VALUES: failure.difference == Symptom.VALUE and any(map(_is_tiny, _inputs(specimen))),
         Corner.FLOAT64: not dtypes.isdisjoint(_WIDE_FLOATS),
-        Corner.RARE_DTYPE: not is_forbidden and not dtypes <= {*_EVERYDAY_DTYPES, *_WIDE_FLOATS},
+        Corner.RARE_DTYPE: not is_forbidden and not dtypes <= {*_usual_dtypes(program), *_WIDE_FLOATS},
         Corner.FORBIDDEN_DTYPE: is_forbidden or failure.symptom == Symptom.ACCEPTS_INVALID,
     }
     return [corner for corner, is_needed in needs.items() if is_needed]
+
+
+def _usual_dtypes(program: Program) -> tuple[str, ...]:
+    is_quantized = any("quantize" in op for op in program.ops)
+    return _EVERYDAY_DTYPES + _QUANTIZED_DTYPES if is_quantized else _EVERYDAY_DTYPES
 
 
 def likely_corners(specimen: Specimen) -> list[Corner]:

@@ -42,6 +42,7 @@ WEAK_TRAITS = frozenset(
     ]
 )
 _DTYPE_KEYWORDS = (Keyword("dtype"), Keyword(AUTOCAST))
+_WAY_OUT = "dequantize"  # a quantized tensor cannot be an output, so every op that makes one is followed by it
 _WITH = "with"  # the traits follow it
 
 
@@ -74,6 +75,8 @@ def short_id(parts: tuple[str, ...]) -> str:
 def culprit(specimen: Specimen) -> str:
     """The family of the last op that matters. Whatever comes before it only prepares its operands."""
     ops = [op for index, op in enumerate(specimen.ops) if index not in specimen.stand_ins]
+    if len(ops) > 1 and ops[-1] == _WAY_OUT:
+        ops.pop()
     return family(ops[-1]) if ops else ""
 
 
