@@ -9,6 +9,7 @@ from corpus.findings import Specimen, Trigger
 from fuzzer.triage.examination import examine
 from fuzzer.triage.failing_case import FailingCase
 from fuzzer.triage.known_triggers import KnownTriggers
+from fuzzer.triage.layer_forms import replace_layers, with_keywords_of
 from fuzzer.triage.ordinary_case import with_an_ordinary_case
 from fuzzer.triage.passing_shape import with_a_passing_shape
 from fuzzer.triage.plainer_causes import plainer_cause
@@ -76,12 +77,12 @@ def triage(
         return TriageResult(is_off_topic=True)
     if finding := known.recognise(reduced.outline(toolchain.inventory)):
         return TriageResult(known_as=finding, others=tuple(shrinker.others.values()))
+    layered = replace_layers(worker, shrinker)
     _shrink_with_separate_leaves(shrinker)
     # Polishing changes no signature, so it is wasted on what will only be one more hit.
     if not known.recognise(shrinker.best.outline(toolchain.inventory)):
         _polish(shrinker)
-    with_its_own_ops = shrinker.best
-    _replace_layers(worker, shrinker)
+    with_its_own_ops = with_keywords_of(layered, shrinker.best)
     _decompose(worker, shrinker)
     if cause := plainer_cause(worker, shrinker, reduced):
         # No trigger is kept for the consequence: the next failure that looks like it may have another cause.
@@ -160,18 +161,6 @@ def _shrink_with_separate_leaves(shrinker: Shrinker) -> None:
     if separate != shrinker.program:
         shrinker.adopt(separate)
     shrinker.run(_TELLING_PASSES)
-
-
-def _replace_layers(worker: WorkerClient, shrinker: Shrinker) -> None:
-    """With the functions that they call, where those fail alike, so that both forms of an op are one finding."""
-    before = shrinker.program
-    for index in reversed(range(len(before.calls))):
-        has_a_layer = index < len(shrinker.program.calls) and shrinker.program.calls[index].layer
-        if has_a_layer and (functions := worker.attempt(in_eager.as_functions, shrinker.program, index)):
-            shrinker.adopt(functions)
-    if shrinker.program != before:
-        _shrink_with_separate_leaves(shrinker)
-        _polish(shrinker)
 
 
 def _decompose(worker: WorkerClient, shrinker: Shrinker) -> None:

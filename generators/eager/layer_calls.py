@@ -62,6 +62,8 @@ class _Transcript(TorchFunctionMode):
 
     def _write_down(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         if func not in spellings_by_function():
+            if result is args[0] and not func.__name__.endswith("_"):  # dropout, in eval mode
+                return
             raise UnfitArgument
         required, optional = _by_name(func, args)
         keywords = tuple(

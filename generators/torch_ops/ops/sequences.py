@@ -8,7 +8,7 @@ import torch
 
 from generators.catalogue import OMIT, Args, op, precondition
 from generators.eager.aten_mode import Arguments
-from generators.eager.undefined import corrupts_memory
+from generators.eager.undefined import corrupts_memory, is_integer
 from generators.grow.draw import Draw, Value, require
 
 
@@ -128,8 +128,14 @@ def pack(draw: Draw) -> Args:
         lengths[draw.integer(0, batch - 1)] = time
     if is_sorted:
         lengths.sort(reverse=True)
-    given = lengths if draw.chance(0.1) else draw.given(np.array(lengths, "int64"), "input")
+    given = draw.given(np.array(lengths, "int64"), "constant" if draw.chance(0.1) else "input")
     return Args(x, given, batch_first=batch_first or OMIT, enforce_sorted=OMIT if is_sorted else False)
+
+
+@precondition("pack_padded_sequence")
+def lengths_are_whole(x: Any, lengths: Any) -> bool:
+    """It would round any others, as nothing promises."""
+    return is_integer(lengths)
 
 
 @op("nn.utils.rnn.pad_packed_sequence")
