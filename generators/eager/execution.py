@@ -113,6 +113,8 @@ def run_call(call: Call, values: dict[str, Any], limit: int = MAX_ELEMENTS) -> A
         raise Rejected(reason)
     if type(result) is int and abs(result) <= MAX_ELEMENTS:
         return result
+    if type(result) is bool and not any(torch.is_tensor(values[name]) for name in call.reads()):
+        return result  # a comparison of sizes
     for tensor in map(contents, as_tensors(result)):
         if (
             not torch.is_tensor(tensor)

@@ -264,7 +264,7 @@ class Builder:
 
 
 def _value(name: str, result: Any) -> Value:
-    number, packed = result if type(result) is int else None, result if is_packed(result) else None
+    number, packed = result if isinstance(result, int) else None, result if is_packed(result) else None
     return Value(name, result if torch.is_tensor(result) else torch.as_tensor(contents(result)), number, packed)
 
 

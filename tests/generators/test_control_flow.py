@@ -19,7 +19,7 @@ from generators.program.values import to_array
 from generators.shrink import bodies, graph
 from generators.shrink.order import is_simpler
 from generators.shrink.problem import Problem
-from tests.support import A0, A1, T0, T1, X, Y, body, call, program
+from tests.support import A0, A1, T0, T1, V0, V1, X, Y, body, call, program
 
 CONSTRUCTS = ("cond", "while_loop", "scan")
 COPY = body(1, call("torch.clone", A0))
@@ -74,6 +74,17 @@ def test_further_inputs_take_other_numbers_of_trips_and_none():
     counts = [{trips(subject, run) for run in range(subject.run_count)} for subject in drawn("while_loop")]
     assert sum(len(some) > 1 for some in counts) >= 6
     assert any(0 in some and len(some) > 1 for some in counts)
+
+
+def test_sizes_may_be_compared_but_a_tensor_gives_no_python_bool():
+    tests = (
+        call(".size", X, 0),
+        call(">", V0, 1, op="gt"),
+        call("torch.cond", V1, body(1, call("torch.neg", A0)), COPY, (X,)),
+    )
+    assert [to_array(trace(program([x], *tests))["v2"]).tolist() for x in ([1], [1, 2])] == [[1], [-1, -2]]
+    with pytest.raises(Rejected, match="not a small tensor"):
+        trace(program([np.array(True)], call(".item", X), call("torch.mul", X, V0)))
 
 
 def test_a_body_is_an_inner_function():

@@ -98,6 +98,12 @@ def _with_others(draw: Draw, x: Value) -> tuple[Value, ...]:
 
 def _predicate(draw: Draw, x: Value) -> Value:
     """A flag that is known at export lets an optimizer keep one branch alone."""
+    if x.rank and draw.program.may_read_sizes() and draw.chance(0.5):
+        axis = draw.dim(x)
+        length = draw.call("size", x, axis)
+        if draw.chance(0.25):
+            return draw.call("eq", draw.call("remainder", length, 2), 0)
+        return draw.call(draw.choice(["gt", "le", "eq"]), length, x.size(axis))
     return _test_of(draw, x) if draw.chance(0.5) else draw.new(draw.choice([(), (), (1,)]), "bool")
 
 
