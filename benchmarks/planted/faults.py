@@ -237,6 +237,15 @@ def mask_not_inverted(g, real, x, *args):
     return g.op("Identity", x) if x.node().kind() == "onnx::Cast" else None
 
 
+# Only as a layer is used
+
+
+@fault("batch_norm", ["Half"])
+def float32_statistics_are_swapped(g, real, x, weight, bias, mean, variance, *rest):
+    is_mixed = not symbolic_helper._is_none(mean) and mean.type().scalarType() == "Float"
+    return real(x, weight, bias, variance, variance, *rest) if is_mixed else None
+
+
 # Loud ones
 
 

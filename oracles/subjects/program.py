@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from generators.catalogue import too_new_for
+from generators.catalogue import catalogue, too_new_for
 from generators.eager import execution
 from generators.eager.call_traits import traits_by_op
 from generators.program.program import Program
@@ -51,7 +51,9 @@ class LoadedProgram(LoadedTorchModel):
     @property
     def suits_a_batch(self) -> bool:
         """Control flow takes so long to capture that a batch saves little, and loses much when it must start again."""
-        return not self.program.has_bodies and not too_new_for(self._call.opset, self.program)
+        if self.program.has_bodies or too_new_for(self._call.opset, self.program):
+            return False
+        return all(catalogue()[op].suits_a_batch for op in self.program.ops)
 
     def stated_limit(self, failure: Failure) -> str:
         """Only for a program: a user who has overlooked the warning still ships a wrong model."""

@@ -19,7 +19,7 @@ _KINDS: dict[str, tuple[str, dict[str, Any]]] = {
 
 def _stack(draw: Draw, op: str, x: Value, batch_first: bool) -> Layer:
     (name, keywords), hidden = _KINDS[op], draw.integer(1, 4)
-    layers = draw.optional([2, 2, 3], 0.3)
+    layers = draw.optional(lambda: draw.near(2, 3), 0.3)
     return new_layer(
         draw,
         x.dtype,
