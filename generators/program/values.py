@@ -36,7 +36,7 @@ def convert(values: object, dtype: str) -> np.ndarray:
     """The nearest values that `dtype` can hold. Unlike a cast, it is defined for all of them."""
     array = np.asarray(values)
     if dtype in PARTS_OF:
-        return _from_parts(convert(as_real(array.astype(np.complex128)), PARTS_OF[dtype]))
+        return from_parts(convert(as_real(array.astype(np.complex128)), PARTS_OF[dtype]))
     if dtype == "bool":
         return np.asarray(array != 0)
     array, dtype = array.real, STORAGE_OF.get(dtype, dtype)
@@ -49,8 +49,8 @@ def convert(values: object, dtype: str) -> np.ndarray:
     return np.asarray(array.astype(np.int64).clip(low, high)).astype(dtype)
 
 
-def _from_parts(parts: np.ndarray) -> np.ndarray:
-    """Arithmetic would spread a NaN or an infinity to the other part."""
+def from_parts(parts: np.ndarray) -> np.ndarray:
+    """Back from `as_real`. Arithmetic would spread a NaN or an infinity to the other part."""
     return np.ascontiguousarray(parts).view(f"c{2 * parts.itemsize}")[..., 0]
 
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from generators.program.program import Arg, DType, Leaf, Program
-from generators.program.values import convert, from_array, in_64_bits, to_array
+from generators.program.values import as_real, convert, from_array, from_parts, in_64_bits, to_array
 from generators.shrink.layers import with_state
 from generators.shrink.order import plain_values
 from generators.shrink.problem import Problem
@@ -253,7 +253,9 @@ def _is_at(index: int, array: np.ndarray) -> np.ndarray:
 
 
 def _in_float64(change: Change, array: np.ndarray) -> np.ndarray:
-    wide = in_64_bits(array)
+    if array.dtype.kind == "c":
+        return from_parts(_in_float64(change, as_real(array)))
+    wide = array.astype(np.float64)
     changed = change(wide)
     return np.where(changed == wide, array, convert(changed, array.dtype.name))  # large integers keep their low bits
 

@@ -110,9 +110,7 @@ class _Search:
             return None
         run, has_values = self._failure.run, self._failure.symptom in SILENT
         outputs = [Output(array.dtype.name, array.shape, array if has_values else None) for array in arrays]
-        expected = [
-            as_array(torch.from_numpy(one)) if one.dtype.kind == "c" else one for one in self._subject.expected[run]
-        ]
+        expected = self._subject.expected[run]
         difference = compare(expected, outputs, lambda: self._subject.spread(run))
         if difference and difference.kind == Flaw.OUTPUT_COUNT and self._failure.kind != Flaw.OUTPUT_COUNT:
             return None

@@ -107,6 +107,14 @@ def _unidirectional(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> 
     return "an operand that does not broadcast to its input" if wider else ""
 
 
+def _one_bias_per_channel(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> str:
+    """For a transposed convolution, whose weights have the output channels of one group on their second axis."""
+    if len(inputs) < 3 or inputs[1].ndim < 2:
+        return ""
+    channels = inputs[1].shape[1] * attributes.get("group", 1)
+    return "" if inputs[2].shape == (channels,) else f"a bias of shape {list(inputs[2].shape)} for {channels} channels"
+
+
 def _never_shrinks(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> str:
     scales = inputs[1].reshape(-1).tolist() if len(inputs) > 1 else attributes.get("scales", ())
     return next((f"the scale {scale:g}, less than 1" for scale in scales if scale < 1), "")
@@ -119,6 +127,7 @@ _RULES: tuple[tuple[str, Rule], ...] = (
     ("Split SplitToSequence", _sizes_add_up),
     ("Clip", _scalars_from(1)),
     ("Range", _scalars_from(0)),
+    ("ConvTranspose", _one_bias_per_channel),
     ("Upsample", _never_shrinks),
     ("Tile", _one_repeat_per_axis),
     ("Slice Reshape Expand BatchNormalization InstanceNormalization TopK", _vectors_after_the_first),

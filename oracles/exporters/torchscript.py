@@ -118,7 +118,9 @@ class TorchScript(Exporter):
         return [feed for feed, value in values if isinstance(value, torch.Tensor | int | float)]
 
     def watch(self, request: Request) -> WatchedTorchScript | None:
-        if not has_all(PRIVATE_NAMES):
+        # torch traces a model with quantized layers in another way, which leaves their weights packed in the graph.
+        has_packed_weights = any(hasattr(module, "_packed_params") for module in request.module.modules())
+        if has_packed_weights or not has_all(PRIVATE_NAMES):
             return None
         return WatchedTorchScript(self.export, request, self.graph_inputs(request))
 

@@ -78,7 +78,7 @@ def fake_quantize_per_channel(draw: Draw) -> Args:
 @op(f"torch.quantize_per_tensor {DECOMPOSED}.quantize_per_tensor")
 def quantize_per_tensor(draw: Draw) -> Args:
     x = _floats(draw)
-    if draw.chance(0.35):
+    if draw.chance(0.25):
         on = grid(draw, ["uint8", "uint8", "int8", "int8", "int32"])
         arguments = Args(x, *_scale_and_zero_point(draw, on, "int64"), DType(f"q{on.dtype}"))
         return arguments.spelled("torch.quantize_per_tensor")
@@ -133,15 +133,16 @@ def _quantizes_a_huge_value(call: Arguments) -> bool:
 
 
 @undefined(
-    "a scale is not positive, or a zero point lies outside the range",
+    "a quantizer needs a positive scale, and a range of several steps around its zero point",
     *_QUANTIZERS,
     *_DECOMPOSED_QUANTIZERS,
     *_DECOMPOSED_DEQUANTIZERS,
 )
 def _is_no_grid(call: Arguments) -> bool:
     scales, zero_points = _parameter(call, "scale"), _parameter(call, "zero_point")
-    is_outside = (zero_points < call.get("quant_min", -np.inf)) | (zero_points > call.get("quant_max", np.inf))
-    return bool(is_outside.any() or not ((scales > 0) & scales.isfinite()).all())
+    low, high = call.get("quant_min", -np.inf), call.get("quant_max", np.inf)
+    is_a_range = low < high and ((low <= zero_points) & (zero_points <= high)).all()
+    return not (is_a_range and ((scales > 0) & scales.isfinite()).all())
 
 
 def _data(call: Arguments) -> torch.Tensor:
