@@ -64,10 +64,12 @@ def _narrower(call: Call, needed: set[str]) -> Iterator[Call]:
 def _without_result(call: Call, index: int) -> Call:
     def narrowed(arg: Arg) -> Arg:
         gives_them = isinstance(arg, Body) and len(list(atoms(arg.returns))) == len(call.results)
-        return replace(arg, returns=_without(arg.returns, index)) if gives_them else arg
+        return replace(arg, returns=_ungrouped(_without(arg.returns, index))) if gives_them else arg
 
     results = (*call.results[:index], *call.results[index + 1 :])
-    return replace(call, args=tuple(map(narrowed, call.args)), results=results, nesting=_without(call.nesting, index))
+    nesting = _ungrouped(_without(call.nesting, index))
+    is_nested = nesting and any(isinstance(part, tuple) for part in nesting)
+    return replace(call, args=tuple(map(narrowed, call.args)), results=results, nesting=nesting if is_nested else None)
 
 
 def _without_operand(call: Call, index: int) -> Call:
@@ -78,10 +80,19 @@ def _without_operand(call: Call, index: int) -> Call:
     def narrowed(arg: Arg) -> Arg:
         if not isinstance(arg, Body) or index >= min(len(operands), len(gone := list(atoms(arg.parameters)))):
             return arg
-        fewer = replace(arg, parameters=_without(arg.parameters, index))
+        fewer = replace(arg, parameters=_ungrouped(_without(arg.parameters, index)))
         return fewer.map_atoms(lambda atom: operands[index] if atom == gone[index] else atom)
 
-    return replace(call, args=(*map(narrowed, call.args[:end]), *_without(call.args[end:], index)))
+    rest = _without(call.args[end:], index)
+    are_grouped = any(isinstance(parameter, tuple) for parameter in call.bodies[0].parameters)
+    return replace(call, args=(*map(narrowed, call.args[:end]), *(_ungrouped(rest) if are_grouped else rest)))
+
+
+def _ungrouped(tree: Arg) -> Arg:
+    """An inner tuple of one gives way to its item."""
+    if not isinstance(tree, tuple):
+        return tree
+    return tuple(part[0] if isinstance(part, tuple) and len(part) == 1 else part for part in tree)
 
 
 def _without(tree: Arg, index: int) -> Arg:

@@ -191,5 +191,5 @@ def test_a_failure_of_the_construct_itself_keeps_it_and_little_else(op, most_cal
         found = shrunk(
             replace(subject, leaves=tuple(replace(x, more_values=()) for x in subject.leaves)), partial(has, op)
         )
-        assert found.ops == (op,)
+        assert found.ops == (op,) and "group" not in render_class(found)
         assert len(found.all_calls) <= most_calls, render_class(found)
