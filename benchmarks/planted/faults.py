@@ -246,6 +246,14 @@ def float32_statistics_are_swapped(g, real, x, weight, bias, mean, variance, *re
     return real(x, weight, bias, variance, variance, *rest) if is_mixed else None
 
 
+# Quantization
+
+
+@fault("fake_quantize_per_channel_affine")
+def zero_points_dropped(g, real, x, scales, zero_points, *rest):
+    return real(x, scales, g.op("Sub", zero_points, zero_points), *rest)
+
+
 # Loud ones
 
 
@@ -290,7 +298,12 @@ def swap_the_branches(node):
     one.name, other.name = other.name, one.name
 
 
+def drop_the_window(node):
+    node.input[2] = ""
+
+
 IMPORTER_FAULTS = {
+    "importer_drops_the_window": ("STFT", drop_the_window),
     "importer_swaps_the_branches": ("If", swap_the_branches),
     "importer_takes_another_op": ("Softplus", lambda node: setattr(node, "op_type", "Softsign")),
     "importer_drops_an_attribute": ("Celu", lambda node: node.ClearField("attribute")),
