@@ -150,9 +150,11 @@ class Campaign:
         self._tell(Started(toolchain, tuple(opsets)))
 
     def _add_seeds(self, lane: Lane, space: Space) -> None:
-        harvested = HarvestedPrograms(like.seeds_of(self._models) or zoo_seeds(), space, lane.rng)
+        if self._models:
+            lane.sources[0] = HarvestedPrograms(like.seeds_of(self._models), space, lane.rng, alone_first=True)
+            return
         share = _ZOO_SHARE if lane.is_costly else _ZOO_SHARE_IF_CHEAP
-        lane.sources[0] = harvested if self._models else Mixture(lane.sources[0], harvested, share, lane.rng)
+        lane.sources[0] = Mixture(lane.sources[0], HarvestedPrograms(zoo_seeds(), space, lane.rng), share, lane.rng)
 
     def _loop(self) -> None:
         saved = time.monotonic()

@@ -37,9 +37,10 @@ class ToMutate:
 
 
 class HarvestedPrograms:
-    """Each op has its turn, however seldom the model calls it: first alone, then among its neighbours."""
+    """Each op has its turn, however seldom a model calls it."""
 
-    def __init__(self, seeds: Sequence[Seed], space: Space, rng: random.Random) -> None:
+    def __init__(self, seeds: Sequence[Seed], space: Space, rng: random.Random, alone_first: bool = False) -> None:
+        """`alone_first` is for when no other source tries each op alone, which makes its bugs the cheapest to triage."""
         self._space, self._rng = space, rng
         self._places: dict[str, list[tuple[Seed, int]]] = defaultdict(list)
         for seed in seeds:
@@ -47,7 +48,7 @@ class HarvestedPrograms:
                 if call.op in space.focus and (space.max_nodes > 1 or not call.mutates):
                     self._places[call.op].append((seed, position))
         self._deck: list[str] = []
-        self._tried: set[str] = set()
+        self._due_alone = set(self._places) if alone_first else set()
         self._failures: Counter[str] = Counter()
         self._passes: Counter[str] = Counter()
 
@@ -77,9 +78,9 @@ class HarvestedPrograms:
         op = self._deck.pop()
         seed, position = rng.choice(self._places[op])
         writes = seed.calls[position].mutates  # to the result of the call before it
-        room = self._space.max_nodes - 1 if op in self._tried or writes else 0
+        room = self._space.max_nodes - 1 if op not in self._due_alone or writes else 0
         before = min(rng.choice([count for count in _BEFORE if count or not writes]), room)
-        self._tried.add(op)
+        self._due_alone.discard(op)
         return op, seed.around(position, before, min(rng.choice(_AFTER), room - before))
 
     def _hope(self, op: str) -> float:
