@@ -323,7 +323,8 @@ class Campaign:
             if result.specimen:
                 for other_lane in self._scheduler.lanes:
                     other_lane.observe(result.specimen)
-        if entry.met_while_shrinking:  # or one shrink would lead to another without end
+        # One shrink must not lead to another without end, nor away from the user's model.
+        if entry.met_while_shrinking or self._models:
             return
         for other in result.others:
             if is_on_topic(other, self._focus):

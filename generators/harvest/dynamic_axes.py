@@ -8,6 +8,7 @@ from generators.harvest.sizes import related_lengths, resized, with_atoms
 from generators.program.program import Call, Ref
 
 _TRIES = 6
+_SIZE_KEYWORDS = ("size", "shape", "output_size", "end")  # any other, such as a stride, equals a size by chance
 
 Axis = tuple[str, int]  # an input's name, and one of its axes
 
@@ -74,7 +75,11 @@ def _reading_sizes(seed: Seed, other: Seed, axes: dict[tuple[int, int], Axis]) -
         read = {
             place: size(first, second) for place, (first, second) in pairs if type(first) is int and first != second
         }
-        if None in read.values():
+        if None in read.values() or _fixed_options(call) != _fixed_options(twin):
             return ()
         calls.append(with_atoms(call, read))
     return tuple(calls)
+
+
+def _fixed_options(call: Call) -> list[tuple[str, object]]:
+    return [(key, value) for key, value in call.kwargs if key not in _SIZE_KEYWORDS]

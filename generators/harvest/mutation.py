@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from generators.catalogue import Args, catalogue
+from generators.catalogue import OMIT, Args, catalogue
 from generators.eager.execution import Rejected, trace
 from generators.grow.builder import Builder
 from generators.grow.draw import Value
@@ -15,7 +15,7 @@ from generators.harvest.dynamic_axes import with_a_dynamic_size
 from generators.harvest.seeds import Contents, Form, Seed
 from generators.harvest.sizes import related_lengths, resized, with_atoms
 from generators.program.dtypes import FLOATS
-from generators.program.program import Arg, Call, DType, Leaf, Program, Ref, Tensor, atoms, map_atoms
+from generators.program.program import AUTOCAST, Arg, Call, DType, Leaf, Program, Ref, Tensor, atoms, map_atoms
 
 Mutation = Callable[[Seed, Recipe, random.Random], Seed | None]
 
@@ -109,23 +109,31 @@ def _with_another_argument(seed: Seed, recipe: Recipe, rng: random.Random) -> Se
 
 
 def _with_a_drawn_keyword(seed: Seed, position: int, recipe: Recipe, rng: random.Random) -> Call | None:
-    """One option as the op's own declaration draws it for this operand, which may be to leave it out."""
-    call, builder = seed.calls[position], Builder(rng.randrange, replace(recipe, dynamic=0))
+    """One option is left out, or is as the op's own declaration draws it for this operand."""
+    call = seed.calls[position]
+    options = dict(call.kwargs)
     if not call.reads() or not any(map(str.isalpha, call.spelling)):
         return None
+    for _ in range(_TRIES):
+        drawn = _declared(call, seed.forms[call.reads()[0]], recipe, rng)
+        if drawn is None or len(drawn.args) != len(call.args):  # it requires what the model gives by keyword
+            continue
+        # PyTorch lets some options through together that its manual forbids. The declaration knows which go together.
+        keys = list(drawn.kwargs) if options.keys() - {AUTOCAST} <= drawn.kwargs.keys() else []
+        keys += [key for key in options if key not in drawn.kwargs]
+        if keys := [key for key in keys if not _holds_a_tensor([drawn.kwargs.get(key), options.get(key)])]:
+            key = rng.choice(keys)
+            others = tuple(option for option in call.kwargs if option[0] != key)
+            return replace(call, kwargs=(*others, (key, drawn.kwargs[key])) if key in drawn.kwargs else others)
+    return None
+
+
+def _declared(call: Call, operand: Form, recipe: Recipe, rng: random.Random) -> Args | None:
+    builder = Builder(rng.randrange, replace(recipe, dynamic=0))
     try:
-        drawn = builder.declare(call.op, builder.add_leaf(contents.fresh(seed.forms[call.reads()[0]], rng), "input"))
+        return builder.declare(call.op, builder.add_leaf(contents.fresh(operand, rng), "input"))
     except Rejected:
         return None
-    if len(drawn.args) != len(call.args):  # it requires what the model gives by keyword
-        return None
-    options = dict(call.kwargs)
-    keys = [key for key in drawn.kwargs | options if not _holds_a_tensor([drawn.kwargs.get(key), options.get(key)])]
-    if not keys:
-        return None
-    key = rng.choice(keys)
-    options.pop(key, None)
-    return replace(call, kwargs=(*options.items(), *([(key, drawn.kwargs[key])] if key in drawn.kwargs else [])))
 
 
 def _holds_a_tensor(argument: Arg) -> bool:
@@ -164,7 +172,9 @@ def _with_a_further_op(seed: Seed, recipe: Recipe, rng: random.Random) -> Progra
 
     with suppress(Rejected):
         for call in seed.calls:
-            arguments = Args(*at_hand(call.args), **{key: at_hand(value) for key, value in call.kwargs})
+            builder.autocast = call.autocast or OMIT
+            keywords = {key: at_hand(value) for key, value in call.kwargs if key != AUTOCAST}
+            arguments = Args(*at_hand(call.args), **keywords)
             values.update(zip(call.results, builder.add_call(call.op, arguments), strict=True))
         if builder.attempt(rng.choice(recipe.ops), recipe.nodes):
             return builder.finish()

@@ -18,7 +18,7 @@ from generators.harvest.private_numbers import PrivateNumbers
 from generators.harvest.seeds import Form, Seed
 from generators.harvest.spelling import Spelled, name_of, spell_aten_op, spell_function
 from generators.origins import our_code
-from generators.program.program import Arg, Call, InvalidProgram, LeafKind, Ref, atoms, map_atoms
+from generators.program.program import AUTOCAST, Arg, Call, InvalidProgram, LeafKind, Ref, atoms, map_atoms
 
 _READS_VALUES = ("item", "tolist", "numpy", "__array__", "__float__", "__int__", "__index__", "aten::item")
 
@@ -114,6 +114,8 @@ class Recording:
         operands = [self._forms[name] for name in call.reads()]
         sizes = {size for tensor in (*operands, *as_tensors(result)) for size in tensor.shape}
         call = call.map_atoms(lambda atom: self._private.public(atom, sizes))
+        if torch.is_autocast_enabled("cpu"):
+            call = replace(call, kwargs=(*call.kwargs, (AUTOCAST, plain_argument(torch.get_autocast_dtype("cpu")))))
         if call.mutates:  # a seed may start here, and no program may write to its leaves
             own = self._new_name(spelled.args[0])
             self._calls.append(Call("clone", ".clone", call.args[:1], results=(own,)))

@@ -117,6 +117,32 @@ def test_a_size_in_a_call_is_read_from_its_dynamic_axis():
         assert trace(program, 1)[program.outputs[0]].shape != trace(program)[program.outputs[0]].shape
 
 
+def test_an_option_that_only_equals_a_size_is_not_read_from_an_axis():
+    layer = torch.nn.Conv1d(3, 4, 1, stride=2)
+    programs = programs_near([record(layer, torch.randn(2, 3, 10)).seed], 30)
+    assert any(program.is_dynamic for program in programs)
+    assert not any("stride=(v" in render(program) for program in programs)
+
+
+def test_options_that_the_declaration_keeps_apart_stay_apart():
+    """The CPU's kernel takes a mask beside `is_causal`, and the manual does not."""
+    x = torch.randn(1, 2, 3, 8)
+    seed = record(F.scaled_dot_product_attention, x, x + 1, x + 2, torch.ones(3, 3) > 0).seed
+    keywords = {key for program in programs_near([seed], 80) for key, _ in program.calls[0].kwargs}
+    assert ("scale" in keywords, "is_causal" in keywords) == (True, False)
+
+
+def test_an_autocast_region_stays_one():
+    def model(x):
+        with torch.autocast("cpu", torch.float16):
+            y = x @ x
+        return y.sin()
+
+    seed = record(model, torch.randn(3, 3)).seed
+    assert [bool(call.autocast) for call in seed.calls] == [True, False]
+    assert sum("with torch.autocast" in render(program) for program in programs_near([seed], 20)) >= 15
+
+
 def test_a_mask_that_hides_nothing_gets_a_row_that_hides_all():
     seed = record(torch.add, torch.randn(2, 5, 7), torch.zeros(2, 5, 7)).seed
     programs = programs_near([seed], 20)
