@@ -254,6 +254,15 @@ def zero_points_dropped(g, real, x, scales, zero_points, *rest):
     return real(x, scales, g.op("Sub", zero_points, zero_points), *rest)
 
 
+# Only with the arguments of a real architecture
+
+
+@fault("layer_norm", ["Float"])
+def tiny_epsilon_misread(g, real, x, shape, weight, bias, eps, *rest):
+    is_tiny = symbolic_helper._maybe_get_const(eps, "f") == 1e-12
+    return real(x, shape, weight, bias, 12.0, *rest) if is_tiny else None
+
+
 # Loud ones
 
 

@@ -163,10 +163,10 @@ def _read_model(file: str, settings: WorkerSettings) -> "LikedModel":
     seeds, ops = count(len(harvest.seeds), "seed"), count(len(harvest.ops), "op")
     say(f"{file}: {seeds} with {ops}, from {count(harvest.calls, 'call')}.")
     if harvest.outside:
-        say(("    Outside the catalogue, and not searched: ", "yellow"), ", ".join(harvest.outside))
+        say(("    Outside the catalogue, at least with these arguments: ", "yellow"), ", ".join(harvest.outside))
     if harvest.unusable:
         say(
-            ("    Not searched, as no small call of them has a promised result: ", "yellow"),
+            ("    Gave no small and valid program: ", "yellow"),
             ", ".join(harvest.unusable),
         )
     return model

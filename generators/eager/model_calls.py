@@ -67,7 +67,7 @@ class ModelCalls:
 
     def _call(self, recorded: RecordedCall) -> Call:
         made = as_tensors(recorded.result)
-        if not made or not all(map(is_plain_tensor, made)):
+        if not made or not all(map(_is_plain_tensor, made)):
             raise UnfitArgument
         keywords = tuple(
             (key, map_atoms(value, self._argument))
@@ -79,7 +79,7 @@ class ModelCalls:
         return Call(op, spelling, args, keywords, results, isinstance(recorded.result, tuple | list))
 
     def _argument(self, atom: Any) -> Arg:
-        return Ref(self._name(atom)) if is_plain_tensor(atom) else plain_argument(atom)
+        return Ref(self._name(atom)) if _is_plain_tensor(atom) else plain_argument(atom)
 
     def _name(self, copy: torch.Tensor) -> str:
         name = f"t{id(copy)}"  # `window` numbers them afresh
@@ -96,7 +96,7 @@ def plain_argument(atom: Any) -> Arg:
     raise UnfitArgument
 
 
-def is_plain_tensor(value: Any) -> bool:
+def _is_plain_tensor(value: Any) -> bool:
     return torch.is_tensor(value) and dtype_name(value) in DTYPES
 
 

@@ -21,7 +21,7 @@ def form_of(tensor: torch.Tensor, kind: LeafKind) -> Form:
     """No number of the tensor gets into it, but those that every model has. A bound is one more than an index."""
     dtype, shape = dtype_name(tensor), tuple(tensor.shape)
     flat = tensor.detach().cpu().flatten()
-    if not flat.numel():
+    if not flat.numel() or flat.is_complex():
         return Form(dtype, shape, kind)
     sample = flat[:: math.ceil(flat.numel() / _SAMPLE)].double() if dtype in FLOATS else flat.double()
     low, high = float(sample.min()), float(sample.max())
@@ -29,7 +29,7 @@ def form_of(tensor: torch.Tensor, kind: LeafKind) -> Form:
         is_ascending = tensor.ndim > 0 and shape[-1] > 2 and bool((tensor[..., 1:] >= tensor[..., :-1]).all())
         return Form(dtype, shape, kind, Contents.ASCENDING if is_ascending else Contents.INDICES, int(high) + 1)
     levels = tuple(level for level in _common_levels(dtype) if bool((sample == level).any()))
-    is_weight = dtype in FLOATS and kind != "input" and low > -2 and high < 2  # as it is before any training
+    is_weight = dtype in FLOATS and kind in ("parameter", "buffer") and low > -2 and high < 2  # as it is before any training
     if not is_weight and bool(torch.isin(sample, torch.tensor(levels, dtype=torch.float64)).all()):
         return Form(dtype, shape, kind, Contents.LEVELS, levels=levels)
     if low >= 0 and high > 0:
@@ -69,7 +69,7 @@ def fillings(tensor: Tensor, form: Form) -> list[float]:
     if form.contents == Contents.LEVELS:
         others = (0.0, 1.0) if form.dtype not in FLOATS or 1 in form.levels else (0.0, *_extremes(form.dtype)[:2])
         return list(dict.fromkeys([*form.levels, *others]))
-    return [0, *values.to_array(tensor).astype(np.float64).flat[:1]]
+    return [0, *values.to_array(tensor).real.astype(np.float64).flat[:1]]
 
 
 def extreme(dtype: str, rng: random.Random) -> float:

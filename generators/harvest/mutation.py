@@ -14,7 +14,7 @@ from generators.harvest import contents
 from generators.harvest.dynamic_axes import with_a_dynamic_size
 from generators.harvest.seeds import Contents, Form, Seed
 from generators.harvest.sizes import related_lengths, resized, with_atoms
-from generators.program.dtypes import FLOATS
+from generators.program.dtypes import FLOATS, PARTS_OF
 from generators.program.program import AUTOCAST, Arg, Call, DType, Leaf, Program, Ref, Tensor, atoms, map_atoms
 
 Mutation = Callable[[Seed, Recipe, random.Random], Seed | None]
@@ -84,7 +84,7 @@ def _with_another_dtype(seed: Seed, recipe: Recipe, rng: random.Random) -> Seed 
 
 def _in_allowed_dtypes(seed: Seed, recipe: Recipe, rng: random.Random) -> Seed | None:
     """As in any program, masks and indices beside the data keep their dtypes."""
-    dtypes = [form.dtype for form in seed.leaves.values()]
+    dtypes = [PARTS_OF.get(form.dtype, form.dtype) for form in seed.leaves.values()]
     main = next((dtype for dtype in dtypes if dtype in FLOATS), next(iter(dtypes), None))
     return seed if main is None or main in recipe.dtypes else _retyped(seed, main, rng.choice(recipe.dtypes), rng)
 

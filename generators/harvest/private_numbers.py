@@ -25,7 +25,7 @@ class PrivateNumbers:
     def note(self, numbers: object) -> None:
         """These came out of a tensor, or are inputs themselves."""
         array = np.asarray(numbers)
-        if array.dtype.kind == "f":
+        if array.dtype.kind in "fc":
             self._has_floats = True
         elif array.dtype.kind in "iu":
             self._integers.update(np.unique(array).tolist())
@@ -34,10 +34,13 @@ class PrivateNumbers:
         """`sizes` are those of the call's tensors."""
         if type(atom) is int and atom in self._integers and abs(atom) > SMALL and atom not in sizes:
             return 1
-        if type(atom) is float and not _is_common(abs(atom)):
-            is_written = not self._has_floats and float(f"{atom:.{_WRITTEN_DIGITS}g}") == atom
-            return atom if is_written else float(f"{atom:.1g}")
-        return atom
+        if type(atom) is complex:
+            return complex(self._float(atom.real), self._float(atom.imag))
+        return self._float(atom) if type(atom) is float else atom
+
+    def _float(self, number: float) -> float:
+        is_written = not self._has_floats and float(f"{number:.{_WRITTEN_DIGITS}g}") == number
+        return number if is_written or _is_common(abs(number)) else float(f"{number:.1g}")
 
 
 def _is_common(number: float) -> bool:

@@ -10,17 +10,19 @@ import torch
 from torch.utils import _pytree as pytree
 
 from generators.eager.aten_mode import AtenMode, call_torch, is_special
-from generators.eager.execution import Rejected, as_tensors, run_call
-from generators.eager.model_calls import UnfitArgument, is_plain_tensor, plain_argument
+from generators.eager.execution import Rejected, as_tensors, dtype_name, run_call
+from generators.eager.model_calls import UnfitArgument, plain_argument
 from generators.eager.recorder import FunctionWatcher, same_values
 from generators.harvest.contents import form_of
 from generators.harvest.private_numbers import PrivateNumbers
 from generators.harvest.seeds import Form, Seed
 from generators.harvest.spelling import Spelled, name_of, spell_aten_op, spell_function
 from generators.origins import our_code
+from generators.program.dtypes import DTYPES, PARTS_OF
 from generators.program.program import AUTOCAST, Arg, Call, InvalidProgram, LeafKind, Ref, atoms, map_atoms
 
 _READS_VALUES = ("item", "tolist", "numpy", "__array__", "__float__", "__int__", "__index__", "aten::item")
+_MAKES_A_CONSTANT = ("tensor", "as_tensor", "asarray")  # of Python numbers
 
 
 class Recording:
@@ -76,6 +78,9 @@ class Recording:
         does_nothing = args and result is args[0] and not writes
         if name != "__setitem__" and (does_nothing or not any(map(torch.is_tensor, as_tensors(result)))):
             return
+        if name in _MAKES_A_CONSTANT and not any(map(torch.is_tensor, atoms(args))) and _is_ordinary(result):
+            self._new_name(result, "constant")
+            return
         self.count += 1
         for spelled in self._spellings(function, args, kwargs, result, bool(writes)):
             with suppress(UnfitArgument):
@@ -96,7 +101,7 @@ class Recording:
 
     def _gives(self, guess: Spelled, expected: Any, writes: bool) -> bool:
         tensors = {
-            self._name(atom): atom for atom in atoms((guess.args, *guess.kwargs.values())) if is_plain_tensor(atom)
+            self._name(atom): atom for atom in atoms((guess.args, *guess.kwargs.values())) if _is_ordinary(atom)
         }
         try:
             result = run_call(self._call(guess), tensors, limit=2**62)
@@ -108,7 +113,7 @@ class Recording:
         return writes or all(map(same_values, made, wanted))  # a write has changed its operand by now
 
     def _add(self, spelled: Spelled, result: Any) -> None:
-        if not all(map(is_plain_tensor, as_tensors(result))):
+        if not all(map(_is_ordinary, as_tensors(result))):
             raise UnfitArgument
         call = self._call(spelled)
         operands = [self._forms[name] for name in call.reads()]
@@ -126,7 +131,7 @@ class Recording:
 
     def _call(self, spelled: Spelled) -> Call:
         def argument(atom: Any) -> Arg:
-            if is_plain_tensor(atom):
+            if _is_ordinary(atom):
                 return Ref(self._name(atom))
             return plain_argument(atom.item() if isinstance(atom, np.generic) else atom)
 
@@ -136,11 +141,15 @@ class Recording:
     def _name(self, tensor: torch.Tensor) -> str:
         return self._names[id(tensor)][0] if id(tensor) in self._names else self._new_name(tensor)
 
-    def _new_name(self, tensor: torch.Tensor) -> str:
+    def _new_name(self, tensor: torch.Tensor, kind: LeafKind = "input") -> str:
         name = f"t{len(self._forms)}"
         self._names[id(tensor)] = name, tensor
-        self._forms[name] = form_of(tensor, self._kinds.get(id(tensor), "input"))
+        self._forms[name] = form_of(tensor, self._kinds.get(id(tensor), kind))
         return name
+
+
+def _is_ordinary(value: Any) -> bool:
+    return torch.is_tensor(value) and dtype_name(value) in (*DTYPES, *PARTS_OF)
 
 
 class _Everything:
@@ -155,6 +164,11 @@ class _Functions(FunctionWatcher):
 
     def on_call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return self._recording.run(func, args, kwargs)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if is_special(args):  # no seed comes of it, and that must be said
+            return self.on_call(func, args, kwargs or {})
+        return super().__torch_function__(func, types, args, kwargs)
 
 
 class _AtenOps(AtenMode):

@@ -71,6 +71,16 @@ def test_a_large_model_gives_small_seeds_with_all_its_ops():
     assert max(len(seed.calls) for seed in harvest.seeds) == 8
 
 
+def test_a_spectrogram_gives_seeds_and_a_quantized_tensor_is_said_to_give_none():
+    def model(x):
+        power = torch.stft(x, 400, 160, window=torch.hann_window(400), return_complex=True).abs() + torch.tensor(0.5)
+        return torch.quantize_per_tensor(power, 0.1, 0, torch.quint8).relu()
+
+    harvest = Cutter().harvest(record(model, torch.randn(2, 4000)))
+    assert (harvest.ops, harvest.outside) == (("abs", "add", "hann_window", "stft"), ("quantize_per_tensor", "relu"))
+    assert len(programs_near(harvest.seeds, 10)) >= 8
+
+
 def test_a_further_layer_adds_no_seed():
     cutter, layer = Cutter(), torch.nn.Sequential(torch.nn.Conv2d(3, 3, 3, padding=1), torch.nn.ReLU(inplace=True))
     assert cutter.harvest(record(layer * 2, torch.randn(1, 3, 64, 64))).ops == ("conv2d", "relu")
