@@ -64,7 +64,7 @@ def test_the_functions_in_a_layers_place_are_its_op_and_compute_the_same(layered
             assert any(call.op == op and not call.layer for call in functions.calls)
             torch.testing.assert_close(outputs(functions), outputs(program), equal_nan=True)
             replaced.add(op)
-    assert {"lstm", "gru_cell", "multi_head_attention_forward", "batch_norm", "conv2d", "embedding_bag"} <= replaced
+    assert {"gru", "lstm_cell", "multi_head_attention_forward", "batch_norm", "conv2d", "embedding_bag"} <= replaced
 
 
 def test_an_op_is_drawn_as_its_function_and_as_its_layer_with_every_option():
@@ -79,7 +79,7 @@ def test_a_packed_sequence_is_never_an_output():
     programs = grown("pack_padded_sequence", 20)
     assert len(programs) == 20
     assert {bool(program.layers) for program in programs} == {True, False}
-    with pytest.raises(execution.Rejected, match="packed sequence"):
+    with pytest.raises(execution.Rejected, match="can be an output"):
         execution.trace(replace(programs[0], outputs=programs[0].calls[0].results))
 
 
