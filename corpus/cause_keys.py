@@ -8,6 +8,7 @@ listed apart that could have been joined, or share a row and a report. None is e
 import re
 
 from corpus import identity
+from corpus.corners import dtypes_of
 from corpus.findings import Mechanism, Specimen
 from generators.program.elements import elements
 from generators.program.program import AUTOCAST, family
@@ -27,6 +28,7 @@ _PLUMBING = re.compile(r"_helper$|cast")  # it does as its caller says
 _DECORATION = re.compile(r"^_*(aten_)?|_?[123]d(?![a-z])|_with_indices|_onnx$|_+$")
 # A function and its mirror image are written side by side, and mended in one go.
 _MIRRORS = {"min": "max", "amin": "amax", "argmin": "argmax", "lt": "gt", "le": "ge", "left": "right"}
+_DOTTED_NAME = re.compile(r"\w+(\.\w+){2,}")
 _RESHAPES = ("reshape", "view", "unflatten", "view_as", "reshape_as")
 _NEARLY = 1e-4
 _SHORT_FUNCTION = 20  # lines of code
@@ -70,6 +72,9 @@ def _mistake_in_many_ops(specimen: Specimen) -> Key | None:
         return (Symptom.DTYPE, AUTOCAST)
     if failure.symptom == Symptom.DTYPE and any(op.endswith("_") for op in specimen.ops[-1:]):
         return (Symptom.DTYPE, "in place")
+    # One helper quantizes every result, and shrinking has tried the unsigned dtype.
+    if is_traced and failure.symptom == Symptom.VALUE and "qint8" in _dtypes(specimen):
+        return ("qint8",)
     # To a Reshape node, a size of 0 means the input's size, unless the helper that makes them all says otherwise.
     if is_traced and Trait.EMPTY in needs and (failure.node == "Reshape" or _op(specimen) in _RESHAPES):
         return ("Reshape", Trait.EMPTY)
@@ -82,7 +87,11 @@ def _place_in_the_exporter(specimen: Specimen) -> Key | None:
     if isinstance(site, NamedCause) and site.machinery == Machinery.SHAPE_INFERENCE:
         return (site.machinery, _kernel(site.node), _circumstance(specimen, _needs(specimen)))
     if isinstance(site, NamedCause) and site.machinery == Machinery.IMPLICIT_CASTS:
+        if "bfloat16" in _dtypes(specimen):
+            return (site.machinery, "bfloat16")
         return (site.machinery, str(failure.kind) if raises or failure.kind == Flaw.FLOAT32_PRECISION else "")
+    if raises and fault and not (fault.name or fault.op or site):  # in code that all ops share
+        return (fault.stage, _DOTTED_NAME.sub("_", str(failure.kind)))
     if fault is None or not fault.name or fault.stage == ExportStage.TRANSLATE:
         return _in_a_translation(specimen)
     if _PASS_FOR_MANY_OPS.search(fault.name):
@@ -184,6 +193,11 @@ def _op(specimen: Specimen) -> str:
     return family(specimen.core) if specimen.core and not is_only_allocated else identity.culprit(specimen)
 
 
+def _dtypes(specimen: Specimen) -> set[str]:
+    program = specimen.case.subject.program
+    return dtypes_of(program) if program else set()
+
+
 def _needs(specimen: Specimen) -> frozenset[AnyTrait]:
     traits = specimen.traits.get(_op(specimen))
     return frozenset(identity.strong_traits(specimen)) if traits is None else traits - identity.WEAK_TRAITS
@@ -194,7 +208,9 @@ def _circumstance(specimen: Specimen, needs: frozenset[AnyTrait]) -> str:
 
     Values do not count. A formula that is wrong for some is mostly wrong for inf and NaN too.
     """
-    failure, needs_a_type = specimen.failure, bool(needs & _TYPE_TRAITS)
+    failure = specimen.failure
+    # A crash on memory that is not its own comes and goes with anything, so shrinking stops at some dtype.
+    needs_a_type = bool(needs & _TYPE_TRAITS) and not (failure.symptom == Symptom.CRASH and "SEGV" in str(failure.kind))
     if failure.symptom == Symptom.DTYPE or failure.kind == Flaw.FLOAT32_PRECISION:
         return _TYPES
     if failure.kind in TYPE_FLAWS:

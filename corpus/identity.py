@@ -72,12 +72,15 @@ def short_id(parts: tuple[str, ...]) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:10]
 
 
+def ops_that_matter(specimen: Specimen) -> list[str]:
+    """By their families."""
+    ops = [family(op) for index, op in enumerate(specimen.ops) if index not in specimen.stand_ins]
+    return ops[:-1] if len(ops) > 1 and ops[-1] == _WAY_OUT else ops
+
+
 def culprit(specimen: Specimen) -> str:
-    """The family of the last op that matters. Whatever comes before it only prepares its operands."""
-    ops = [op for index, op in enumerate(specimen.ops) if index not in specimen.stand_ins]
-    if len(ops) > 1 and ops[-1] == _WAY_OUT:
-        ops.pop()
-    return family(ops[-1]) if ops else ""
+    """The last op that matters. Whatever comes before it only prepares its operands."""
+    return next(reversed(ops_that_matter(specimen)), "")
 
 
 def strong_traits(specimen: Specimen) -> tuple[AnyTrait, ...]:

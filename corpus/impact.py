@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from corpus.corners import corners_of, likely_corners, needs_large_values, options_needed
 from corpus.findings import Impact, Specimen
+from corpus.identity import ops_that_matter
 from corpus.numbers import is_slight
-from generators.program.program import family
-from generators.program.traits import Trait
+from generators.program.traits import AnyTrait, Trait
 from oracles.results.blame import UNDETERMINED
 from oracles.results.failures import DEATHS, Depth, Flaw, Symptom, Verdict
 
@@ -20,6 +20,7 @@ OLDEST_USUAL_OPSET = 11
 
 _HIGH_FROM, _MEDIUM_FROM = 12, 4  # points
 _CORNER = -15  # one leaves only the very worst above low
+_FLOATS = "floats"
 
 
 class Reason(NamedTuple):
@@ -99,15 +100,21 @@ def _use(specimen: Specimen) -> Reason:
     """By the rarest op that matters, since a model needs them all to meet it."""
     if specimen.case.subject.name or specimen.failure.user_line:
         return Reason(12, "a user's own model meets it")
-    ops = [family(op) for index, op in enumerate(specimen.ops) if index not in specimen.stand_ins]
+    ops = ops_that_matter(specimen)
     if not ops:
         return Reason(5, "many ops meet it")
-    uses = {op: "integers" if Trait.INTEGERS in specimen.traits.get(op, ()) else "floats" for op in ops}
+    uses = {op: _kind_of_numbers(specimen.traits.get(op, ())) for op in ops}
     count, op = min((_usage()["ops"].get(op, {}).get(kind, 0), op) for op, kind in uses.items())
-    what, total = f"{op} on integers" if uses[op] == "integers" else op, _usage()["architectures"]
-    if not count:
-        return Reason(0, f"none of {total} real architectures uses {what}")
+    what, total = op if uses[op] == _FLOATS else f"{op} on {uses[op]}", _usage()["architectures"]
+    if not count:  # an op that they do not use is still used on floats, if anywhere
+        return Reason(0 if uses[op] == _FLOATS else -2, f"none of {total} real architectures uses {what}")
     return Reason(5 if count > total / 4 else 4, f"{count} of {total} real architectures use {what}")
+
+
+def _kind_of_numbers(traits: Collection[AnyTrait]) -> str:
+    if Trait.COMPLEX in traits:
+        return "complex numbers"
+    return "integers" if Trait.INTEGERS in traits else _FLOATS
 
 
 def _lesser_needs(specimen: Specimen) -> Iterator[Reason]:

@@ -91,6 +91,8 @@ def describe_site(site: Site | None) -> str:
 def describe_place(blame: Blame) -> str:
     """An experiment tells which op is translated wrongly, but not whether its function or one that it calls is."""
     site, fault = describe_site(blame.site), blame.fault
+    if fault is None and [one.function for one in blame.translators[:-1]] == [site]:  # the maker of a bad node
+        return f"{blame.translators[-1].function}, which calls {site}"
     if fault is None or fault.translator is None or isinstance(blame.site, NamedCause):
         return site
     outer = fault.translator.function

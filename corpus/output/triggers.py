@@ -12,7 +12,7 @@ import numpy as np
 from corpus.corners import given_tensors, turns_on_its_shape
 from corpus.findings import Specimen
 from corpus.output.wording import listed
-from generators.program.program import AUTOCAST, LEAF_KINDS, Call, Program, Tensor
+from generators.program.program import AUTOCAST, LEAF_KINDS, Call, DType, Program, Tensor
 from generators.program.render import OPERATORS, render_expression, render_values
 from generators.program.traits import DTYPE_TRAITS
 from generators.program.values import in_64_bits, is_float, to_array
@@ -20,7 +20,7 @@ from generators.shrink.order import plain_values
 from oracles.results.failures import Symptom
 from oracles.stages import Stage
 
-_LONGEST_CODE = 100
+_LONGEST_CODE = 120
 _MOST_CALLS, _MOST_TENSORS, _MOST_ELEMENTS, _MOST_REMARKS = 4, 3, 4, 3
 _LARGE = 20
 _VALUE_NAME = re.compile(r"\b[xcbpv]\d+\b")
@@ -81,11 +81,11 @@ def _outline(program: Program) -> str:
 
 
 def _call_outline(call: Call) -> str:
-    name = call.spelling if call.spelling[0].isalpha() else call.op
-    name = f"nn.{call.layer.name}" if call.layer else name
+    name = f"nn.{call.layer.name}" if call.layer else call.op
+    modes = [arg.name if isinstance(arg, DType) else repr(arg) for arg in call.args if isinstance(arg, DType | str)]
     plain = ((key, value) for key, value in call.options if key != AUTOCAST)
     keywords = [f"{key}={value!r}" if isinstance(value, str | int | float) else f"{key}=…" for key, value in plain]
-    return f"{name}(…, {', '.join(keywords)})" if keywords else name
+    return f"{name}(…, {', '.join(modes + keywords)})" if modes or keywords else name
 
 
 def _autocast(program: Program) -> Iterator[str]:

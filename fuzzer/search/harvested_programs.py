@@ -40,7 +40,7 @@ class HarvestedPrograms:
     """Each op has its turn, however seldom a model calls it."""
 
     def __init__(self, seeds: Sequence[Seed], space: Space, rng: random.Random, alone_first: bool = False) -> None:
-        """`alone_first` is for when no other source tries each op alone, which makes its bugs the cheapest to triage."""
+        """`alone_first` is for when no other source tries each op alone, where its bugs are the cheapest to triage."""
         self._space, self._rng = space, rng
         self._places: dict[str, list[tuple[Seed, int]]] = defaultdict(list)
         for seed in seeds:

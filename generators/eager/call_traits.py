@@ -48,6 +48,8 @@ def _call_traits(call: Call, values: Mapping[str, Tensor]) -> Iterator[AnyTrait]
     yield from (Keyword(key, value if _is_mode(value) else "") for key, value in call.options)
     if any(isinstance(arg, int | float | complex) for arg in call.args):
         yield Trait.PYTHON_SCALAR
+    if any(isinstance(atom, complex) for atom in call.atoms()):
+        yield Trait.COMPLEX
     if any(isinstance(atom, int | float) and atom < 0 for atom in call.atoms()):
         yield Trait.NEGATIVE_ARGUMENT
     operands = {name: values[name] for name in call.reads()}

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 
 from generators.catalogue import catalogue, libraries, plugin_functions, require_catalogued
-from generators.eager.aten_mode import AtenMode
+from generators.eager.aten_mode import AtenMode, call_torch
 from generators.eager.bodies import RunningBody
 from generators.eager.control_flow import CONSTRUCTS
-from generators.eager.results import contents, flattened, is_quantized, is_sequence, nesting_of
+from generators.eager.results import contents, flattened, is_packed, is_quantized, is_sequence, nesting_of
 from generators.eager.undefined import Watcher
 from generators.origins import raise_if_ours
 from generators.program.dtypes import ALL_DTYPES
@@ -273,11 +273,25 @@ def _require_more_than_a_skipped_check(call: Call, code: CodeType, values: dict[
 
 def _require_precondition(call: Call, values: dict[str, Any]) -> None:
     holds = catalogue()[call.op].precondition
-    if holds is None or call.layer:  # a layer checks its own arguments
+    if holds is None:
         return
-    args = map_atoms(call.args, lambda atom: values[atom.name] if isinstance(atom, Ref) else atom)
-    if not _takes(holds, args) or not holds(*args):
+    given = call.map_atoms(lambda atom: values[atom.name] if isinstance(atom, Ref) else atom)
+    if call.layer:
+        _check_as_a_layer_should(build_layer(call.layer), given)
+    elif not _takes(holds, given.args) or not holds(*given.args):
         raise Rejected("the arguments do not fit each other")
+
+
+def _check_as_a_layer_should(layer: torch.nn.Module, given: Call) -> None:
+    """A layer checks its own arguments, except an LSTM on a packed sequence, whose kernel then reads beyond them."""
+    sequence: Any = next(iter(given.args), None)
+    state = dict(given.kwargs).get("hx")
+    if not isinstance(layer, torch.nn.LSTM) or not is_packed(sequence):
+        return
+    if state is None:
+        call_torch(layer.check_input, (sequence.data, sequence.batch_sizes), {})
+    else:
+        call_torch(layer.check_forward_args, (sequence.data, state, sequence.batch_sizes), {})
 
 
 def _takes(function: Callable[..., object], args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> bool:

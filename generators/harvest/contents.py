@@ -29,7 +29,7 @@ def form_of(tensor: torch.Tensor, kind: LeafKind) -> Form:
         is_ascending = tensor.ndim > 0 and shape[-1] > 2 and bool((tensor[..., 1:] >= tensor[..., :-1]).all())
         return Form(dtype, shape, kind, Contents.ASCENDING if is_ascending else Contents.INDICES, int(high) + 1)
     levels = tuple(level for level in _common_levels(dtype) if bool((sample == level).any()))
-    is_weight = dtype in FLOATS and kind in ("parameter", "buffer") and low > -2 and high < 2  # as it is before any training
+    is_weight = dtype in FLOATS and kind in ("parameter", "buffer") and low > -2 and high < 2  # before training
     if not is_weight and bool(torch.isin(sample, torch.tensor(levels, dtype=torch.float64)).all()):
         return Form(dtype, shape, kind, Contents.LEVELS, levels=levels)
     if low >= 0 and high > 0:

@@ -100,9 +100,7 @@ class Recording:
         return (guess for guess in spell_aten_op(function, args, kwargs) if self._gives(guess, result, writes))
 
     def _gives(self, guess: Spelled, expected: Any, writes: bool) -> bool:
-        tensors = {
-            self._name(atom): atom for atom in atoms((guess.args, *guess.kwargs.values())) if _is_ordinary(atom)
-        }
+        tensors = {self._name(atom): atom for atom in atoms((guess.args, *guess.kwargs.values())) if _is_ordinary(atom)}
         try:
             result = run_call(self._call(guess), tensors, limit=2**62)
         except (Rejected, UnfitArgument, InvalidProgram):

@@ -50,6 +50,9 @@ def _simpler(arg: Arg) -> Iterator[Arg]:
         case float():
             # A fraction stays one: an epsilon or a probability of 1 is a corner of its own.
             yield from (0.25,) if abs(arg) < 1 else (1.0, float(round(arg)) if math.isfinite(arg) else 2.0)
+            yield float(f"{arg:.3g}")
+        case complex():
+            yield from (1.0, 1j)
         case slice():
             yield from (slice(*parts) for parts in _one_simpler((arg.start, arg.stop, arg.step)))
         case tuple() | list():

@@ -7,6 +7,8 @@ from generators.program.program import Arg, Call, Leaf, LeafKind, Program, Ref
 from generators.program.values import to_array
 from generators.shrink.problem import Problem
 
+_SIZE_READS = ("size", "numel", "item")
+
 
 def isolate_a_call(problem: Problem) -> Iterator[Program]:
     """Most failures need one op only, so this is tried first."""
@@ -53,7 +55,10 @@ def inline_numbers(problem: Problem) -> Iterator[Program]:
 
 
 def bypass_a_call(problem: Problem) -> Iterator[Program]:
+    """Not a size: PyTorch takes any tensor of one element in its place, and nobody writes that."""
     for call in reversed(problem.program.calls):
+        if call.op in _SIZE_READS:
+            continue
         for operand in list(dict.fromkeys(call.reads()))[:2]:
             yield _rewired(problem.program, call, dict.fromkeys(call.results, Ref(operand)))
 

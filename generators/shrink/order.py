@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -43,11 +44,16 @@ def _structure(program: Program, spellings: Spellings) -> tuple[int, ...]:
     )
 
 
-def _numbers(program: Program) -> tuple[float, float]:
-    scalars = [atom for call in program.calls for atom in call.atoms() if type(atom) in (int, float) and atom != 1]
+def _numbers(program: Program) -> tuple[float, ...]:
+    numbers = [atom for call in program.calls for atom in call.atoms() if type(atom) in (int, float, complex)]
+    scalars = [part for number in numbers for part in _parts(number) if part != 1]
     tensors = (value for leaf in program.leaves for value in (leaf.value, *leaf.more_values))
     of_values = sum(map(_oddness_of_values, (*tensors, *program.layer_state)))
-    return float(_oddness(np.array(scalars, np.float64)).sum()), of_values
+    return float(_oddness(np.array(scalars, np.float64)).sum()), of_values, len(repr(numbers))
+
+
+def _parts(number: Any) -> tuple[float, ...]:
+    return (number.real, number.imag) if isinstance(number, complex) else (number,)
 
 
 def plain_values(dtype: str, shape: tuple[int, ...]) -> np.ndarray:

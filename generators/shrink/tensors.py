@@ -45,6 +45,8 @@ def simplify_dtypes(problem: Problem) -> Iterator[Program]:
     for old in present:
         for new in dict.fromkeys([*present, *_PLAIN_DTYPES]):
             yield retyped(program, old, new)
+    if "qint8" in named:
+        yield retyped(program, "qint8", "quint8")
     if len(program.leaves) > 1:
         # Where the data has the dtype of its indices, only the data can change.
         data = [leaf for leaf in program.leaves if leaf.value.dtype == present[0]]

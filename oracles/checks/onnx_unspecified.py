@@ -27,6 +27,8 @@ class Scope(Enum):
     # PyTorch leaves it open too. An export of a defined torch model must not run into it.
     WITHOUT_TORCH = auto()
     FLOAT32_ROUNDING = auto()  # only a difference of that size
+    # A runtime documents the limit. That is no news to its maintainers, and still spoils a model that somebody ships.
+    DRAWN_PROGRAMS = auto()
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,13 @@ def _product_overflows(node: SeenNode) -> Mask:
 def _beyond_its_integers(node: SeenNode, sizes: np.ndarray, how: Callable[..., Any]) -> Mask:
     dtype = node.inputs[0].dtype
     return dtype.kind in "iu" and sizes.size > 1 and node.reduced(sizes, how) >= np.iinfo(dtype).max
+
+
+@_leaves_open("ONNX defines the op by a formula that overflows here", "ReduceL2")
+def _squares_overflow(node: SeenNode) -> Mask:
+    """Half precision is summed in float32, and held to that."""
+    is_float32 = node.inputs[0].dtype == np.float32 and node.x.size > 0
+    return is_float32 and node.reduced(np.square(node.x), np.sum) > np.finfo(np.float32).max
 
 
 @_leaves_open("ONNX defines the op by a formula that overflows here", "ReduceLogSumExp")

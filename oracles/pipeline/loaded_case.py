@@ -103,7 +103,12 @@ class LoadedCase:
     @property
     def scopes(self) -> frozenset[Scope]:
         """The open points that count for this subject, whatever the backend."""
-        return frozenset([Scope.ALWAYS, Scope.WITHOUT_TORCH] if self.subject.torch_outputs is None else [Scope.ALWAYS])
+        holds = {
+            Scope.ALWAYS: True,
+            Scope.WITHOUT_TORCH: self.subject.torch_outputs is None,
+            Scope.DRAWN_PROGRAMS: isinstance(self.subject, LoadedProgram),
+        }
+        return frozenset(filter(holds.get, holds))
 
     def inputs_of(self, failure: Failure) -> InputSet:
         return next((one for one in self.input_sets if one.index == failure.run), self.input_sets[0])

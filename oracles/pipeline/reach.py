@@ -55,7 +55,7 @@ def open_elements(
             if reorders and (extreme := reordering.extreme_values(run.model, run.values)):
                 found.append(OpenElements(reordering.REASON, run.reach(extreme)))
             if reorders:
-                found += run.open_to_integer_kernels()
+                found += run.open_to_integer_kernels(scopes)
     return found
 
 
@@ -99,9 +99,10 @@ class _Run:
             for (rule, node), masks in groups.items()
         ]
 
-    def open_to_integer_kernels(self) -> Iterator[OpenElements]:
+    def open_to_integer_kernels(self, scopes: Collection[Scope]) -> Iterator[OpenElements]:
         assert self.outputs is not None
-        if saturating := integer_kernels.saturating_products(self.model, self.values):
+        saturating = integer_kernels.saturating_products(self.model, self.values)
+        if saturating and Scope.DRAWN_PROGRAMS in scopes:
             yield OpenElements(integer_kernels.SATURATES, self.reach(saturating))
         errors = integer_kernels.rounding_errors(self.model, self.values)
         runs = (

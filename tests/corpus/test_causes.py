@@ -11,11 +11,22 @@ from corpus.findings import Hit, Mechanism, Status
 from corpus.identity import short_id, signature
 from corpus.store.corpus import Corpus
 from corpus.store.merging import merge
+from generators.program.program import DType
 from generators.program.traits import Trait
 from oracles.cases import Script, program_case
-from oracles.results.blame import EXPORT_OPTIMIZER, Blame, ExportStage, Fault, Function, Node, Pass
+from oracles.results.blame import (
+    EXPORT_OPTIMIZER,
+    Blame,
+    ExportStage,
+    Fault,
+    Function,
+    Machinery,
+    NamedCause,
+    Node,
+    Pass,
+)
 from oracles.results.failures import CodeLocation, Crash, Flaw, Symptom, Wording
-from tests.support import X, call, program, specimen
+from tests.support import V0, X, call, program, specimen
 
 INVALID = {"symptom": Symptom.INVALID_MODEL, "kind": Wording("no such axis"), "node": "Slice", "mismatch": None}
 NOT_ALLOWED = INVALID | {"kind": Flaw.TYPE_NOT_ALLOWED, "dtype": "int8"}
@@ -50,6 +61,20 @@ def in_a_rule(node, number):
     return replace(found, case=program_case(program([[1]], call(f"torch.{node.lower()}", X, number)), "dynamo", 18))
 
 
+def quantized(op, dtype, **more):
+    calls = call("torch.quantize_per_tensor", X, 1.0, 0, DType(dtype)), call(f"torch.{op}", V0)
+    return replace(specimen(op, **more), case=program_case(program([[1]], *calls), "torchscript", 17))
+
+
+def in_the_capture(op, message):
+    blame = Blame("exporter", fault=Fault(ExportStage.CAPTURE, "", ""))
+    return specimen(op, blame=blame, **RAISES | {"kind": Wording(message)})
+
+
+def in_the_casts(dtype, **more):
+    return specimen("add", dtype, blame=Blame("exporter", site=NamedCause(Machinery.IMPLICIT_CASTS)), **more)
+
+
 def in_a_script(found, name):
     return replace(found, case=replace(found.case, subject=Script(name)), traits={})
 
@@ -61,7 +86,12 @@ def cause(found):
 POOLING = (specimen(traits=["ceil_mode=", "stride="]), specimen(traits=["ceil_mode=", "padding="]))
 VALUES = (specimen(), specimen(traits=["inf or NaN", "keepdim="]))
 RANK_AND_DTYPE = (at("f", traits=["a 0-d tensor"], symptom=Symptom.SHAPE), at("f", symptom=Symptom.DTYPE))
+SEGFAULT = {"symptom": Symptom.CRASH, "kind": Crash("SIGSEGV")}
 TWINS = [
+    [quantized(op, "qint8") for op in ("relu", "sigmoid")],
+    [in_the_capture(op, f"torch.classes.{op} has no field") for op in ("conv", "linear")],
+    (in_the_casts("bfloat16", **RAISES), in_the_casts("bfloat16", **INVALID)),
+    (at("permute", "permute"), specimen("permute", traits=["half precision"], **SEGFAULT)),
     [in_lines(5, one) for one in RANK_AND_DTYPE],
     (at("pad", "pad"), replace(specimen("pad", symptom=Symptom.CRASH, kind=Crash("9")), core="new_empty")),
     (at("copy", "copy"), at("copy", "matrix_power", **INVALID)),
@@ -87,6 +117,11 @@ TWINS = [
     ),
 ]
 STRANGERS = [
+    [quantized(op, "quint8") for op in ("relu", "sigmoid")],
+    (quantized("relu", "qint8"), quantized("sigmoid", "qint8", **RAISES)),
+    (in_the_capture("conv", "torch.classes.conv has no field"), in_the_capture("conv", "no such key")),
+    (in_the_casts("bfloat16", **INVALID), in_the_casts("float64", **INVALID)),
+    (at("permute", "permute"), specimen("permute", traits=["an empty tensor"], **SEGFAULT)),
     [in_lines(50, one) for one in RANK_AND_DTYPE],
     [dynamo(in_lines(5, one)) for one in RANK_AND_DTYPE],
     [in_lines(5, at("pad", "pad", traits=traits)) for traits in ([], ["mode='wrap'"])],

@@ -36,7 +36,7 @@ def stocked(fuzz):
         ("run --time soon", "90s, 10m or 2h"),
         ("run --fail-on always", "'never', 'new', 'any'"),
         ("run --workers 0", "--workers"),
-        ("run --opset 17 --op bitwise_not --dtype float32 --backend onnxruntime", "accepts no program"),
+        ("run --opset 17 --op bitwise_left_shift --dtype float32 --backend onnxruntime", "accepts no program"),
         ("run --corpus nowhere/corpus.db", "no folder nowhere"),
         ("list", "no corpus at fuzz-corpus.db"),
         ("list --symptom bad", "'crash', 'value'"),

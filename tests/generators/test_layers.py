@@ -91,6 +91,14 @@ def test_lengths_beyond_the_padding_are_rejected():
         execution.trace(replace(program, leaves=(x, longer, *rest)))
 
 
+def test_a_packed_sequence_of_another_width_never_reaches_an_lstms_kernel():
+    program = next(one for one in grown("pack_padded_sequence", 20) if "lstm" in one.ops)
+    x, *rest = program.leaves
+    wider = replace(x, value=from_array(np.tile(to_array(x.value), 2)))
+    with pytest.raises(execution.Rejected, match="input_size"):
+        execution.trace(replace(program, leaves=(wider, *rest)))
+
+
 def test_a_half_input_meets_the_weights_of_both_precisions():
     programs = grown("batch_norm", 30, "float16")
     assert {tensor.dtype for program in programs for tensor in program.layer_state} == {"float16", "float32"}

@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,10 +14,11 @@ from generators.grow.recipe import Recipe
 from generators.program.codec import program_from_json, program_to_json
 from generators.program.program import DType, InvalidProgram, Layer
 from generators.program.render import render, render_layer
+from generators.program.values import from_array
 from generators.shrink import arguments, graph, tensors
 from generators.shrink.order import is_simpler
 from generators.shrink.problem import Problem
-from tests.support import HOSTILE, V0, X, call, program
+from tests.support import HOSTILE, V0, V1, X, call, program
 
 ODD = np.array([1 + 2j, complex(-0.0, 0.1), complex(3, -0.0), complex(math.inf, math.nan), -0.5j], "complex64")
 DECOMPOSED = "torch.ops.quantized_decomposed.quantize_per_tensor"
@@ -87,6 +89,30 @@ def test_a_quantized_tensor_is_no_output():
     assert execution.to_torch(values["v1"]).tolist() == [1.0]
     with pytest.raises(execution.Rejected, match="output"):
         execution.trace(program([[1.2]], quantize))
+
+
+def test_a_quantized_norm_of_nothing_never_reaches_its_kernel():
+    quantize = call("torch.quantize_per_tensor", X, 0.5, 0, DType("quint8"))
+    norm = call("torch.ops.quantized.group_norm", V0, 1, None, None, 1e-5, 0.5, 0, op="quantized_group_norm")
+    with pytest.raises(execution.Rejected, match="divides"):
+        execution.trace(program([np.ones((2, 0, 2), "float32")], quantize, norm, call("torch.dequantize", V1)))
+
+
+@pytest.mark.parametrize("spatial", [1, 2, 3])
+def test_a_quantized_convolution_needs_room_for_its_kernel(spatial):
+    def on(side):
+        state = (("weight", from_array(np.ones((1, 1, *[2] * spatial), "float32"))),)
+        layer = Layer(f"quantized.Conv{spatial}d", (1, 1, 2), (("stride", 2), ("bias", False)), state)
+        quantize = call("torch.quantize_per_tensor", X, 0.5, 0, DType("quint8"))
+        convolve = call(f"torch.ops.quantized.conv{spatial}d", V0, op=f"quantized_conv{spatial}d")
+        plain = program(
+            [np.ones((1, 1, *[side] * spatial), "float32")], quantize, convolve, call("torch.dequantize", V1)
+        )
+        return execution.trace(graph.with_call(plain, plain.calls[1], replace(plain.calls[1], layer=layer)))
+
+    assert on(2)["v2"].size == 1
+    with pytest.raises(execution.Rejected):
+        on(1)
 
 
 def test_a_quantized_layer_computes_what_its_float_weights_do():

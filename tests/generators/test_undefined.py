@@ -74,7 +74,7 @@ def test_a_write_to_an_input_is_rejected() -> None:
 
 
 def test_a_size_as_an_output_is_rejected() -> None:
-    with pytest.raises(execution.Rejected, match="cannot be an output"):
+    with pytest.raises(execution.Rejected, match="can be an output"):
         execution.trace(_program("size", ".size", (Ref("x0"), 0), (2,)))
 
 

@@ -54,7 +54,9 @@ def ship(tmp_path):
         shipped = onnx.load(path)
         if conversion:
             samples = [{one: calibration * array.numpy() for one, array in zip(names, inputs, strict=True)}]
-            shipped = CONVERSIONS[conversion](shipped, samples)
+            # On a CPU without VNNI, ONNX Runtime's sums of 8-bit products saturate.
+            narrow = {"reduce_range": True} if conversion in ("static", "operators") else {}
+            shipped = CONVERSIONS[conversion](shipped, samples, **narrow)
         if change:
             change(shipped)
         onnx.save(shipped, path)

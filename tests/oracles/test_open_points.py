@@ -65,6 +65,7 @@ LOOP = """y = Loop(n, , x) <body = b (int64 i, bool c, float[2] a) => (bool d, f
             [1, 0, 1],
         ),
         (graph("y = ReduceProd<axes = [1], keepdims = 0>(x)", x=np.array([[2**20] * 2, [2**20, 2]], "int32")), [1, 0]),
+        (graph("y = ReduceL2<axes = [1], keepdims = 0>(x)", x=[[1e20, 1], [1e18, 1]]), [1, 0]),
         (graph("y = Clip(x, low)", x=[INF, 1], low=0), [1, 0]),
         (graph("y = Clip(x, low)", x=[-INF, 1], low=0), [0, 0]),
         (graph(TWO_IN_A_BRANCH, x=[NAN, 1, 1], z=[1, NAN, 1], c=np.array(True)), [1, 1, 0]),

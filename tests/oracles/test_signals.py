@@ -12,6 +12,7 @@ from generators.eager.execution import torch_to_array
 from generators.program.values import as_real
 from oracles.checks import torch_rounding
 from oracles.checks.compare import compare
+from oracles.checks.onnx_unspecified import Scope
 from oracles.checks.preconditions import broken_precondition
 from oracles.checks.tolerance import Spread
 from oracles.pipeline import reach
@@ -122,7 +123,7 @@ def test_complex_infinity_is_unspecified():
     assert verdict(lambda x: x * 1j * 2, lambda x: torch.complex(x.nan_to_num() * 0, 2 * x), x) == "unspecified"
 
 
-def fused_verdict(weight, error):
+def fused_verdict(weight, error, scopes=(Scope.DRAWN_PROGRAMS,)):
     """Of an optimized run of a quantized linear layer, whose steps are 0.1 apart, that is off by `error`."""
     model = onnx.parser.parse_model(f"""
         <ir_version: 9, opset_import: ["": 19]> qdq (uint8[1, 2] x) => (float[1, 2] y)
@@ -132,7 +133,7 @@ def fused_verdict(weight, error):
             q = QuantizeLinear(t, s, z)  y = DequantizeLinear(q, s, z)
         }}""")
     expected = np.array([[min(4 * weight, 25.5), 0.2]], "float32")
-    opens = reach.open_elements(model, {"x": np.array([[200, 200]], "uint8")}, (), reorders=True)
+    opens = reach.open_elements(model, {"x": np.array([[200, 200]], "uint8")}, scopes, reorders=True)
     failure = compare([expected], [Output.of(expected + np.float32(error))], lambda: Spread(open=opens))
     return failure.verdict
 
@@ -148,11 +149,14 @@ def test_an_integer_kernel_may_saturate_only_on_wide_weights():
     assert fused_verdict(63, [-9.0, 0]) == "bug"
 
 
+def test_saturation_is_a_bug_in_a_users_model():
+    assert fused_verdict(127, [-9.0, 0], scopes=()) == "bug"
+
+
 @pytest.mark.parametrize(("length", "is_broken"), [(3, False), (2, True)])
 def test_a_transposed_convolution_needs_a_bias_for_each_output_channel(length, is_broken):
     model = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 17]>'
-        "g (float x, float w, float b) => (float y) {y = ConvTranspose(x, w, b)}"
+        '<ir_version: 8, opset_import: ["": 17]>g (float x, float w, float b) => (float y) {y = ConvTranspose(x, w, b)}'
     )
     values = {"x": np.ones((1, 2, 4)), "w": np.ones((2, 3, 1)), "b": np.ones(length)}
     assert bool(broken_precondition(model, values)) == is_broken

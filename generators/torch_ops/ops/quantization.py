@@ -8,7 +8,7 @@ import torch.ao.quantization.fx._decomposed  # registers the ops
 
 from generators.catalogue import Args, op
 from generators.eager.aten_mode import Arguments
-from generators.eager.undefined import undefined
+from generators.eager.undefined import corrupts_memory, undefined
 from generators.grow.draw import Draw, Value, require
 from generators.grow.quantized_operands import (
     DECOMPOSED,
@@ -226,6 +226,11 @@ def quantized_instance_norm(draw: Draw) -> Args:
     q = _quantized(draw, [3, 4])
     require(q.rank > 2)
     return Args(q, *_affine(draw, q.size(1)), *_output_grid(draw, q))
+
+
+@corrupts_memory("a quantized norm divides by the number of its values", "layer_norm", "group_norm", "instance_norm")
+def _normalizes_nothing(call: Arguments) -> bool:
+    return bool(call["input"].is_quantized and not call["input"].numel())
 
 
 @undefined(_TOO_LARGE, "quantized::layer_norm", "quantized::group_norm", "quantized::instance_norm")

@@ -3,7 +3,11 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from generators.catalogue import Args, declare_layer, op
+from generators.eager.aten_mode import Arguments
+from generators.eager.undefined import undefined
 from generators.grow.draw import Draw, Value, require
 from generators.grow.quantized_operands import quantized_tensor
 from generators.torch_ops.layers.common import new_layer
@@ -42,6 +46,19 @@ def _convolution(draw: Draw, name: str, spatial: int) -> Args:
     else:
         options["per_channel"] = draw.optional([True])
     return _call(draw, x, name, x.size(1), max(groups, 1) * draw.integer(1, 3), per_axis(1, 3), **options)
+
+
+@undefined(
+    "a quantized convolution does not refuse a kernel that is larger than its padded input",
+    *(f"quantized::conv{n}d{activation}" for n in (1, 2, 3) for activation in ("", "_relu")),
+)
+def _kernel_is_too_large(call: Arguments) -> bool:
+    packed, sides = call["packed_weight"], np.array(call["qx"].shape[2:])
+    # One of a single dimension is packed as one of two.
+    kernel, padding, dilation = (
+        np.array(one[-len(sides) :]) for one in (packed.unpack()[0].shape, packed.padding(), packed.dilation())
+    )
+    return bool((dilation * (kernel - 1) + 1 > sides + 2 * padding).any())
 
 
 def _declare(kernel: str, name: str, declaration: Any, **given: Any) -> None:
