@@ -177,6 +177,11 @@ def forms() -> dict[str, list[tuple[float, Pattern]]]:
     return _forms
 
 
+def is_drawn_as_a_function(name: str) -> bool:
+    """False if its other forms take all of the op's draws."""
+    return sum(share for share, _ in forms().get(name, ())) < 1
+
+
 def op_of_layer(layer: Layer) -> str:
     """Empty for one that is not in the catalogue."""
     forms()  # layers are declared beside them

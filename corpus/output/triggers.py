@@ -15,7 +15,7 @@ from corpus.output.wording import listed
 from generators.program.program import AUTOCAST, LEAF_KINDS, Call, DType, Program, Tensor
 from generators.program.render import OPERATORS, render_expression, render_values
 from generators.program.traits import DTYPE_TRAITS
-from generators.program.values import in_64_bits, is_float, to_array
+from generators.program.values import in_64_bits, to_array
 from generators.shrink.order import plain_values
 from oracles.results.failures import Symptom
 from oracles.stages import Stage
@@ -106,10 +106,11 @@ def _kinds(program: Program, tensors: Mapping[str, Tensor]) -> Iterator[str]:
 
 def _values(specimen: Specimen, tensors: Mapping[str, Tensor]) -> Iterator[str]:
     """Only what runs a model sees its inputs' values."""
+    untold = []
     for index, (leaf, (name, tensor)) in enumerate(zip(specimen.case.program.leaves, tensors.items(), strict=True)):
         array = to_array(tensor)
         is_seen = specimen.failure.stage == Stage.RUN or leaf.kind != "input"
-        is_the_only_index = index > 0 and tensor.size == 1 and not is_float(array) and not array.any()
+        is_the_only_index = index > 0 and tensor.size == 1 and array.dtype.kind in "iu" and not array.any()
         if not is_seen or is_the_only_index or np.array_equal(array, plain_values(tensor.dtype, tensor.shape)):
             continue
         wide = in_64_bits(array)
@@ -121,6 +122,10 @@ def _values(specimen: Specimen, tensors: Mapping[str, Tensor]) -> Iterator[str]:
             yield f"{array.flat[np.abs(wide).argmax()]} in {name}"
         elif not wide.any():
             yield f"zeros in {name}"
+        else:
+            untold.append(name)
+    if untold and specimen.failure.difference == Symptom.VALUE:
+        yield f"certain values in {listed(untold)}" if len(untold) < _MOST_TENSORS else "certain values"
 
 
 def _shapes(specimen: Specimen, tensors: Mapping[str, Tensor]) -> Iterator[str]:

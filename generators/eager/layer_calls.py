@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from generators.catalogue import is_drawn_as_a_function
 from generators.eager.aten_mode import call_torch
 from generators.eager.execution import build_layer, from_torch, sizes, to_torch, trace
 from generators.eager.model_calls import NO_ARGUMENTS, UnfitArgument, plain_argument, spellings_by_function
@@ -18,9 +19,9 @@ from generators.program.program import AUTOCAST, Arg, Call, Leaf, LeafKind, Prog
 
 
 def without_layer(program: Program, index: int) -> Program | None:
-    """For the layer of the call at `index`. None if it takes a packed sequence, or a program cannot hold its calls."""
+    """For the layer of the call at `index`. None if its op is only ever a layer, or a program cannot hold its calls."""
     call, values = program.calls[index], trace(program)
-    if call.layer is None or sizes(program).intersection(call.reads()):
+    if call.layer is None or not is_drawn_as_a_function(call.op) or sizes(program).intersection(call.reads()):
         return None
     operands = {name: to_torch(values[name]) for name in call.reads()}
     given = call.map_atoms(lambda atom: operands[atom.name] if isinstance(atom, Ref) else atom)

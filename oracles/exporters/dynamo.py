@@ -199,6 +199,7 @@ class Dynamo(Exporter):
         if not request.optimize:
             options["optimize"] = False
         args, kwargs = request.export_arguments()
+        _forget_earlier_kernels()
         with under_test():
             return torch.onnx.export(request.program or request.module, args, **kwargs, **options)
 
@@ -224,6 +225,12 @@ class Dynamo(Exporter):
         shapes = pytree.tree_unflatten([dict.fromkeys(some, marker) if some else None for some in axes], structure)
         by_parameter = request.call(inspect.signature(request.module.forward).bind, shapes).arguments
         return by_parameter if request.keywords else tuple(by_parameter.values())
+
+
+def _forget_earlier_kernels() -> None:
+    """An export swaps some ops' kernels for its own, and would get those that the last export has left cached."""
+    for op in getattr(torch._ops, "cached_ops", ()):
+        op._dispatch_cache.clear()
 
 
 def _needs_dynamic_shapes(request: Request) -> bool:

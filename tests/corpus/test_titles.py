@@ -66,8 +66,28 @@ def of(inputs, *calls, **changes):
             "x[y] with a bool y gives 2, where PyTorch gives 1",
         ),
         (of([[1]], call("torch.add", X, X)), "torch.add(x, x) with the same x twice gives 2, where PyTorch gives 1"),
+        (
+            of([[0.5] * 8], call("torch.sin", X)),
+            "torch.sin(x) with certain values in x gives 2, where PyTorch gives 1",
+        ),
+        (
+            of([[1], np.zeros(1, bool)], call("torch.mul", X, Y)),
+            "torch.mul(x, y) with a bool y and y = [False] gives 2, where PyTorch gives 1",
+        ),
     ],
-    ids=["spelling", "value", "only the result is NaN", "pass", "owner", "shape", "any shape", "mask", "twice"],
+    ids=[
+        "spelling",
+        "value",
+        "only the result is NaN",
+        "pass",
+        "owner",
+        "shape",
+        "any shape",
+        "mask",
+        "twice",
+        "many",
+        "false",
+    ],
 )
 def test_a_title_names_the_trigger_and_no_more(found, expected):
     assert title(found) == expected

@@ -64,12 +64,16 @@ def test_the_functions_in_a_layers_place_are_its_op_and_compute_the_same(layered
             assert any(call.op == op and not call.layer for call in functions.calls)
             torch.testing.assert_close(outputs(functions), outputs(program), equal_nan=True)
             replaced.add(op)
-    assert {"gru", "lstm_cell", "multi_head_attention_forward", "batch_norm", "conv2d", "embedding_bag"} <= replaced
+    assert {"lstm_cell", "multi_head_attention_forward", "batch_norm", "conv2d", "embedding_bag"} <= replaced
+    assert replaced.isdisjoint(["lstm", "gru"])
 
 
-def test_an_op_is_drawn_as_its_function_and_as_its_layer_with_every_option():
+def test_an_op_is_drawn_as_its_function_and_as_its_layer():
+    assert {bool(program.layers) for program in grown("conv2d", 30)} == {True, False}
+
+
+def test_a_layer_is_drawn_with_every_option():
     calls = [call for program in grown("lstm", 60) for call in program.calls if call.op == "lstm"]
-    assert any(call.layer is None for call in calls)
     options = {key for call in calls if call.layer for key, _ in call.options}
     assert options >= {"num_layers", "bias", "batch_first", "bidirectional", "proj_size", "hx"}
     assert find_op("LSTM") == find_op("nn.LSTM") == "lstm"

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from generators.program.program import Leaf
+from generators.eager.layer_state import with_fitting_state
+from generators.program.program import Call, Layer, Leaf
 from generators.program.values import make
 from oracles.cases import program_case
 from tests.support import V0, V1, X, call, plant, program
@@ -26,6 +27,16 @@ def test_a_freeze_in_torchs_own_code_is_a_bug_in_a_batch_and_alone(worker):
     assert not worker.judge(cases[0], ORT, quick=True).failures
     (together,), (alone,) = (worker.judge(cases[1], ORT, quick=quick).bugs for quick in (True, False))
     assert (alone.symptom, alone.project, alone.identity) == ("specialized", "exporter", together.identity)
+
+
+def test_an_earlier_export_does_not_freeze_a_recurrent_layers_length(worker):
+    gru = Call("gru", "torch.gru", (X,), results=("v0", "v1"), unpacks=True, layer=Layer("GRU", (1, 1)))
+    fixed = with_fitting_state(replace(program([np.ones((3, 1, 1), "float32")], gru), calls=(gru,)))
+    dynamic = replace(fixed, leaves=resized([(3, 1, 1), (5, 1, 1)], call("torch.sin", X)).leaves)
+    for one in (fixed, dynamic):
+        judgement = worker.judge(program_case(one, "dynamo", 18), ORT)
+        assert not judgement.rejected
+        assert all(failure.has_model for failure in judgement.failures)
 
 
 def test_a_python_branch_of_the_program_is_not_compared(worker):

@@ -103,8 +103,9 @@ def cell(draw: Draw, op: str) -> None:
 for _op, (_name, _keywords) in _KINDS.items():
     declare_layer(_name, _op, **_keywords)
     declare_layer(f"{_name}Cell", f"{_op}_cell", **_keywords)
-    form(_op, share=0.55)(partial(padded, op=_op))
-    form(_op, share=0.2)(partial(packed, ops=(_op,)))
+    # Nobody calls `torch.lstm`, and nobody could read its nine positional arguments in a report.
+    form(_op, share=0.75)(partial(padded, op=_op))
+    form(_op, share=0.25)(partial(packed, ops=(_op,)))
     form(f"{_op}_cell", share=0.6)(partial(cell, op=_op))
 
 form("pack_padded_sequence", "pad_packed_sequence", share=1)(partial(packed, ops=("", "", "lstm", "lstm", *_KINDS)))
