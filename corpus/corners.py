@@ -43,7 +43,7 @@ def corners_of(specimen: Specimen) -> list[Corner]:
     tensors, dtypes = given_tensors(specimen), dtypes_of(program)
     numbers = [atom for call in program.calls for atom in call.atoms() if isinstance(atom, float)]
     expected = failure.mismatch.expected if failure.mismatch and failure.difference == Symptom.VALUE else ""
-    is_forbidden = failure.kind in (Flaw.TYPE_NOT_ALLOWED, Flaw.TYPE_TOO_NEW)
+    is_forbidden = failure.kind == Flaw.TYPE_TOO_NEW or _gives_a_forbidden_dtype(specimen)
     needs = {
         Corner.RANK_0: any(not tensor.shape for tensor in tensors),
         Corner.EMPTY: any(Trait.EMPTY in traits for traits in specimen.traits.values()),
@@ -60,6 +60,13 @@ def corners_of(specimen: Specimen) -> list[Corner]:
     return [corner for corner, is_needed in needs.items() if is_needed]
 
 
+def _gives_a_forbidden_dtype(specimen: Specimen) -> bool:
+    """One that the exporter has chosen itself is no corner: every such call meets it."""
+    program, failure = specimen.case.subject.program, specimen.failure
+    is_the_exporters = program and failure.dtype and failure.dtype not in dtypes_of(program)
+    return failure.kind == Flaw.TYPE_NOT_ALLOWED and not is_the_exporters
+
+
 def _usual_dtypes(program: Program) -> tuple[str, ...]:
     is_quantized = any("quantize" in op for op in program.ops)
     return _EVERYDAY_DTYPES + _QUANTIZED_DTYPES if is_quantized else _EVERYDAY_DTYPES
@@ -68,7 +75,7 @@ def _usual_dtypes(program: Program) -> tuple[str, ...]:
 def likely_corners(specimen: Specimen) -> list[Corner]:
     """For a failure that has not been shrunk: those that shrinking seldom takes away."""
     failure, traits = specimen.failure, frozenset().union(*specimen.traits.values())
-    if failure.kind == Flaw.TYPE_NOT_ALLOWED:
+    if _gives_a_forbidden_dtype(specimen):
         return [Corner.FORBIDDEN_DTYPE]
     if failure.symptom in (Symptom.VALUE, *DEATHS):
         return []

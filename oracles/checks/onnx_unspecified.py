@@ -122,7 +122,7 @@ def _ranks_nan(node: SeenNode) -> Mask:
     return node.rows(np.isnan(node.x))
 
 
-@_leaves_open(_NAN_IN_AN_ORDER, "MaxPool", Scope.GIVEN_NAN)
+@_leaves_open(_NAN_IN_AN_ORDER, "MaxPool MaxRoiPool", Scope.GIVEN_NAN)
 def _pools_nan(node: SeenNode) -> Mask:
     if not np.isnan(node.x).any():
         return False

@@ -21,6 +21,11 @@ def in_dynamo(found):
     return replace(found, case=replace(found.case, exporter="dynamo", opset=20))
 
 
+def not_allowed(dtype):
+    found = specimen(symptom=Symptom.INVALID_MODEL, kind=Flaw.TYPE_NOT_ALLOWED, mismatch=None)
+    return replace(found, failure=replace(found.failure, dtype=dtype))
+
+
 def on(values, op="sin"):
     found = in_dynamo(specimen(op))
     return replace(found, case=found.case.with_program(program([values], call(f"torch.{op}", X))))
@@ -36,6 +41,7 @@ def on(values, op="sin"):
         (specimen("sin"), specimen("asinh")),
         (specimen("sin"), specimen("sin", "int64", traits=["integers"])),
         (specimen("asinh"), specimen("asinh", "complex64", traits=["complex numbers"])),
+        (not_allowed("int32"), not_allowed("float32")),
         (specimen(), replace(specimen(), spares_the_default_opset=True)),
         (specimen(), specimen(blame=Blame("undetermined"))),
         (on([1.0]), on([-100.0])),
@@ -50,6 +56,7 @@ def on(values, op="sin"):
         "used op",
         "used dtype",
         "floats",
+        "a dtype of the exporter's own",
         "default opset",
         "owned",
         "plain",
