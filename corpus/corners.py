@@ -1,6 +1,7 @@
 """What a failing case needs that real models seldom have, read from its own tensors and arguments."""
 
 import math
+import re
 from enum import StrEnum
 
 from corpus.findings import Specimen
@@ -16,6 +17,7 @@ _WIDE_FLOATS = ("float64", "complex128")
 _BEYOND_FLOAT32 = 2**24  # the first integer whose successor a float32 cannot hold
 _LARGE, _HUGE = 50, 1e6  # logits and masks may lie between these
 _TINY = 1e-9
+_REFUSED_DTYPE = re.compile(r"does not allow (\w+) for ")
 
 
 class Corner(StrEnum):
@@ -63,7 +65,8 @@ def corners_of(specimen: Specimen) -> list[Corner]:
 def _gives_a_forbidden_dtype(specimen: Specimen) -> bool:
     """One that the exporter has chosen itself is no corner: every such call meets it."""
     program, failure = specimen.case.subject.program, specimen.failure
-    is_the_exporters = program and failure.dtype and failure.dtype not in dtypes_of(program)
+    refused = _REFUSED_DTYPE.search(failure.message)
+    is_the_exporters = program and refused and refused[1] not in dtypes_of(program)
     return failure.kind == Flaw.TYPE_NOT_ALLOWED and not is_the_exporters
 
 

@@ -45,6 +45,7 @@ _CROSSED_BOUNDS = "before opset 13, ONNX does not say which bound wins when they
 _NAN_IN_AN_ORDER = "ONNX does not say where NaN falls in an order"
 _WRAPS = "ONNX does not say whether an integer reduction wraps or saturates"
 _ON_A_BORDER = "a source coordinate lies on the border between two pixels, so rounding picks one"
+_LARGEST_GATED_STATE = 100
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 
 F = TypeVar("F", bound=Callable[[SeenNode], Mask])
@@ -187,6 +188,15 @@ def _exponential_overflows(node: SeenNode) -> Mask:
         return False
     total, largest = node.reduced(np.exp(node.x), np.sum), node.reduced(node.x, np.max)
     return np.isfinite(largest) & (np.isinf(total) | (total < np.finfo(np.float64).smallest_normal))
+
+
+# Recurrent layers
+
+
+@_leaves_open("a gate is exact only to an absolute error, which so large a state magnifies", "LSTM GRU")
+def _gates_a_huge_state(node: SeenNode) -> Mask:
+    state = node.input(6 if node.proto.op_type == "LSTM" else 5)
+    return state is not None and bool((np.abs(_wide(state)) > _LARGEST_GATED_STATE).any())
 
 
 # Infinity

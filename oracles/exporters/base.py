@@ -97,7 +97,7 @@ class Export:
     model: onnx.ModelProto
     feeds: Mapping[str, Feed]  # by the name of an input; unused ones may be missing from the model
     # Whether the export promises anything for other inputs, given what eager PyTorch makes of them.
-    admits: Callable[[Inputs, Sequence[np.ndarray]], bool]
+    admits: Callable[[Inputs, Sequence[np.ndarray | None]], bool]
     # The same question, asked with more care and at more cost: why it does not, or None if it does.
     freeze: Callable[[Inputs, Sequence[np.ndarray]], Freeze | None] = lambda *_: None
     translations: Callable[[], list[Translation]] = list  # where they can be told without another export

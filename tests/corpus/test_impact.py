@@ -22,8 +22,8 @@ def in_dynamo(found):
 
 
 def not_allowed(dtype):
-    found = specimen(symptom=Symptom.INVALID_MODEL, kind=Flaw.TYPE_NOT_ALLOWED, mismatch=None)
-    return replace(found, failure=replace(found.failure, dtype=dtype))
+    message = f"Sin-7 does not allow {dtype} for input X"
+    return specimen(symptom=Symptom.INVALID_MODEL, kind=Flaw.TYPE_NOT_ALLOWED, mismatch=None, message=message)
 
 
 def on(values, op="sin"):

@@ -41,6 +41,7 @@ def opened(case, scopes=ALWAYS, reorders=False):
 ROWS = [[NAN, 1], [2, 3]]
 BRANCH = "y = If(c) <then_branch = a () => (t) { t = Relu(x) }, else_branch = b () => (e) { e = Neg(x) }>"
 TWO_IN_A_BRANCH = BRANCH.replace("t = Relu(x)", "p = Relu(x) q = Relu(z) t = Add(p, q)")
+GRU = "y = GRU<hidden_size = 1>(x, w, w, , , h)"
 LOOP = """y = Loop(n, , x) <body = b (int64 i, bool c, float[2] a) => (bool d, float[2] o) {
     d = Identity(c) one = Constant<value_float = 1.0>() s = Sub(a, one) r = Sqrt(s) o = Relu(r) }>"""
 
@@ -66,6 +67,9 @@ LOOP = """y = Loop(n, , x) <body = b (int64 i, bool c, float[2] a) => (bool d, f
         ),
         (graph("y = ReduceProd<axes = [1], keepdims = 0>(x)", x=np.array([[2**20] * 2, [2**20, 2]], "int32")), [1, 0]),
         (graph("y = ReduceL2<axes = [1], keepdims = 0>(x)", x=[[1e20, 1], [1e18, 1]]), [1, 0]),
+        (graph(GRU, x=[[[1]]], w=[[[1]] * 3], h=[[[1e20]]]), [[[[1]]]]),
+        (graph(GRU, x=[[[1]]], w=[[[1]] * 3], h=[[[9]]]), [[[[0]]]]),
+        (graph("y = MaxRoiPool<pooled_shape = [1, 1]>(x, r)", x=[[[[NAN]], [[1]]]], r=[[0] * 5]), [[[[1]], [[0]]]]),
         (graph("y = Clip(x, low)", x=[INF, 1], low=0), [1, 0]),
         (graph("y = Clip(x, low)", x=[-INF, 1], low=0), [0, 0]),
         (graph(TWO_IN_A_BRANCH, x=[NAN, 1, 1], z=[1, NAN, 1], c=np.array(True)), [1, 1, 0]),
