@@ -4,6 +4,7 @@ Each fault wraps a real translation and goes wrong for floats alone, unless it i
 """
 
 import ctypes
+import importlib.util
 import sys
 
 import onnx
@@ -311,6 +312,12 @@ def drop_the_window(node):
     node.input[2] = ""
 
 
+def ignore_the_scale(node):
+    for attribute in node.attribute:
+        if attribute.name == "spatial_scale":
+            attribute.f = 1.0
+
+
 IMPORTER_FAULTS = {
     "importer_drops_the_window": ("STFT", drop_the_window),
     "importer_swaps_the_branches": ("If", swap_the_branches),
@@ -318,6 +325,8 @@ IMPORTER_FAULTS = {
     "importer_drops_an_attribute": ("Celu", lambda node: node.ClearField("attribute")),
     "importer_confuses_logic": ("Xor", lambda node: setattr(node, "op_type", "Or")),
 }
+if importlib.util.find_spec("torchvision"):
+    IMPORTER_FAULTS["importer_ignores_the_scale"] = ("RoiAlign", ignore_the_scale)
 BLAME |= dict.fromkeys(IMPORTER_FAULTS, Planted.name)
 active.update(IMPORTER_FAULTS)
 register_backend(Planted())

@@ -2,6 +2,8 @@
 
 A finding belongs to a fault if it fails with that fault alone planted, and does not with none. A fault counts as
 found if exactly one finding belongs to it, of at most 3 ops and with the right blame.
+
+Other flags, such as --op, go to the campaign.
 """
 
 import argparse
@@ -35,9 +37,9 @@ def main():
     parser.add_argument("--time", default="5m")
     parser.add_argument("--seed", default="1")
     parser.add_argument("--corpus", type=Path, default=Path(tempfile.mkdtemp()) / "planted.db")
-    options = parser.parse_args()
+    options, aim = parser.parse_known_args()
     flags = ["--opset=17", "--backend=onnxruntime", "--backend=planted", f"--plugin={PLUGIN}"]
-    flags += [f"--time={options.time}", f"--seed={options.seed}", f"--corpus={options.corpus}"]
+    flags += [f"--time={options.time}", f"--seed={options.seed}", f"--corpus={options.corpus}", *aim]
     subprocess.run([sys.executable, "-m", "fuzzer", "run", *flags], check=True)
 
     found = defaultdict(list)

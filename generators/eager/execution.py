@@ -115,7 +115,9 @@ def run_call(call: Call, values: dict[str, Any], limit: int = MAX_ELEMENTS) -> A
         return result
     if type(result) is bool and not any(torch.is_tensor(values[name]) for name in call.reads()):
         return result  # a comparison of sizes
-    for tensor in map(contents, as_tensors(result)):
+    with _refusals():  # some kernels make a quantized tensor whose zero point lies outside its dtype
+        tensors = list(map(contents, as_tensors(result)))
+    for tensor in tensors:
         if (
             not torch.is_tensor(tensor)
             or dtype_name(tensor) not in ALL_DTYPES

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
+from generators.eager.aten_mode import call_torch
 from generators.program.program import Arg
 
 
@@ -37,7 +38,7 @@ def nesting_of(result: Any) -> Arg:
 def contents(value: Any) -> Any:
     """One result, with a packed sequence's steps or a quantized tensor's numbers in its place."""
     if is_quantized(value):
-        return value.dequantize()
+        return call_torch(value.dequantize, (), {})
     return value.data if is_packed(value) else value
 
 

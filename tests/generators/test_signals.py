@@ -98,6 +98,13 @@ def test_a_quantized_norm_of_nothing_never_reaches_its_kernel():
         execution.trace(program([np.ones((2, 0, 2), "float32")], quantize, norm, call("torch.dequantize", V1)))
 
 
+def test_a_zero_point_outside_the_dtype_is_rejected():
+    quantize = call("torch.quantize_per_tensor", X, 0.5, 0, DType("quint8"))
+    add = call("torch.ops.quantized.add", V0, V0, 0.5, -128, op="quantized_add")
+    with pytest.raises(execution.Rejected, match="zero_point"):
+        execution.trace(program([[1]], quantize, add, call("torch.dequantize", V1)))
+
+
 @pytest.mark.parametrize("spatial", [1, 2, 3])
 def test_a_quantized_convolution_needs_room_for_its_kernel(spatial):
     def on(side):
