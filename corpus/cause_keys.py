@@ -28,6 +28,7 @@ _PLUMBING = re.compile(r"_helper$|cast")  # it does as its caller says
 _DECORATION = re.compile(r"^_*(aten_)?|_?[123]d(?![a-z])|_with_indices|_onnx$|_+$")
 # A function and its mirror image are written side by side, and mended in one go.
 _MIRRORS = {"min": "max", "amin": "amax", "argmin": "argmax", "lt": "gt", "le": "ge", "left": "right"}
+_ASSERTION = re.compile(r'INTERNAL ASSERT FAILED at "?\S*/([\w.]+)"?:(\d+)')
 _DOTTED_NAME = re.compile(r"\w+(\.\w+){2,}")
 _RESHAPES = ("reshape", "view", "unflatten", "view_as", "reshape_as")
 _NEARLY = 1e-4
@@ -76,7 +77,8 @@ def _mistake_in_many_ops(specimen: Specimen) -> Key | None:
     if is_traced and failure.symptom == Symptom.VALUE and "qint8" in _dtypes(specimen):
         return ("qint8",)
     # To a Reshape node, a size of 0 means the input's size, unless the helper that makes them all says otherwise.
-    if is_traced and Trait.EMPTY in needs and (failure.node == "Reshape" or _op(specimen) in _RESHAPES):
+    reshapes = failure.node == "Reshape" or not {_op(specimen), *specimen.ops}.isdisjoint(_RESHAPES)
+    if is_traced and Trait.EMPTY in needs and reshapes:
         return ("Reshape", Trait.EMPTY)
     return None
 
@@ -90,6 +92,8 @@ def _place_in_the_exporter(specimen: Specimen) -> Key | None:
         if "bfloat16" in _dtypes(specimen):
             return (site.machinery, "bfloat16")
         return (site.machinery, str(failure.kind) if raises or failure.kind == Flaw.FLOAT32_PRECISION else "")
+    if raises and fault and fault.stage != ExportStage.TRANSLATE and (line := _ASSERTION.search(failure.message)):
+        return line.groups()  # whichever pass meets it first
     if raises and fault and not (fault.name or fault.op or site):  # in code that all ops share
         return (fault.stage, _DOTTED_NAME.sub("_", str(failure.kind)))
     if fault is None or not fault.name or fault.stage == ExportStage.TRANSLATE:

@@ -31,8 +31,9 @@ def passes_for(providers: Sequence[object]) -> list[str]:
     """Fusions first, and a late pass before an early one, which may merely have prepared the ground for it."""
     logged = dict.fromkeys(re.findall(r"GraphTransformer (\S+) modified", _verbose_log(providers)))
     latest_first = [name for name in reversed(logged) if name not in _GROUNDWORK]
-    transformers = sorted(latest_first, key=lambda name: "Fusion" not in name)
-    return [*_FUSING_RULES, *transformers, *_TIDYING_RULES, *_GROUNDWORK]
+    fusions = [name for name in latest_first if "Fusion" in name]
+    others = [name for name in latest_first if name not in fusions]
+    return [*fusions, *_FUSING_RULES, *others, *_TIDYING_RULES, *_GROUNDWORK]
 
 
 def _verbose_log(providers: Sequence[object]) -> str:

@@ -85,7 +85,7 @@ class _Search:
         programs = self._watched.programs()
         if self._is_right(programs[-1]) is not False:
             return None
-        guilty = next(program for program in programs if program is programs[-1] or self._is_right(program) is False)
+        guilty = next(program for program in programs if program is programs[-1] or self._is_wrong(program))
         seen = "The captured graph is right when PyTorch runs it"
         for variant in guilty.variants():
             if self._is_right(variant):
@@ -99,16 +99,26 @@ class _Search:
         reason = f"{seen}, and wrong after {work.name or 'decomposition'}. {guilty.remark}".strip()
         return self._blame(work, reason, is_confirmed=bool(work.name))
 
-    def _is_right(self, program: TorchProgram) -> bool | None:
+    def _is_wrong(self, program: TorchProgram) -> bool:
+        """One that runs on the example and not on these inputs has been frozen to the example."""
+        is_right = self._is_right(program)
+        if is_right is None and self._failure.run:
+            return self._is_right(program, run=0) is True
+        return is_right is False
+
+    def _is_right(self, program: TorchProgram, run: int | None = None) -> bool | None:
         """None if PyTorch does not run it. Wrong values explain no error, and no invalid model."""
+        run = self._failure.run if run is None else run
         try:
             with during(Stage.EAGER):
                 arrays = [
-                    as_array(one) for one in program.run(self._inputs) if isinstance(one, torch.Tensor | int | float)
+                    as_array(one)
+                    for one in program.run(self._subject.inputs[run])
+                    if isinstance(one, torch.Tensor | int | float)
                 ]
         except StepFailed:
             return None
-        run, has_values = self._failure.run, self._failure.symptom in SILENT
+        has_values = self._failure.symptom in SILENT
         outputs = [Output(array.dtype.name, array.shape, array if has_values else None) for array in arrays]
         expected = self._subject.expected[run]
         difference = compare(expected, outputs, lambda: self._subject.spread(run))

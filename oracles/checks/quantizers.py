@@ -35,6 +35,21 @@ def near_ties_crossed(func: Any, args: Any, kwargs: dict[str, Any], signs: Signs
     return ((x.double() + error * signs(x.shape)).to(x.dtype), *args[1:])
 
 
+def divided_by_the_scale(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A quantizer's arguments, with its operand on the step that ONNX's formula picks.
+
+    PyTorch multiplies by the scale's inverse. Where many ties feed one sum, random nudges seldom hit on this way.
+    """
+    x, call = args[0], named_arguments(func, args, kwargs)
+    if not is_float_tensor(x):
+        return args
+    scale = torch.as_tensor(call.get("scale", call.get("scales"))).float()
+    if "axis" in call:
+        scale = scale.reshape(-1, *[1] * (x.ndim - 1 - call["axis"] % x.ndim))
+    on_a_step = ((x.float() / scale).round() * scale).reshape(x.shape).to(x.dtype)
+    return (torch.where(on_a_step.isfinite(), on_a_step, x), *args[1:])
+
+
 def rounded_otherwise(func: Any, args: Any, kwargs: dict[str, Any], signs: Signs) -> Any:
     """The result of an op on quantized tensors, as another kernel might round it."""
     name, result = aten_name(func), call_torch(func, args, kwargs)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from generators.eager.aten_mode import AtenMode, aten_name, call_torch
+from generators.eager.aten_mode import AtenMode, aten_name, call_torch, plain_tensors
 from generators.eager.execution import dtype_name
 from oracles.checks import complex_rounding, quantizers
 from oracles.checks.aten_kinds import (
@@ -48,7 +48,7 @@ def spread(run: Rerun) -> Spread:
     nudged = [outputs for seed in range(NUDGED_RUNS) if (outputs := rerun(run, _Nudged(seed)))]
     if len(nudged) < NUDGED_RUNS / 2 or len(set(map(len, nudged))) > 1:
         return Spread(open=[OpenElements("rounding can make PyTorch itself fail, or take another way")])
-    wide = rerun(run, _Widened())
+    wide = rerun(run, _Widened()) or rerun(run, _WithoutOverflow())
     return with_open_points(Spread([wide, *nudged] if wide and len(wide) == len(nudged[0]) else nudged), run)
 
 
@@ -75,10 +75,32 @@ class _Widened(AtenMode):
         if aten_name(func) == "embedding":  # its table is large, and only a few rows are wanted
             return widened(call_torch(func, args, kwargs))
         if quantizers.is_quantizer(func):  # most take nothing wider
+            args = quantizers.divided_by_the_scale(func, args, kwargs)
             return call_torch(func, pytree.tree_map_only(is_float_tensor, torch.Tensor.float, args), kwargs)
         kept = 1 if func._schema.is_mutable or func.is_view else 0
         rest, kwargs = pytree.tree_map(widened, (args[kept:], kwargs))
         return call_torch(func, (*args[:kept], *rest), kwargs)
+
+
+class _WithoutOverflow(AtenMode):
+    """For a model that refuses float64. What has overflowed float16 is finite to the next op, as in a wider chain."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._overflowed: list[torch.Tensor] = []
+
+    def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if func.is_view or func._schema.is_mutable:
+            return call_torch(func, args, kwargs)
+        args = pytree.tree_map_only(torch.Tensor, self._finite, args)
+        result = call_torch(func, args, kwargs)
+        is_half = is_float_tensor(result) and result.dtype == torch.float16
+        if is_half and result.isinf().any() and all(one.isfinite().all() for one in plain_tensors(args)):
+            self._overflowed.append(result)
+        return result
+
+    def _finite(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.nan_to_num(math.nan) if any(tensor is one for one in self._overflowed) else tensor
 
 
 class _Nudged(AtenMode):

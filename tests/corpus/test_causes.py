@@ -71,6 +71,11 @@ def in_the_capture(op, message):
     return specimen(op, blame=blame, **RAISES | {"kind": Wording(message)})
 
 
+def asserting(name, line):
+    message = f'INTERNAL ASSERT FAILED at "/jit/alias.cpp":{line}, please report a bug'
+    return at(name, stage=ExportStage.DECOMPOSE, message=message, **RAISES)
+
+
 def in_the_casts(dtype, **more):
     return specimen("add", dtype, blame=Blame("exporter", site=NamedCause(Machinery.IMPLICIT_CASTS)), **more)
 
@@ -88,6 +93,7 @@ VALUES = (specimen(), specimen(traits=["inf or NaN", "keepdim="]))
 RANK_AND_DTYPE = (at("f", traits=["a 0-d tensor"], symptom=Symptom.SHAPE), at("f", symptom=Symptom.DTYPE))
 SEGFAULT = {"symptom": Symptom.CRASH, "kind": Crash("SIGSEGV")}
 TWINS = [
+    (asserting("one_pass", 7), asserting("another_pass", 7)),
     [quantized(op, "qint8") for op in ("relu", "sigmoid")],
     [in_the_capture(op, f"torch.classes.{op} has no field") for op in ("conv", "linear")],
     (in_the_casts("bfloat16", **RAISES), in_the_casts("bfloat16", **INVALID)),
@@ -117,6 +123,7 @@ TWINS = [
     ),
 ]
 STRANGERS = [
+    (asserting("one_pass", 7), asserting("one_pass", 9)),
     [quantized(op, "quint8") for op in ("relu", "sigmoid")],
     (quantized("relu", "qint8"), quantized("sigmoid", "qint8", **RAISES)),
     (in_the_capture("conv", "torch.classes.conv has no field"), in_the_capture("conv", "no such key")),

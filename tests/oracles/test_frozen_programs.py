@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from generators.eager.layer_state import with_fitting_state
-from generators.program.program import Call, Layer, Leaf
-from generators.program.values import make
+from generators.program.program import Call, Layer, Leaf, Ref
+from generators.program.values import from_array, make
+from oracles.blame.decide import blame
 from oracles.cases import program_case
 from tests.support import V0, V1, X, call, plant, program
 
@@ -27,6 +28,16 @@ def test_a_freeze_in_torchs_own_code_is_a_bug_in_a_batch_and_alone(worker):
     assert not worker.judge(cases[0], ORT, quick=True).failures
     (together,), (alone,) = (worker.judge(cases[1], ORT, quick=quick).bugs for quick in (True, False))
     assert (alone.symptom, alone.project, alone.identity) == ("specialized", "exporter", together.identity)
+
+
+def test_a_freeze_in_a_decomposition_is_not_laid_on_the_pass_after_it(worker):
+    calls = call("F.adaptive_avg_pool2d", X, (2, 1)), call("F.interpolate", V0, size=(Ref("c0"), Ref("c0")))
+    pooled = resized([(2, 1, 4, 1), (2, 1, 7, 1)], *calls)
+    size = Leaf("c0", from_array(np.ones(1, "int64")), "constant")
+    case = program_case(replace(pooled, leaves=(*pooled.leaves, size)), "dynamo", 20)
+    (failure,) = worker.judge(case, ORT).bugs
+    fault = blame(worker, case, failure).fault
+    assert (fault.stage, fault.name) == ("decompose", "")
 
 
 def test_an_earlier_export_does_not_freeze_a_recurrent_layers_length(worker):

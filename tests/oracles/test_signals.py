@@ -118,6 +118,38 @@ def test_an_error_beside_it_is_a_bug(right, wrong, x):
     assert verdict(right, wrong, x) == "bug"
 
 
+def test_many_ties_that_feed_one_sum_are_no_bug_and_a_step_beyond_them_is():
+    x = (torch.arange(120) + 0.5) * 0.02
+
+    def steps(x):
+        return torch.fake_quantize_per_tensor_affine(x, 0.02, 0, 0, 255) / 0.02
+
+    def divided(x):
+        return (x / 0.02).round()
+
+    weights = (divided(x) - steps(x)).round()  # so that the two ways of rounding add up
+
+    def total(quantize, extra=0):
+        return lambda x: (
+            (quantize(x) - steps(x).new_tensor(at_first)) @ weights + extra > weights.abs().sum() - 0.5
+        ).float()
+
+    at_first = steps(x).tolist()
+    assert total(steps)(x) != total(divided)(x)
+    assert verdict(total(steps), total(divided), x) == "pass"
+    assert verdict(total(steps, -1), total(divided), x) == "bug"
+
+
+def test_a_float16_overflow_may_be_kept_wider_for_the_next_op():
+    x, slope = torch.tensor([-2.0, 3.0]).half(), torch.tensor([65500.0]).half()
+
+    def twice(x):
+        return torch.prelu(torch.prelu(x, slope), slope * 0)
+
+    assert verdict(twice, torch.relu, x) == "pass"
+    assert verdict(twice, lambda x: torch.relu(x) * 2, x) == "bug"
+
+
 def test_complex_infinity_is_unspecified():
     x = torch.tensor([math.inf, 1.0])
     assert verdict(lambda x: x * 1j * 2, lambda x: torch.complex(x.nan_to_num() * 0, 2 * x), x) == "unspecified"

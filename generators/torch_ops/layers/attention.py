@@ -7,9 +7,9 @@ import numpy as np
 
 from generators.catalogue import OMIT, declare_layer, form
 from generators.grow.draw import Draw, Shape, Value, require, resized
+from generators.grow.layers import batch_of_sequences, input_like, new_layer, use
 from generators.program import values
 from generators.program.program import DType
-from generators.torch_ops.layers.common import batch_of_sequences, input_like, new_layer, use
 
 _OP = "multi_head_attention_forward"
 _HIDING = (-math.inf, -math.inf, -1e4, -1e9)  # what a float mask adds to the score of a hidden key

@@ -6,7 +6,7 @@ import numpy as np
 
 from generators.catalogue import OMIT, declare_layer, form
 from generators.grow.draw import Draw, Value, require
-from generators.torch_ops.layers.common import new_layer, use
+from generators.grow.layers import new_layer, use
 
 declare_layer("Embedding", "embedding")
 declare_layer("EmbeddingBag", "embedding_bag")

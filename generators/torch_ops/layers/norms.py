@@ -4,8 +4,8 @@ from functools import partial
 
 from generators.catalogue import declare_layer, form
 from generators.grow.draw import Draw, Value, require
+from generators.grow.layers import new_layer, use_once_or_twice
 from generators.program.program import Layer
-from generators.torch_ops.layers.common import new_layer, use_once_or_twice
 
 _EPSILONS = (1e-3, 1e-6, 1e-12, 0.5)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from generators.catalogue import OMIT, declare_layer, form
 from generators.grow.draw import Draw, Shape, Value
+from generators.grow.layers import batch_of_sequences, input_like, new_layer, use
 from generators.program.program import Layer
-from generators.torch_ops.layers.common import batch_of_sequences, input_like, new_layer, use
 
 # By op: the layer, and the keywords that make it that op's.
 _KINDS: dict[str, tuple[str, dict[str, Any]]] = {

@@ -4,7 +4,7 @@ from functools import partial
 
 from generators.catalogue import OMIT, declare_layer, form
 from generators.grow.draw import Draw
-from generators.torch_ops.layers.common import new_layer, use
+from generators.grow.layers import new_layer, use
 
 _SHARE = 0.2  # they export as their functions do, but for the defaults that they fill in
 

@@ -4,8 +4,8 @@ from functools import partial
 
 from generators.catalogue import OMIT, declare_layer, form
 from generators.grow.draw import Draw, Value, require
+from generators.grow.layers import input_like, new_layer, use, use_once_or_twice
 from generators.program.program import Layer
-from generators.torch_ops.layers.common import input_like, new_layer, use, use_once_or_twice
 from generators.torch_ops.ops.windows import per_axis, window
 
 

@@ -9,8 +9,8 @@ from generators.catalogue import Args, declare_layer, op
 from generators.eager.aten_mode import Arguments
 from generators.eager.undefined import undefined
 from generators.grow.draw import Draw, Value, require
+from generators.grow.layers import new_layer
 from generators.grow.quantized_operands import quantized_tensor
-from generators.torch_ops.layers.common import new_layer
 
 
 def _call(draw: Draw, x: Value, name: str, *args: Any, **options: Any) -> Args:

@@ -2,7 +2,7 @@
 
 from generators.catalogue import pattern
 from generators.grow.draw import Draw, Value
-from generators.torch_ops.layers.common import input_like, use
+from generators.grow.layers import input_like, use
 from generators.torch_ops.layers.norms import NORMS
 from generators.torch_ops.layers.weighted import conv, linear, rows
 from generators.torch_ops.patterns.common import either_way, maybe_activation

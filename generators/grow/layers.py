@@ -1,4 +1,4 @@
-"""What the forms of all layers share."""
+"""Drawing a layer with its state, and the inputs that it is called on."""
 
 from typing import Any
 
