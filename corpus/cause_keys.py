@@ -29,15 +29,16 @@ _DECORATION = re.compile(r"^_*(aten_)?|_?[123]d(?![a-z])|_with_indices|_onnx$|_+
 # A function and its mirror image are written side by side, and mended in one go.
 _MIRRORS = {"min": "max", "amin": "amax", "argmin": "argmax", "lt": "gt", "le": "ge", "left": "right"}
 _ASSERTION = re.compile(r'INTERNAL ASSERT FAILED at "?\S*/([\w.]+)"?:(\d+)')
+_REMOVES_WRITES = re.compile("remove_inplace")
 _DOTTED_NAME = re.compile(r"\w+(\.\w+){2,}")
-_RESHAPES = ("reshape", "view", "unflatten", "view_as", "reshape_as")
+_RESHAPES = ("reshape", "view", "unflatten", "view_as", "reshape_as", "flatten")
 _NEARLY = 1e-4
 _SHORT_FUNCTION = 20  # lines of code
 
 
 def key_of(specimen: Specimen) -> Key | None:
     """None if too little is known of it to join it with another."""
-    if specimen.failure.verdict != Verdict.BUG or specimen.failure.symptom == Symptom.SPECIALIZED:
+    if specimen.failure.verdict != Verdict.BUG:
         return None
     project, fault = specimen.blame.project, specimen.blame.fault
     if project != EXPORTER:
@@ -55,7 +56,7 @@ def key_of(specimen: Specimen) -> Key | None:
 
 def _mistake_in_many_ops(specimen: Specimen) -> Key | None:
     failure, mechanism, needs = specimen.failure, specimen.mechanism, _needs(specimen)
-    is_traced = specimen.case.exporter == "torchscript"
+    is_traced, fault = specimen.case.exporter == "torchscript", specimen.blame.fault
     if mechanism == Mechanism.ALIAS and _circumstance(specimen, needs) == _TYPES:
         return (mechanism,)
     if mechanism == Mechanism.NO_CAST_TO_FLOAT:
@@ -63,6 +64,8 @@ def _mistake_in_many_ops(specimen: Specimen) -> Key | None:
     # Dynamo makes a constant of every Python number in one place. A symbolic function makes its own.
     if mechanism == Mechanism.FLOAT32_CONSTANT and not is_traced:
         return (mechanism,)
+    if failure.symptom == Symptom.VALUE and fault and _REMOVES_WRITES.search(fault.name):
+        return (Flaw.LOST_WRITE,)
     if failure.kind in (Flaw.LOST_WRITE, Flaw.NODE_TOO_NEW):
         return (str(failure.kind),)
     # Every node is made by one function, which never asks what the opset allows.
@@ -86,7 +89,11 @@ def _mistake_in_many_ops(specimen: Specimen) -> Key | None:
 def _place_in_the_exporter(specimen: Specimen) -> Key | None:
     failure, fault, site = specimen.failure, specimen.blame.fault, specimen.blame.site
     raises = failure.symptom in STEP_ERRORS
+    if failure.symptom == Symptom.SPECIALIZED:
+        return (_op(specimen).lstrip("_"), Trait.DYNAMIC_AXES)
     if isinstance(site, NamedCause) and site.machinery == Machinery.SHAPE_INFERENCE:
+        if Trait.NEGATIVE_ARGUMENT in specimen.traits.get(_op(specimen), ()):  # the op's function has passed it on
+            return (_op(specimen), "")
         return (site.machinery, _kernel(site.node), _circumstance(specimen, _needs(specimen)))
     if isinstance(site, NamedCause) and site.machinery == Machinery.IMPLICIT_CASTS:
         if "bfloat16" in _dtypes(specimen):
@@ -109,7 +116,7 @@ def _in_a_translation(specimen: Specimen) -> Key | None:
     """A function goes by a name like an op's, to meet a failure of which only the op is known, such as a crash."""
     op, needs = _op(specimen), _needs(specimen)
     function = _function(specimen)
-    name = op if not function or _PLUMBING.search(function) else _DECORATION.sub("", function)
+    name = op.lstrip("_") if not function or _PLUMBING.search(function) else _DECORATION.sub("", function)
     if name == "size":  # it only reads a shape that was inferred wrongly for what came before it
         name = family(specimen.ops[0]) if specimen.ops else ""
     if modes := {trait for trait in needs if isinstance(trait, Keyword) and trait.mode}:
@@ -129,13 +136,17 @@ def _is_mended_whole(specimen: Specimen, function: str) -> bool:
     """A symbolic function makes its own constants and casts, so one line can be wrong for dtypes and ranks alike."""
     is_short = any(one.function == function and 0 < one.length <= _SHORT_FUNCTION for one in specimen.blame.functions)
     is_symbolic = specimen.case.exporter == "torchscript" and not _PLUMBING.search(function)
-    return is_short and is_symbolic and not specimen.failure.raised_in
+    raiser = specimen.failure.raised_in
+    return is_short and is_symbolic and not (raiser and raiser.function == function)
 
 
 def _function(specimen: Specimen) -> str:
     blame = specimen.blame
     if blame.fault and blame.fault.name:
-        return blame.fault.name
+        translator = blame.fault.translator
+        # Another op's function that raises has been handed something that its own op never is.
+        is_another_ops = specimen.case.exporter == "torchscript" and not blame.fault.name.startswith("_")
+        return translator.function if translator and is_another_ops and specimen.failure.raised_in else blame.fault.name
     if isinstance(blame.site, Function):
         # Whichever function made a bad node may only have done as the op's translator told it to.
         return blame.translators[-1].function if specimen.failure.node and blame.translators else blame.site.name
@@ -147,6 +158,12 @@ def _function(specimen: Specimen) -> str:
 
 def _in_a_transform_or_backend(specimen: Specimen) -> Key | None:
     failure, blame = specimen.failure, specimen.blame
+    if failure.symptom == Symptom.SPECIALIZED:  # by a line of the user's
+        return None
+    if isinstance(blame.site, NamedCause):
+        return (blame.site.machinery, blame.site.node)
+    if isinstance(blame.site, Node) and blame.project == UNDETERMINED and failure.symptom == Symptom.RUNTIME_ERROR:
+        return (blame.site.name, str(failure.kind))  # whichever exporter has made the node
     if isinstance(blame.site, Pass):
         if failure.symptom == Symptom.VALUE and blame.site.name.endswith(" rule") and _has_nearly_0_or_1(specimen):
             return ("a constant is matched with a tolerance",)

@@ -35,6 +35,14 @@ def extent_clauses(extent: Extent) -> Iterator[str]:
             yield f"{words} {where}"
 
 
+def only_at_opsets(extent: Extent) -> str:
+    """Empty unless it passes at some other opset, so that the opset is part of its trigger."""
+    failing = _failing(extent.opsets)
+    if not failing or not _ending_in(Instead.PASSES, extent.opsets, extent):
+        return ""
+    return f"{'opsets' if len(failing) > 1 else 'opset'} {ranges(failing)}"
+
+
 def ranges(numbers: Iterable[int]) -> str:
     runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])]
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -10,7 +10,7 @@ import jinja2
 from corpus.findings import Extent, Finding, Specimen, Versions
 from corpus.impact import DEPRECATED_EXPORTER, hides_the_harm
 from corpus.output import titles
-from corpus.output.extent_words import extent_clauses
+from corpus.output.extent_words import extent_clauses, only_at_opsets
 from corpus.output.upstream_notes import upstream_notes
 from corpus.owners import Tracker, tracker_of
 from corpus.paths import without_paths
@@ -46,7 +46,10 @@ class Report:
         is_a_habit = self.specimen.failure.kind in (*TYPE_FLAWS, Flaw.FLOAT32_PRECISION)
         title = self.finding.pattern if is_one_group and (is_a_habit or not is_one_cause) else self.finding.title
         is_deprecated = self.finding.blame == EXPORTER and self.finding.exporter == DEPRECATED_EXPORTER
-        ending = " (dynamo=False)" if is_deprecated else ""
+        limits = ["dynamo=False"] if is_deprecated else []
+        if self.extent and (opsets := only_at_opsets(self.extent)):
+            limits.append(opsets)
+        ending = f" ({', '.join(limits)})" if limits else ""
         prefix = self.tracker.prefix if self.tracker else ""
         return _cut(prefix + without_paths(title), LONGEST_TITLE - len(ending)) + ending
 

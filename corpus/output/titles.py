@@ -50,7 +50,7 @@ def title(specimen: Specimen) -> str:
     opset = f" at opset {(specimen.ordinary or specimen).case.opset}" if specimen.spares_the_default_opset else ""
     if specimen.ordinary and hides_the_harm(specimen):
         ordinary = replace(specimen.ordinary, blame=specimen.blame)
-        return f"{_subject(ordinary)}{opset} {_predicate(ordinary)}"
+        return f"{_subject(ordinary, is_minimal=False)}{opset} {_predicate(ordinary)}"
     return f"{_subject(specimen)}{opset} {_predicate(specimen)}"
 
 
@@ -105,7 +105,7 @@ def describe_steps(case: Case) -> str:
     return ", then ".join([f"{case.exporter or 'an ONNX file'} at opset {case.opset}", *map(str, case.steps)])
 
 
-def _subject(specimen: Specimen) -> str:
+def _subject(specimen: Specimen, is_minimal: bool = True) -> str:
     from corpus.output.triggers import trigger_words  # late, since it loads NumPy
 
     subject = specimen.case.subject
@@ -116,7 +116,7 @@ def _subject(specimen: Specimen) -> str:
             part = _ops(specimen)
         return f"{part} in {subject.name}" if part else subject.name
     if subject.program and specimen.failure.verdict == Verdict.BUG:
-        return trigger_words(specimen)
+        return trigger_words(specimen, is_minimal)
     # It has not been shrunk, so its arguments and values say nothing.
     has_odd_dtypes = any(traits & DTYPE_TRAITS for traits in specimen.traits.values())
     return f"{_ops(specimen)} of {listed(specimen.dtypes)}" if has_odd_dtypes else _ops(specimen)

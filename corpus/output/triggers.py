@@ -14,7 +14,7 @@ from corpus.findings import Specimen
 from corpus.output.wording import listed
 from generators.program.program import AUTOCAST, LEAF_KINDS, Call, DType, Program, Tensor
 from generators.program.render import OPERATORS, render_expression, render_values
-from generators.program.traits import DTYPE_TRAITS
+from generators.program.traits import DTYPE_TRAITS, Trait
 from generators.program.values import in_64_bits, to_array
 from generators.shrink.order import plain_values
 from oracles.results.failures import Symptom
@@ -26,7 +26,7 @@ _LARGE = 20
 _VALUE_NAME = re.compile(r"\b[xcbpv]\d+\b")
 
 
-def trigger_words(specimen: Specimen) -> str:
+def trigger_words(specimen: Specimen, is_minimal: bool = True) -> str:
     """For example "torch.divide(x, 2) on int64" or "torch.any(x) with x = [-1.0, 1.0]"."""
     program = specimen.case.program
     names = _tensor_names(program)
@@ -39,16 +39,26 @@ def trigger_words(specimen: Specimen) -> str:
     if not is_whole:  # no name has been shown
         tensors = {f"input {index}": tensor for index, tensor in enumerate(tensors.values(), 1)}
     dtypes, remarks = specimen.dtypes, []
-    if any(traits & DTYPE_TRAITS for traits in specimen.traits.values()) and set(dtypes) - {"float32"}:
+    if _needs_a_dtype(specimen):
         if len(dtypes) == 1 or len(tensors) > _MOST_TENSORS:
             words.append(f"on {listed(dtypes)}")
         else:
             remarks += [f"{tensor.dtype} {name}" for name, tensor in tensors.items()]
     elif len(dtypes) > 1:  # a mask is not told from an index by the code alone
         remarks += [f"a bool {name}" for name, tensor in tensors.items() if tensor.dtype == "bool"]
-    remarks += [*_kinds(program, tensors), *_values(specimen, tensors)][:_MOST_REMARKS]
+    remarks += [*_kinds(program, tensors), *_values(specimen, tensors, is_minimal)][:_MOST_REMARKS]
     remarks += _shapes(specimen, tensors)
     return " ".join([*words, f"with {listed(remarks)}"] if remarks else words)
+
+
+def _needs_a_dtype(specimen: Specimen) -> bool:
+    has_a_trait = any(traits & DTYPE_TRAITS for traits in specimen.traits.values())
+    return has_a_trait and bool(set(specimen.dtypes) - {"float32"})
+
+
+def _stands_for_a_number(specimen: Specimen, tensor: Tensor) -> bool:
+    """Such as a count of steps. Its value tells more than its shape, which could be no other."""
+    return not tensor.shape and not any(Trait.RANK_0 in traits for traits in specimen.traits.values())
 
 
 def _tensor_names(program: Program) -> dict[str, str]:
@@ -104,13 +114,16 @@ def _kinds(program: Program, tensors: Mapping[str, Tensor]) -> Iterator[str]:
             yield f"the same {name} twice"
 
 
-def _values(specimen: Specimen, tensors: Mapping[str, Tensor]) -> Iterator[str]:
+def _values(specimen: Specimen, tensors: Mapping[str, Tensor], is_minimal: bool) -> Iterator[str]:
     """Only what runs a model sees its inputs' values."""
     untold = []
     for index, (leaf, (name, tensor)) in enumerate(zip(specimen.case.program.leaves, tensors.items(), strict=True)):
         array = to_array(tensor)
         is_seen = specimen.failure.stage == Stage.RUN or leaf.kind != "input"
         is_the_only_index = index > 0 and tensor.size == 1 and array.dtype.kind in "iu" and not array.any()
+        if _stands_for_a_number(specimen, tensor):
+            yield f"{name} = {render_values(array)}"
+            continue
         if not is_seen or is_the_only_index or np.array_equal(array, plain_values(tensor.dtype, tensor.shape)):
             continue
         wide = in_64_bits(array)
@@ -124,7 +137,7 @@ def _values(specimen: Specimen, tensors: Mapping[str, Tensor]) -> Iterator[str]:
             yield f"zeros in {name}"
         else:
             untold.append(name)
-    if untold and specimen.failure.difference == Symptom.VALUE:
+    if untold and is_minimal and specimen.failure.difference == Symptom.VALUE:
         yield f"certain values in {listed(untold)}" if len(untold) < _MOST_TENSORS else "certain values"
 
 
@@ -138,16 +151,21 @@ def _shapes(specimen: Specimen, tensors: Mapping[str, Tensor]) -> Iterator[str]:
         others = [f"{name} of shape {list(one.shape)}" for name, one in tensors.items() if len(one.shape) != rank]
         yield from others[:1]
     elif scalars := [name for name, tensor in tensors.items() if not tensor.shape]:
-        yield f"a 0-d {listed(scalars)}"
+        if scalars := [name for name in scalars if not _stands_for_a_number(specimen, tensors[name])]:
+            yield f"a 0-d {listed(scalars)}"
     elif not turns_on_its_shape(specimen):
         return
     elif specimen.passing_shape:
         yield f"{next(iter(tensors))} of shape {shapes[0]} (not {list(specimen.passing_shape)})"
+    elif _needs_a_dtype(specimen) and specimen.failure.difference != Symptom.SHAPE:
+        return  # that is its trigger, and no experiment has shown that a shape is another
     elif any(shape != shapes[0] for shape in shapes) and len(shapes) <= _MOST_TENSORS:
         yield f"shapes {listed(map(str, shapes))}"
     elif specimen.failure.difference == Symptom.SHAPE:  # the shapes that follow would mean nothing without it
-        yield f"{next(iter(tensors))} of shape {shapes[0]}"
-    elif len(shapes[0]) > 1 and not specimen.case.program.calls[-1].op.endswith(("1d", "2d", "3d")):
+        yield f"{next(iter(tensors))} of, say, shape {shapes[0]}"
+    elif (
+        len(shapes) == 1 and len(shapes[0]) > 1 and not specimen.case.program.calls[-1].op.endswith(("1d", "2d", "3d"))
+    ):
         yield f"a {len(shapes[0])}-d {next(iter(tensors))}"
 
 

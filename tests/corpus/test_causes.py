@@ -25,7 +25,7 @@ from oracles.results.blame import (
     Node,
     Pass,
 )
-from oracles.results.failures import CodeLocation, Crash, Flaw, Symptom, Wording
+from oracles.results.failures import CodeLocation, Crash, Flaw, Miscomputed, Symptom, Wording
 from tests.support import V0, X, call, program, specimen
 
 INVALID = {"symptom": Symptom.INVALID_MODEL, "kind": Wording("no such axis"), "node": "Slice", "mismatch": None}
@@ -76,6 +76,22 @@ def asserting(name, line):
     return at(name, stage=ExportStage.DECOMPOSE, message=message, **RAISES)
 
 
+def inferred(op, *traits):
+    site = NamedCause(Machinery.SHAPE_INFERENCE, "Concat")
+    return specimen(op, blame=Blame("exporter", site=site), traits=traits, symptom=Symptom.SHAPE)
+
+
+def through_both_exporters(project, site, **more):
+    found = specimen(blame=Blame(project, site=site), symptom=Symptom.RUNTIME_ERROR, **more)
+    return found, dynamo(found)
+
+
+def raised_in(callee, caller):
+    found = at(callee, caller, raised_in=CodeLocation(callee, "symbolic.py", 1, 2), **RAISES)
+    fault = replace(found.blame.fault, translator=CodeLocation(caller, "symbolic.py", 9, 5))
+    return replace(found, blame=replace(found.blame, fault=fault))
+
+
 def in_the_casts(dtype, **more):
     return specimen("add", dtype, blame=Blame("exporter", site=NamedCause(Machinery.IMPLICIT_CASTS)), **more)
 
@@ -92,7 +108,14 @@ POOLING = (specimen(traits=["ceil_mode=", "stride="]), specimen(traits=["ceil_mo
 VALUES = (specimen(), specimen(traits=["inf or NaN", "keepdim="]))
 RANK_AND_DTYPE = (at("f", traits=["a 0-d tensor"], symptom=Symptom.SHAPE), at("f", symptom=Symptom.DTYPE))
 SEGFAULT = {"symptom": Symptom.CRASH, "kind": Crash("SIGSEGV")}
+FROZEN = {"symptom": Symptom.SPECIALIZED, "kind": Miscomputed(Symptom.VALUE), "traits": ["dynamic axes"]}
 TWINS = [
+    (specimen(**FROZEN), specimen(traits=["dynamic axes"])),
+    (inferred("unfold", "a negative argument"), at("unfold", "unfold")),
+    through_both_exporters("onnx", NamedCause(Machinery.FUNCTION_BODY, "Clip")),
+    through_both_exporters("undetermined", Node("Pad")),
+    (raised_in("max", "similarity"), in_lines(5, at("similarity", "similarity", **INVALID))),
+    (at("remove_inplace_ops", stage=ExportStage.DECOMPOSE), specimen("cos", kind=Flaw.LOST_WRITE)),
     (asserting("one_pass", 7), asserting("another_pass", 7)),
     [quantized(op, "qint8") for op in ("relu", "sigmoid")],
     [in_the_capture(op, f"torch.classes.{op} has no field") for op in ("conv", "linear")],
@@ -123,6 +146,12 @@ TWINS = [
     ),
 ]
 STRANGERS = [
+    (specimen(**FROZEN), specimen("cos", **FROZEN)),
+    (specimen(**FROZEN), specimen()),
+    (inferred("unfold"), at("unfold", "unfold")),
+    [through_both_exporters("undetermined", Node("Pad"), kind=Wording(words))[0] for words in ("mode", "rank")],
+    (raised_in("_helper_of_many", "similarity"), in_lines(5, at("similarity", "similarity", **INVALID))),
+    (at("remove_inplace_ops", stage=ExportStage.DECOMPOSE, **RAISES), specimen("cos", kind=Flaw.LOST_WRITE)),
     (asserting("one_pass", 7), asserting("one_pass", 9)),
     [quantized(op, "quint8") for op in ("relu", "sigmoid")],
     (quantized("relu", "qint8"), quantized("sigmoid", "qint8", **RAISES)),

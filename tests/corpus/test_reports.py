@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from corpus.findings import Extent, Instead
 from corpus.output.reports import LONGEST_BODY, LONGEST_TITLE, Report
 from corpus.store.corpus import Corpus
 from oracles.cases import BadInput
@@ -40,6 +41,14 @@ def test_a_report_takes_the_form_of_the_blamed_projects_tracker(tmp_path, blame,
     assert report.tracker.repository == repository
     for part in (heading, "```python\nprint(1)\n```", "Found by a fuzzer", "- torch 1.0"):
         assert part in report.body()
+
+
+@pytest.mark.parametrize(
+    ("at_17", "ending"), [(Instead.PASSES, "(dynamo=False, opsets 18-19)"), (Instead.REFUSED, "(dynamo=False)")]
+)
+def test_a_title_names_its_opsets_if_it_passes_at_another(tmp_path, at_17, ending):
+    extent = Extent({17: False, 18: True, 19: True}, {}, {}, {"17": at_17})
+    assert replace(report_on(specimen(), tmp_path), extent=extent).title.endswith(ending)
 
 
 def test_error_text_stays_text_and_shows_no_home(tmp_path):

@@ -74,6 +74,11 @@ def of(inputs, *calls, **changes):
             of([[1], np.zeros(1, bool)], call("torch.mul", X, Y)),
             "torch.mul(x, y) with a bool y and y = [False] gives 2, where PyTorch gives 1",
         ),
+        (
+            of([np.array(1)], call("torch.linspace", 0, 5, X)),
+            "torch.linspace(0, 5, x) with x = 1 gives 2, where PyTorch gives 1",
+        ),
+        (of([[[1]], [[1]]], call("torch.mm", X, Y)), "torch.mm(x, y) gives 2, where PyTorch gives 1"),
     ],
     ids=[
         "spelling",
@@ -87,6 +92,8 @@ def of(inputs, *calls, **changes):
         "twice",
         "many",
         "false",
+        "number",
+        "rank",
     ],
 )
 def test_a_title_names_the_trigger_and_no_more(found, expected):
