@@ -48,7 +48,7 @@ def _rank(kept: Kept) -> tuple[object, ...]:
         sum(leaf.value.size for leaf in program.leaves) if program else 0,
         # The rest only breaks ties.
         (case.exporter, -case.opset, specimen.ops, program.digest if program else ""),
-        (specimen.failure.node, str(specimen.failure.kind)),
+        (specimen.failure.node, str(specimen.failure.kind), specimen.failure.message, repr(specimen.blame.site)),
         (repr(specimen.blame.fault), specimen.mechanism or "", sorted(map(str, specimen.blame.traits))),
         sorted((op, sorted(map(str, traits))) for op, traits in specimen.traits.items()),
     )

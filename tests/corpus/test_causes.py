@@ -1,5 +1,6 @@
 import tempfile
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from corpus.findings import Hit, Mechanism, Status
 from corpus.identity import short_id, signature
 from corpus.store.corpus import Corpus
 from corpus.store.merging import merge
+from corpus.store.spares import Kept, best_few
 from generators.program.program import DType
 from generators.program.traits import Trait
 from oracles.cases import Script, program_case
@@ -206,6 +208,13 @@ POOL = [found for pair in (*TWINS, *STRANGERS) for found in pair]
 POOL += [specimen(traits=traits) for traits in (["ceil_mode="], ["ceil_mode=", "divisor_override="], ["zeros"])]
 POOL += [specimen(dtype=dtype, opset=opset) for dtype in ("float16", "float32", "float64") for opset in (9, 17)]
 POOL += [dynamo(at("div", symptom=Symptom.DTYPE)), replace(specimen(size=2), is_confirmed=False)]
+
+
+def test_of_any_two_specimens_of_one_finding_the_same_cause_leads_in_either_order():
+    for one, other in combinations(POOL, 2):
+        if signature(one) == signature(other) and cause(one) != cause(other):
+            kept = [Kept(found, (), "") for found in (one, other)]
+            assert best_few(kept)[0] == best_few(kept[::-1])[0]
 
 
 def contents(path, shards):
