@@ -120,6 +120,17 @@ def _never_shrinks(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> s
     return next((f"the scale {scale:g}, less than 1" for scale in scales if scale < 1), "")
 
 
+def _keeps_its_ellipsis(inputs: list[np.ndarray], attributes: Mapping[str, Any]) -> str:
+    """The spec takes the op from NumPy, which does not sum over an ellipsis as PyTorch does."""
+    equation = attributes["equation"].decode()
+    terms, is_explicit, output = equation.replace(" ", "").partition("->")
+    pairs = zip(terms.split(","), inputs, strict=False)
+    has_axes = any("..." in term and array.ndim > len(term.replace("...", "")) for term, array in pairs)
+    return (
+        f"the equation {equation}, which drops its ellipsis" if is_explicit and has_axes and "..." not in output else ""
+    )
+
+
 _RULES: tuple[tuple[str, Rule], ...] = (
     ("Scatter ScatterElements", _one_update_per_index),
     ("ScatterND", _one_update_per_slice),
@@ -128,6 +139,7 @@ _RULES: tuple[tuple[str, Rule], ...] = (
     ("Clip", _scalars_from(1)),
     ("Range", _scalars_from(0)),
     ("ConvTranspose", _one_bias_per_channel),
+    ("Einsum", _keeps_its_ellipsis),
     ("Upsample", _never_shrinks),
     ("Tile", _one_repeat_per_axis),
     ("Slice Reshape Expand BatchNormalization InstanceNormalization TopK", _vectors_after_the_first),

@@ -46,6 +46,10 @@ PAIRS: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
         lambda: F.binary_cross_entropy_with_logits(t([1.0]), t([np.inf])),
         lambda: F.binary_cross_entropy_with_logits(t([np.inf]), t([1.0])),
     ),
+    "without input channels": (
+        lambda: F.conv1d(torch.ones(1, 0, 1), torch.ones(1, 0, 1)),
+        lambda: F.conv1d(torch.ones(0, 1, 1), torch.ones(1, 1, 1)),
+    ),
     "singular": (lambda: torch.ones(2, 2).det(), lambda: torch.eye(2).det()),
     "length of a range": (lambda: torch.arange(0, 0.9, 0.3), lambda: torch.arange(0, 1, 0.25)),
     "nothing but padding": (

@@ -1,8 +1,10 @@
+import numpy as np
 import onnx.parser
 import pytest
 
 from oracles import messages
 from oracles.checks import spec
+from oracles.checks.preconditions import broken_precondition
 from oracles.onnx_graphs import graphs
 
 
@@ -59,3 +61,13 @@ def test_refusals(message, is_refusal):
 
 def test_a_dtype_that_does_not_exist_makes_a_model_invalid():
     assert flaw("(float[2] x) => (float[2] y)", "y = Cast<to = 0>(x)", 17).symptom == "invalid_model"
+
+
+@pytest.mark.parametrize(
+    ("equation", "is_broken"), [("...j->j", True), ("...j->...", False), ("...j", False), ("...ij->j", False)]
+)
+def test_an_einsum_may_not_drop_an_ellipsis_that_has_axes(equation, is_broken):
+    model = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 17]> g (float x) => (float y) {{y = Einsum<equation = "{equation}">(x)}}'
+    )
+    assert bool(broken_precondition(model, {"x": np.ones((2, 3))})) == is_broken

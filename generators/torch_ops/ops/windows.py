@@ -91,6 +91,11 @@ def unpool_repeats(call: Arguments) -> bool:
     return has_repeats(call["indices"].flatten(-len(call["output_size"])), -1)
 
 
+@undefined("without input channels, a convolution leaves out the output channels that its manual gives", "convolution")
+def has_no_input_channels(call: Arguments) -> bool:
+    return bool(call["input"].shape[1] == 0)
+
+
 @op("torch.convolution")
 def convolution(draw: Draw) -> Args:
     spatial, transposed = draw.integer(1, 3), draw.chance(0.3)
