@@ -79,6 +79,15 @@ def test_a_layer_is_drawn_with_every_option():
     assert find_op("LSTM") == find_op("nn.LSTM") == "lstm"
 
 
+def test_attention_meets_float_masks_that_hide_a_whole_row():
+    masks = [
+        to_array(execution.trace(program)[mask.name])
+        for program in grown("scaled_dot_product_attention", 60)
+        if (mask := dict(program.calls[-1].kwargs).get("attn_mask"))
+    ]
+    assert sum(mask.dtype.kind == "f" and mask.ndim and np.isneginf(mask).all(-1).any() for mask in masks) >= 2
+
+
 def test_a_packed_sequence_is_never_an_output():
     programs = grown("pack_padded_sequence", 20)
     assert len(programs) == 20

@@ -1,5 +1,6 @@
 """Attention, recurrence and packed sequences. These are the calls that `nn.LSTM` and its kin make."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,20 @@ import torch
 from generators.catalogue import OMIT, Args, export_alone, op, precondition
 from generators.eager.aten_mode import Arguments
 from generators.eager.undefined import corrupts_memory, is_integer
-from generators.grow.draw import Draw, Value, require
+from generators.grow.draw import Draw, Shape, Value, require
+from generators.program import values
+
+
+def _float_mask(draw: Draw, query: Value, shape: Shape) -> Value:
+    """Mostly as models make it: zero where a key is seen. Padding may hide every key from a query."""
+    require(query.tensor.is_floating_point())
+    if draw.chance(0.25) or not shape or 0 in shape:  # a bias, such as one for relative positions
+        return draw.like(query, shape)
+    hidden = np.reshape(draw.integers(math.prod(shape), 0, 2), shape) == 2
+    if draw.chance(0.5):
+        hidden.reshape(-1, shape[-1])[-1] = True
+    hiding = draw.near(-math.inf, torch.finfo(query.tensor.dtype).min, -1e4, probability=0.4)
+    return draw.given(values.convert(np.where(hidden, hiding, 0.0), query.dtype), "input")
 
 
 @op("F.scaled_dot_product_attention")
@@ -25,7 +39,7 @@ def attention(draw: Draw) -> Args:
     mask, causal = OMIT, OMIT
     if draw.chance(0.5):
         scores = draw.broadcastable((*lead, length, keys)) if draw.chance(0.6) else (length, keys)
-        mask = draw.mask(scores) if draw.chance(0.6) else draw.like(query, scores)
+        mask = draw.mask(scores) if draw.chance(0.4) else _float_mask(draw, query, scores)
     else:
         causal = draw.flag()
     scale = draw.optional([0.5, 1.0, 2.0, -1.0, 0.0], 0.3)
