@@ -17,6 +17,8 @@ from oracles.backends.registry import BACKENDS
 OPSET = 17
 BLAME = {}  # by fault
 active = set()
+for opset in range(9, OPSET + 1):  # the real translations are registered only once their module is imported
+    importlib.import_module(f"torch.onnx._internal.torchscript_exporter.symbolic_opset{opset}")
 sys.modules["planted_faults"] = sys.modules[__name__]  # the benchmark switches faults through this name
 
 
