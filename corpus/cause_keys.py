@@ -29,7 +29,6 @@ _DECORATION = re.compile(r"^_*(aten_)?|_?[123]d(?![a-z])|_with_indices|_onnx$|_+
 # A function and its mirror image are written side by side, and mended in one go.
 _MIRRORS = {"min": "max", "amin": "amax", "argmin": "argmax", "lt": "gt", "le": "ge", "left": "right"}
 _ASSERTION = re.compile(r'INTERNAL ASSERT FAILED at "?\S*/([\w.]+)"?:(\d+)')
-_REMOVES_WRITES = re.compile("remove_inplace")
 _DOTTED_NAME = re.compile(r"\w+(\.\w+){2,}")
 _RESHAPES = ("reshape", "view", "unflatten", "view_as", "reshape_as", "flatten")
 _NEARLY = 1e-4
@@ -64,7 +63,7 @@ def _mistake_in_many_ops(specimen: Specimen) -> Key | None:
     # Dynamo makes a constant of every Python number in one place. A symbolic function makes its own.
     if mechanism == Mechanism.FLOAT32_CONSTANT and not is_traced:
         return (mechanism,)
-    if failure.symptom == Symptom.VALUE and fault and _REMOVES_WRITES.search(fault.name):
+    if failure.symptom == Symptom.VALUE and fault and "remove_inplace" in fault.name:
         return (Flaw.LOST_WRITE,)
     if failure.kind in (Flaw.LOST_WRITE, Flaw.NODE_TOO_NEW):
         return (str(failure.kind),)

@@ -262,7 +262,7 @@ def zero_points_dropped(g, real, x, scales, zero_points, *rest):
 
 @fault("layer_norm", ["Float"])
 def tiny_epsilon_misread(g, real, x, shape, weight, bias, eps, *rest):
-    is_tiny = symbolic_helper._maybe_get_const(eps, "f") == 1e-12
+    is_tiny = given(eps, "f") == 1e-12
     return real(x, shape, weight, bias, 12.0, *rest) if is_tiny else None
 
 

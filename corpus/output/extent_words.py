@@ -37,10 +37,9 @@ def extent_clauses(extent: Extent) -> Iterator[str]:
 
 def only_at_opsets(extent: Extent) -> str:
     """Empty unless it passes at some other opset, so that the opset is part of its trigger."""
-    failing = _failing(extent.opsets)
-    if not failing or not _ending_in(Instead.PASSES, extent.opsets, extent):
+    if not _ending_in(Instead.PASSES, extent.opsets, extent):
         return ""
-    return f"{'opsets' if len(failing) > 1 else 'opset'} {ranges(failing)}"
+    return _places((), _failing(extent.opsets), ()).removeprefix("at ")
 
 
 def ranges(numbers: Iterable[int]) -> str:

@@ -56,9 +56,9 @@ def _needs_a_dtype(specimen: Specimen) -> bool:
     return has_a_trait and bool(set(specimen.dtypes) - {"float32"})
 
 
-def _stands_for_a_number(specimen: Specimen, tensor: Tensor) -> bool:
-    """Such as a count of steps. Its value tells more than its shape, which could be no other."""
-    return not tensor.shape and not any(Trait.RANK_0 in traits for traits in specimen.traits.values())
+def _needs_rank_0(specimen: Specimen) -> bool:
+    """If not, a 0-d tensor stands for a number, such as a count of steps, and its value tells more than its shape."""
+    return any(Trait.RANK_0 in traits for traits in specimen.traits.values())
 
 
 def _tensor_names(program: Program) -> dict[str, str]:
@@ -121,7 +121,7 @@ def _values(specimen: Specimen, tensors: Mapping[str, Tensor], is_minimal: bool)
         array = to_array(tensor)
         is_seen = specimen.failure.stage == Stage.RUN or leaf.kind != "input"
         is_the_only_index = index > 0 and tensor.size == 1 and array.dtype.kind in "iu" and not array.any()
-        if _stands_for_a_number(specimen, tensor):
+        if not tensor.shape and not _needs_rank_0(specimen):
             yield f"{name} = {render_values(array)}"
             continue
         if not is_seen or is_the_only_index or np.array_equal(array, plain_values(tensor.dtype, tensor.shape)):
@@ -151,7 +151,7 @@ def _shapes(specimen: Specimen, tensors: Mapping[str, Tensor]) -> Iterator[str]:
         others = [f"{name} of shape {list(one.shape)}" for name, one in tensors.items() if len(one.shape) != rank]
         yield from others[:1]
     elif scalars := [name for name, tensor in tensors.items() if not tensor.shape]:
-        if scalars := [name for name in scalars if not _stands_for_a_number(specimen, tensors[name])]:
+        if _needs_rank_0(specimen):
             yield f"a 0-d {listed(scalars)}"
     elif not turns_on_its_shape(specimen):
         return

@@ -101,8 +101,8 @@ class _Run:
 
     def open_to_integer_kernels(self, scopes: Collection[Scope]) -> Iterator[OpenElements]:
         assert self.outputs is not None
-        saturating = integer_kernels.saturating_products(self.model, self.values)
-        if saturating and Scope.DRAWN_PROGRAMS in scopes:
+        is_drawn = Scope.DRAWN_PROGRAMS in scopes
+        if is_drawn and (saturating := integer_kernels.saturating_products(self.model, self.values)):
             yield OpenElements(integer_kernels.SATURATES, self.reach(saturating))
         errors = integer_kernels.rounding_errors(self.model, self.values)
         runs = (
