@@ -40,6 +40,7 @@ _WEIGHTED = re.compile(
 # These subtract the largest element first, or only pick elements.
 _ADDS_NOTHING_LARGE = re.compile(r".*softmax|logsumexp|_?cum(max|min).*|(nan)?median|kthvalue|_?unique.*")
 _FOLDED_SCALE = 2.0**20
+_LOST_IN_FLOAT64 = 1e-14  # of a sum: terms below this may still overflow float32 by themselves
 _VARIANCES = ("var", "std", "var_mean", "std_mean")
 
 
@@ -125,7 +126,8 @@ def _overflow_of_a_sum(op: _Op) -> OtherResult | None:
         return _anything_at([torch.tensor(True)])
     share = op.limit / _terms_averaged(op) / _headroom(op)
     # Beyond float64 itself, the halves are NaN and fail the comparison.
-    up, down = (~(bound[0] / 2 + sign * exact[0] / 2 <= share) for sign in (1, -1))
+    half = bound[0] / 2 * (1 + _LOST_IN_FLOAT64)
+    up, down = (~(half + sign * exact[0] / 2 <= share) for sign in (1, -1))
     if not (up | down).any():
         return None
     options = [

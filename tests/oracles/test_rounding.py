@@ -71,3 +71,11 @@ def test_a_small_error_is_a_bug(right, wrong, x):
 
 def test_a_sum_that_may_overflow_on_the_way_is_unspecified():
     assert verdict(lambda x: x.sum(), lambda x: x.sum() * 0, torch.tensor([3e38, -3e38, 3e38])) == "unspecified"
+
+
+@pytest.mark.parametrize(("factors", "expected"), [([1e38, -1e13], "unspecified"), ([4.0, 1e-20], "bug")])
+def test_a_far_smaller_term_may_overflow_first_if_it_is_large_enough(factors, expected):
+    def doubled(x):
+        return F.conv1d(x, torch.tensor([[factors]])) * 2
+
+    assert verdict(doubled, lambda x: -doubled(x), torch.tensor([[[1e38, 1e20]]])) == expected
