@@ -28,6 +28,7 @@ def invalid_function_body(case: Case, failure: Failure, node_type: str) -> list[
         schema: Any = onnx.defs.get_schema(node_type, opset)
         if not (schema.has_function or schema.has_context_dependent_function):
             return []
+        _declare_the_weights(model.graph)
         expanded = onnx.inliner.inline_selected_functions(model, [("", node_type)], inline_schema_functions=True)
         flaws = spec.flaws_of_nodes(graphs.infer_afresh(expanded))
         flaw = next((flaw for flaw in flaws if flaw.node and flaw.node in failure.message), None)
@@ -35,6 +36,14 @@ def invalid_function_body(case: Case, failure: Failure, node_type: str) -> list[
         return []
     reason = f"ONNX allows this {node_type}, and defines it by a function that is invalid for it: {flaw.message}."
     return [Blame(ONNX, (reason,), NamedCause(Machinery.FUNCTION_BODY, node_type))]
+
+
+def _declare_the_weights(graph: onnx.GraphProto) -> None:
+    """The inliner needs the type of each operand, and does not look at initializers."""
+    for one in graphs.all_graphs(graph):
+        one.value_info.extend(
+            onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims) for weight in one.initializer
+        )
 
 
 def wrong_inference(case: Case, failure: Failure) -> list[Blame]:

@@ -173,9 +173,10 @@ def test_a_runtime_that_stands_in_for_the_wrong_node_does_not_confirm_itself(wor
     assert examined(worker, program_case(pooled, "torchscript", 12)).blame.project != "exporter"
 
 
-def test_a_function_body_that_is_invalid_is_onnxs(worker):
+@pytest.mark.parametrize(("exporter", "opset"), [("torchscript", 13), ("dynamo", 15)])  # dynamo's bound is a weight
+def test_a_function_body_that_is_invalid_is_onnxs(worker, exporter, opset):
     clamped = program([np.ones(1, "bfloat16")], call("torch.clamp_min", X, 0.25))
-    specimen = examined(worker, program_case(clamped, "torchscript", 13))
+    specimen = examined(worker, program_case(clamped, exporter, opset))
     assert specimen.blame.site == NamedCause(Machinery.FUNCTION_BODY, "Clip")
     assert tracker_of(specimen).repository == "onnx/onnx"
 
