@@ -16,6 +16,8 @@ from generators.program.codec import program_from_json, program_to_json
 from generators.program.program import Call, InvalidProgram, Layer, Leaf, Program, Ref
 from generators.program.render import render
 from generators.program.values import from_array, to_array
+from tests import support
+from tests.support import X, Y
 
 
 def grown(name, count, dtype="float32", dynamic=0):
@@ -94,6 +96,17 @@ def test_a_packed_sequence_is_never_an_output():
     assert {bool(program.layers) for program in programs} == {True, False}
     with pytest.raises(execution.Rejected, match="can be an output"):
         execution.trace(replace(programs[0], outputs=programs[0].calls[0].results))
+
+
+def test_a_norm_takes_only_vectors_for_its_channels():
+    def normed(bias):
+        return support.program(
+            [[[1, 2], [3, 5]], bias], support.call("F.batch_norm", X, None, None, training=True, bias=Y)
+        )
+
+    execution.trace(normed([1, 2]))
+    with pytest.raises(execution.Rejected, match="not vectors"):
+        execution.trace(normed([[1], [2]]))
 
 
 def test_lengths_beyond_the_padding_are_rejected():

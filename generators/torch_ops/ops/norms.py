@@ -45,6 +45,13 @@ def negative_variance(call: Arguments) -> bool:
     return call["running_var"] is not None and not call["training"] and not (call["running_var"] >= 0).all()
 
 
+@undefined("the statistics or weights are not vectors", "native_batch_norm", "native_group_norm")
+def channels_are_no_vector(call: Arguments) -> bool:
+    """PyTorch documents vectors, and checks only the number of their elements."""
+    given = (call.get(key) for key in ("weight", "bias", "running_mean", "running_var"))
+    return any(tensor is not None and tensor.ndim != 1 for tensor in given)
+
+
 @op("F.instance_norm")
 def instance_norm(draw: Draw) -> Args:
     x = draw.tensor([3, 4, 5])
