@@ -111,6 +111,9 @@ def eye(draw: Draw) -> Args:
 def arange(draw: Draw) -> Args:
     length, start = _length(draw), draw.choice([0, 1, -2, 0.5, -1.5, 10])
     step = draw.choice([1, 2, -1, 3, 0.5, -0.25, 1.5, 0.3])
+    if isinstance(length, Value) and draw.chance(0.5):
+        bounds = draw.choice([(0, length, 2), (start, length), (length, 0, -1), (0, 12, length), (0, length, 0.5)])
+        return Args(*bounds, dtype=draw.optional(draw.dtype))
     if isinstance(length, Value) or draw.chance(0.3):
         return Args(length, dtype=draw.optional(draw.dtype))
     if draw.chance(0.3):

@@ -12,6 +12,7 @@ from generators.eager.execution import Rejected
 from generators.eager.undefined import anything, corrupts_memory, has_repeats, otherwise, undefined
 from generators.grow.draw import Draw, Value, resized
 from generators.program.program import map_atoms
+from generators.torch_ops.ops.complex_numbers import maybe_complex
 
 _WITH_AXES = (1, 2, 2, 3, 4)
 _REPEATED = "an element is written twice, in no defined order"
@@ -20,9 +21,13 @@ _REPEATED = "an element is written twice, in no defined order"
 def subscript(draw: Draw, x: Value) -> tuple[Any, ...]:
     if x.rank == 0 or draw.chance(0.03):
         return draw.choice([(...,), (None,), (..., None), (draw.mask(()),)])
-    if draw.chance(0.15):
-        first = draw.integer(0, x.rank - 1) if draw.chance(0.4) else 0
-        return (*[slice(None)] * first, draw.mask(x.shape[first : draw.integer(first + 1, x.rank)]))
+    if draw.chance(0.25):
+        first = draw.integer(0, x.rank - 1) if draw.chance(0.5) else 0
+        last = x.rank if draw.chance(0.4) else draw.integer(first + 1, x.rank)
+        return (*[slice(None)] * first, draw.mask(x.shape[first:last]))
+    if x.rank > 2 and draw.chance(0.25):  # indices that lie apart put their axes first
+        shape = draw.shape([1, 1, 2])
+        return (_index(draw, x.shape[0], shape), slice(None), _index(draw, x.shape[2], shape))
     count, from_end = draw.integer(1, x.rank), draw.chance(0.2)
     index_shape = draw.shape([1, 1, 2]) if draw.chance(0.45) else None
     items: list[Any] = [...] if from_end else []
@@ -107,7 +112,7 @@ def select(draw: Draw) -> Args:
 
 @op("torch.narrow torch.narrow_copy")
 def narrow(draw: Draw) -> Args:
-    x = draw.tensor(_WITH_AXES)
+    x = maybe_complex(draw, _WITH_AXES) or draw.tensor(_WITH_AXES)
     dim = draw.dim(x)
     start = draw.integer(0, x.size(dim) - 1)
     return Args(x, dim, draw.from_either_end(start, x.size(dim)), draw.integer(0, x.size(dim) - start))
@@ -165,6 +170,8 @@ def gather(draw: Draw) -> Args:
     x = draw.tensor()
     dim = draw.dim(x)
     shape = tuple(draw.integer(min(size, 1), size) for size in x.shape) if draw.chance(0.5) else x.shape
+    if x.rank < 2 and draw.chance(0.25):  # a 0-d tensor passes for a vector, on either side
+        return Args(x, dim, draw.indices(x.size(dim), () if x.rank else (1,)))
     if x.rank and draw.chance(0.3):
         return Args(x, dim, draw.distinct_indices(x.size(dim), shape, dim))
     return Args(x, dim, draw.indices(x.size(dim), resized(shape, dim, draw.length()) if draw.chance(0.2) else shape))
@@ -198,7 +205,7 @@ def scatter_otherwise(call: Arguments, result: torch.Tensor, seed: int) -> torch
 def scatter_reduce(draw: Draw) -> Args:
     arguments = scatter_add(draw).args
     reduce = draw.choice(["sum", "prod", "amax", "amin", "mean"])
-    return Args(*arguments, reduce, include_self=draw.optional([False, True], 0.3))
+    return Args(*arguments, reduce, include_self=draw.optional([False, False, False, True], 0.7))
 
 
 @op("torch.index_copy")
@@ -232,13 +239,22 @@ def index_fill(draw: Draw) -> Args:
     return Args(x, dim, index, draw.like(x, ()) if draw.chance(0.2) else draw.scalar(x))
 
 
+def _masks_alike(draw: Draw, sizes: tuple[int, ...]) -> tuple[Value, ...]:
+    """One for each axis. They must pick as many positions each."""
+    picked = draw.integer(1, min(sizes))
+    return tuple(draw.given(np.array(draw.shuffled(range(size))) < picked) for size in sizes)
+
+
 @op("torch.index_put")
 def index_put(draw: Draw) -> Args:
     x = draw.tensor(_WITH_AXES)
     count, shape = draw.integer(1, x.rank), draw.shape([1, 1, 2])
     if draw.chance(0.2):
         return Args(x, (draw.mask(x.shape[:count]),), draw.like(x, ()), accumulate=draw.flag())
-    indices = tuple(draw.indices(size, shape, negative=True) for size in x.shape[:count])
+    if count > 1 and draw.chance(0.3):
+        return Args(x, _masks_alike(draw, x.shape[:count]), draw.like(x, ()), accumulate=draw.flag())
+    shapes = draw.shuffled([shape, *(draw.choice([shape, shape[-1:], (1,)]) for _ in range(count - 1))])
+    indices = tuple(draw.indices(size, one, negative=True) for size, one in zip(x.shape, shapes, strict=False))
     return Args(x, indices, draw.like(x, draw.broadcastable(shape + x.shape[count:])), accumulate=draw.flag())
 
 

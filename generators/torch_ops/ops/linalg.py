@@ -217,6 +217,8 @@ def cosine_similarity(draw: Draw) -> Args:
 @op("F.linear")
 def linear(draw: Draw) -> Args:
     x = draw.tensor([2, 2, 1, 3, 4])
+    if draw.chance(0.15):  # one feature, without an axis for it
+        return Args(x, draw.weight(x, x.shape[-1:]), bias=draw.optional(lambda: draw.weight(x, ())))
     features = draw.length()
     return Args(
         x, draw.weight(x, (features, x.shape[-1])), bias=draw.optional(lambda: draw.weight(x, (features,)), 0.6)

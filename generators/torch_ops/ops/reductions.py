@@ -11,18 +11,19 @@ from generators.eager.aten_mode import Arguments
 from generators.eager.undefined import anything, has_repeats, is_finite, of_another_length, otherwise, undefined
 from generators.grow.draw import Draw, Value, require
 from generators.program import values
+from generators.torch_ops.ops.complex_numbers import maybe_complex
 
 
 def along(draw: Draw, x: Value, several: bool = True) -> dict[str, object]:
     dim: object = draw.optional(lambda: draw.dim_or_dims(x) if several else draw.dim(x), 0.7)
-    if several and draw.chance(0.04):
+    if several and draw.chance(0.1):
         dim = draw.choice([(), None])
     return {"dim": dim, "keepdim": draw.flag() if dim is not OMIT or draw.chance(0.4) else OMIT}
 
 
 @op("torch.sum", "torch.mean", "torch.nansum")
 def accumulate(draw: Draw) -> Args:
-    x = draw.tensor()
+    x = maybe_complex(draw) or draw.tensor()
     return Args(x, **along(draw, x), dtype=draw.optional(draw.dtype, 0.2))
 
 
@@ -73,8 +74,8 @@ def spread(draw: Draw) -> Args:
 @op("torch.linalg.vector_norm")
 def vector_norm(draw: Draw) -> Args:
     x = draw.tensor()
-    order = draw.optional([1, 2, 3, 0, math.inf, -math.inf, 0.5, -1])
-    return Args(x, ord=order, **along(draw, x), dtype=draw.optional(draw.dtype, 0.1))
+    order = draw.optional([1, 2, 3, 0, math.inf, -math.inf, 0.5, -1, 4], 0.85)
+    return Args(x, ord=order, **along(draw, x), dtype=draw.optional(draw.dtype, 0.25))
 
 
 @op("torch.cumsum", "torch.cumprod")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from generators.catalogue import OMIT, Args, export_alone, op, precondition
+from generators.catalogue import OMIT, Args, op, precondition
 from generators.eager.aten_mode import Arguments
 from generators.eager.undefined import corrupts_memory, is_integer
 from generators.grow.draw import Draw, Shape, Value, require
@@ -157,10 +157,6 @@ def unpack(draw: Draw) -> Args:
     packing = pack(draw)
     sequence = draw.call("pack_padded_sequence", *packing.args, **packing.kwargs)
     return Args(sequence, batch_first=packing.kwargs.get("batch_first", OMIT))
-
-
-# One dynamic axis anywhere in a module makes dynamo capture each of its recurrent layers as a loop, which takes long.
-export_alone("lstm", "gru", "rnn_tanh", "rnn_relu", "pack_padded_sequence")
 
 
 @corrupts_memory("the lengths do not fit the padded batch", "_pack_padded_sequence")

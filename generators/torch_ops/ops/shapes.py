@@ -11,16 +11,22 @@ from generators.eager.aten_mode import Arguments
 from generators.eager.undefined import fits, of_another_length, otherwise, undefined
 from generators.grow.draw import Draw, require
 from generators.program.dtypes import INTEGERS
+from generators.torch_ops.ops.complex_numbers import maybe_complex
 
 _WITH_AXES = (1, 2, 2, 3, 4, 5)
 _MATRICES = (2, 2, 3, 4, 5)
 
 
-@op("torch.clone", ".contiguous", "torch.detach", "torch.ravel", "torch.t")
+@op("torch.clone", ".contiguous", "torch.detach", "torch.ravel")
 @op("torch.conj", "torch.conj_physical", "torch.resolve_conj", "torch.resolve_neg", "torch.alias_copy", ".T")
 @op("torch.numel", "shape_as_tensor: torch._shape_as_tensor")
 def plain(draw: Draw) -> Args:
     return Args(draw.tensor())
+
+
+@op("torch.t")
+def t(draw: Draw) -> Args:
+    return Args(maybe_complex(draw, [2, 1, 0]) or draw.tensor([2, 2, 1, 0]))
 
 
 @op(".mT", ".mH", "torch.fliplr", "torch.flipud")
@@ -93,7 +99,8 @@ def unflatten(draw: Draw) -> Args:
 
 @op("torch.squeeze")
 def squeeze(draw: Draw) -> Args:
-    x = draw.tensor(shape=tuple(draw.choice([size, 1]) for size in draw.shape()))
+    shape = tuple(draw.choice([size, 1]) for size in draw.shape())
+    x = maybe_complex(draw, shape=shape) or draw.tensor(shape=shape)
     return Args(x, dim=draw.optional(lambda: draw.dim_or_dims(x), 0.7))
 
 
@@ -105,7 +112,7 @@ def unsqueeze(draw: Draw) -> Args:
 
 @op("torch.transpose torch.swapaxes")
 def transpose(draw: Draw) -> Args:
-    x = draw.tensor()
+    x = maybe_complex(draw) or draw.tensor()
     return Args(x, draw.dim(x), draw.dim(x))
 
 
@@ -177,6 +184,8 @@ def tile(draw: Draw) -> Args:
 def repeat_interleave(draw: Draw) -> Args:
     x = draw.tensor()
     dim = draw.optional(lambda: draw.dim(x), 0.7)
+    if x.rank and draw.chance(0.2):
+        return Args(x, draw.extent(x, draw.dim(x)), dim=dim)
     length = math.prod(x.shape) if dim is OMIT else x.size(dim)
     return Args(
         x, draw.indices(4, draw.choice([(length,), (1,), ()])) if draw.chance(0.4) else draw.integer(1, 3), dim=dim
@@ -186,12 +195,12 @@ def repeat_interleave(draw: Draw) -> Args:
 @op("torch.flip")
 def flip(draw: Draw) -> Args:
     x = draw.tensor()
-    return Args(x, draw.dims(x))
+    return Args(x, () if draw.chance(0.1) else draw.dims(x))
 
 
 @op("torch.roll")
 def roll(draw: Draw) -> Args:
-    x = draw.tensor()
+    x = maybe_complex(draw) or draw.tensor()
     if draw.chance(0.6):
         return Args(x, draw.integer(-6, 6), dims=draw.optional(lambda: draw.dim(x), 0.8))
     dims = draw.dims(x)
@@ -249,7 +258,7 @@ def unfold(draw: Draw) -> Args:
 
 @op("torch.cat torch.concat torch.concatenate")
 def cat(draw: Draw) -> Args:
-    x = draw.tensor(_WITH_AXES)
+    x = maybe_complex(draw, _WITH_AXES) or draw.tensor(_WITH_AXES)
     dim = draw.optional(lambda: draw.dim(x), 0.8)
     axis = 0 if dim is OMIT else dim % x.rank
     shapes = [(*x.shape[:axis], draw.length(), *x.shape[axis + 1 :]) for _ in range(draw.choice([1, 1, 2, 0]))]
@@ -260,7 +269,7 @@ def cat(draw: Draw) -> Args:
 
 @op("torch.hstack", "torch.vstack", "torch.dstack", "torch.column_stack")
 def stack_plainly(draw: Draw) -> Args:
-    x = draw.tensor(range(5))
+    x = maybe_complex(draw, range(5)) or draw.tensor(range(5))
     return Args([x, *(draw.like(x, x.shape) for _ in range(draw.choice([1, 1, 2, 0])))])
 
 

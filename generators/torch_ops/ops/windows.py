@@ -12,6 +12,7 @@ from generators.eager.aten_mode import Arguments
 from generators.eager.undefined import has_repeats, undefined
 from generators.grow.draw import Draw, Shape, require
 from generators.program import values
+from generators.torch_ops.ops.complex_numbers import maybe_complex
 
 
 def per_axis(draw: Draw, spatial: int, low: int, high: int) -> int | Shape:
@@ -27,7 +28,8 @@ def window(draw: Draw, spatial: int, *, dilation: bool = True) -> dict[str, obje
 
 
 def conv(draw: Draw, spatial: int, transposed: bool = False) -> Args:
-    x = draw.image(spatial)
+    shape = (*draw.integers(draw.choice([2, 2, 1]), 1, 2), *draw.integers(spatial, 3, 5))
+    x = maybe_complex(draw, [spatial + 2, spatial + 1], shape) or draw.image(spatial)
     channels = x.shape[-spatial - 1]
     groups = draw.choice([1, 1, *(n for n in (2, 4, 8) if channels % n == 0)])
     features = draw.choice([8, 16]) if channels >= 8 and groups == 1 else draw.integer(1, 2)

@@ -86,6 +86,18 @@ def bounds_chain(draw: Draw) -> None:
 
 
 @pattern
+def clipped_activations(draw: Draw) -> None:
+    """An activation at the end of one block meets another at the start of the next, in one branch or two."""
+    x = draw.tensor()
+    first, second = (draw.choice(["relu6", "hardtanh", "hardtanh", "clamp"]) for _ in range(2))
+    pairs = [("relu", "relu"), ("relu", second), (first, "relu"), (first, second)]
+    for pair in draw.shuffled(pairs)[: draw.choice([2, 2, 1])]:
+        y = x
+        for op in pair:
+            y = draw.apply(op, y)
+
+
+@pattern
 def cast_chain(draw: Draw) -> None:
     x = first = draw.tensor()
     for _ in range(draw.choice([1, 1, 2])):

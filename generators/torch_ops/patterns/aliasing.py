@@ -7,6 +7,8 @@ _VIEWS = (
     "select", "narrow", "getitem", "getitem", "view", "transpose", "permute", "unsqueeze", "squeeze", "flatten",
     "diagonal", "split", "chunk", "unbind", "detach", "expand", "unfold", "as_strided", "contiguous", "to",
 )  # fmt: skip
+_CHANGES_STRIDES = ("transpose", "transpose", "permute", "permute", "narrow", "diagonal", "expand")
+_READS_STRIDES = ("as_strided", "reshape", "flatten", "unfold", "clone")
 _WRITES = (
     "add_", "add_", "mul_", "copy_", "copy_", "fill_", "zero_", "setitem", "setitem", "setitem", "relu_", "clamp_",
     "masked_fill_", "index_put_", "index_fill_", "scatter_add_", "neg_", "sub_", "div_",
@@ -65,3 +67,11 @@ def fill_a_new_tensor(draw: Draw) -> None:
     base = draw.call("new_zeros", x, (draw.integer(2, 3), *(draw.extent(x, dim) for dim in range(x.rank))))
     for _ in range(draw.integer(1, 2)):
         draw.calls("setitem", base, (draw.choice([0, -1, 1, slice(1, None), slice(None, None, 2), slice(None)]),), x)
+
+
+@pattern
+def strided_operand(draw: Draw) -> None:
+    """A view that is not contiguous, given to ops whose meaning or decomposition turns on its layout."""
+    view = draw.apply(draw.choice(_CHANGES_STRIDES), draw.tensor([2, 3, 4]))
+    for op in draw.shuffled(list(_READS_STRIDES))[:2]:
+        draw.apply(op, view)

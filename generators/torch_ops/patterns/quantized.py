@@ -1,5 +1,6 @@
 """Ops between quantizers, which ONNX Runtime's QDQ passes turn into integer kernels, and ops on quantized tensors."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -55,21 +56,27 @@ class _Scheme:
         return draw.call("dequantize_per_channel", integers, scales, zero_points, axis, *on.bounds)
 
 
-def _between_quantizers(
-    draw: Draw, x: Value, work: Callable[[_Scheme, Value], Value], keeps_grid: bool = False
-) -> None:
+def _scheme(draw: Draw, x: Value) -> _Scheme:
     require(x.dtype == "float32")
-    scheme = _Scheme(draw, draw.chance(0.5), draw.choice(["uint8", "int8"]))
+    return _Scheme(draw, draw.chance(0.6), draw.choice(["uint8", "int8"]))
+
+
+def _between_quantizers(
+    draw: Draw, x: Value, work: Callable[[_Scheme, Value], Value], keeps_grid: bool = False, may_clip: bool = False
+) -> None:
+    scheme = _scheme(draw, x)
     before = scheme.grid()
-    scheme.rounded(work(scheme, scheme.rounded(x, before)), before if keeps_grid else None)
+    y, after = work(scheme, scheme.rounded(x, before)), before if keeps_grid else scheme.grid()
+    if may_clip and draw.chance(0.55):
+        y = draw.call(draw.choice(["relu", "relu6"]), y)
+        # Calibration finds the range of the activation, and the quantizer then clips by itself.
+        scale = draw.near(6 / 255, 0.02, 6.1 / 255, probability=0.4)
+        after = draw.near(replace(after, scale=scale, zero_point=after.low + draw.near(0, 1)), after, probability=0.2)
+    scheme.rounded(y, after)
 
 
 def _image(draw: Draw) -> Value:
     return draw.floats([4], (draw.integer(1, 2), draw.integer(1, 4), *draw.integers(2, 3, 5)), "ordinary")
-
-
-def _maybe_clipped(draw: Draw, y: Value) -> Value:
-    return draw.call(draw.choice(["relu", "relu6"]), y) if draw.chance(0.4) else y
 
 
 @pattern
@@ -88,7 +95,35 @@ def qdq_binary(draw: Draw) -> None:
         return draw.call(op, draw.mask(x.shape), x, other) if op == "where" else draw.call(op, x, other)
 
     x = draw.floats([1, 2, 3, 4], contents="ordinary")
-    _between_quantizers(draw, x, lambda scheme, x: _maybe_clipped(draw, work(scheme, x)))
+    _between_quantizers(draw, x, work, may_clip=True)
+
+
+@pattern
+def qdq_masked_fill(draw: Draw) -> None:
+    def work(_: _Scheme, x: Value) -> Value:
+        mask, number = draw.mask(draw.broadcastable(x.shape)), draw.choice([0.0, -1.0, 2.5, -1e4, -math.inf])
+        return draw.call("masked_fill", x, mask, number) if draw.chance(0.5) else draw.call("where", mask, x, number)
+
+    _between_quantizers(draw, draw.floats([1, 2, 3, 4], contents="ordinary"), work, draw.chance(0.5))
+
+
+@pattern
+def qdq_boundary(draw: Draw) -> None:
+    """Where two quantized modules meet, or one meets a module in floats. A move may lie between them."""
+    x = _image(draw)
+    scheme = _scheme(draw, x)
+    on, is_unsigned = scheme.grid(), draw.chance(0.5)
+    on = replace(on, zero_point=on.low) if is_unsigned else on  # a relu then does nothing
+    first = scheme.rounded(x, on)
+    if draw.chance(0.3):
+        draw.call("neg", draw.apply(draw.choice(["transpose", "permute", "reshape", "unsqueeze", "max_pool2d"]), first))
+        return
+    y = draw.call("relu", first) if is_unsigned else first
+    y = scheme.rounded(y, draw.near(on, scheme.grid(), probability=0.25))
+    if draw.chance(0.15):  # with a second reader, the first pair must stay
+        draw.call("add", y, first)
+    else:
+        draw.call("neg", y)
 
 
 @pattern
@@ -105,7 +140,7 @@ def qdq_layer(draw: Draw) -> None:
         return draw.call("linear", x, scheme.weight((width, x.size(-1)), 0), bias=bias)
 
     x = _image(draw) if draw.chance(0.5) else draw.floats([2, 3], contents="ordinary")
-    _between_quantizers(draw, x, lambda scheme, x: _maybe_clipped(draw, work(scheme, x)))
+    _between_quantizers(draw, x, work, may_clip=True)
 
 
 @pattern

@@ -1,6 +1,11 @@
 """Norms, activations and attention written out by hand, which optimizers replace with one fused kernel."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from generators.catalogue import pattern
 from generators.grow.draw import Draw, Value
@@ -65,21 +70,45 @@ def _fused_norm(draw: Draw, x: Value) -> Value:
 @pattern
 def skip_layer_norm(draw: Draw) -> None:
     x = _hidden(draw)
-    y = either_way(draw, "add", x, bias_for(draw, x)) if draw.chance(0.4) else x
+    y = x
+    if draw.chance(0.6):  # a product with a batch of matrices cannot take the bias in, which leaves it to the norm
+        y = draw.call("matmul", x, draw.weight(x, (*draw.near(x.shape[:-2], ()), x.shape[-1], x.shape[-1])))
+    if y is not x or draw.chance(0.4):
+        y = draw.call(
+            "add", *draw.shuffled([y, draw.fixed(y, y.shape[-1:]) if draw.chance(0.6) else bias_for(draw, y)])
+        )
     skip = draw.near(x.shape, x.shape[1:], (1, *x.shape[1:]), draw.broadcastable(x.shape), probability=0.3)
     _fused_norm(draw, either_way(draw, "add", y, draw.new(skip, x.dtype, "ordinary", "input")))
 
 
+def embeddings(draw: Draw) -> Value:
+    """Of words, positions and often segments."""
+    rows, width, dtype = draw.choice([16, 24]), draw.choice([4, 8]), draw.float_dtype()
+    batch, length = draw.near(2, 1), draw.near(draw.choice([3, 5]), 1)
+
+    def embedded(ids: Value) -> Value:
+        return draw.call("embedding", ids, draw.new((rows, width), dtype, "ordinary", "parameter"))
+
+    def tokens(shape: tuple[int, ...]) -> Value:
+        ids = np.reshape(draw.integers(math.prod(shape), 0, rows - 1), shape)
+        return draw.given(ids.astype(draw.near("int64", "int32")), "input")
+
+    ids = tokens((batch, length))
+    x = embedded(ids)
+    if draw.chance(0.85):
+        positions = draw.call("unsqueeze", draw.call("arange", draw.call("size", ids, 1)), 0)
+        positions = draw.call("expand_as", positions, ids) if draw.chance(0.8) else positions
+    else:
+        positions = draw.indices(rows, draw.choice([(batch, length), (1, length), (length,)]))
+    x = in_order(draw, "add", x, embedded(positions))
+    if draw.chance(0.75):
+        x = in_order(draw, "add", x, embedded(tokens(draw.near((batch, length), (1, length), (length,)))))
+    return x
+
+
 @pattern
 def embedding_layer_norm(draw: Draw) -> None:
-    table = draw.floats([2], (draw.integer(3, 5), draw.choice([2, 4, 8])), "ordinary")
-    batch, length = draw.integer(1, 2), draw.integer(1, 3)
-    tables = [draw.fixed(table, table.shape) for _ in range(draw.integer(1, 2))]
-    x = draw.call("embedding", draw.indices(table.shape[0], (batch, length)), table)
-    for other in tables:
-        index = draw.indices(table.shape[0], draw.choice([(batch, length), (1, length), (length,)]))
-        x = either_way(draw, "add", x, draw.call("embedding", index, other))
-    _fused_norm(draw, x)
+    _fused_norm(draw, embeddings(draw))
 
 
 def _biased(draw: Draw) -> Value:
@@ -87,38 +116,49 @@ def _biased(draw: Draw) -> Value:
     return either_way(draw, "add", x, bias_for(draw, x)) if draw.chance(0.3) else x
 
 
-def _half_of_x_times(draw: Draw, x: Value, curve: Value) -> None:
+def _constants(draw: Draw, x: Value) -> Callable[[float], Any]:
+    """A formula has so many that a near miss for each in turn would seldom leave all of them right."""
+    return partial(about, draw, x) if draw.chance(0.35) else float
+
+
+def _half_of_x_times(draw: Draw, x: Value, curve: Value, constant: Callable[[float], Any]) -> None:
     """`0.5 * x * (1 + curve)`, in each order of multiplying."""
-    first, second, third = draw.shuffled([same(draw, x), either_way(draw, "add", curve, about(draw, x, 1)), None])
-    half = about(draw, x, 0.5)
-    product = draw.call("mul", first or half, second or half)
-    either_way(draw, "mul", product, third or half)
+    factors = [constant(0.5), same(draw, x), either_way(draw, "add", curve, constant(1))]
+    first, second, third = draw.shuffled(factors) if draw.chance(0.4) else factors
+    y = either_way(draw, "mul", draw.call("mul", first, second), third)
+    if draw.chance(0.85):  # not every fusion takes a node that makes an output
+        either_way(draw, draw.choice(["add", "mul"]), y, draw.like(y))
 
 
 @pattern
 def gelu_by_erf(draw: Draw) -> None:
     x = _biased(draw)
+    constant = _constants(draw, x)
     op, number = draw.near(("div", math.sqrt(2)), ("mul", math.sqrt(0.5)), ("div", 1.4142), probability=0.3)
-    _half_of_x_times(draw, x, draw.call("erf", in_order(draw, op, x, about(draw, x, number))))
+    _half_of_x_times(draw, x, draw.call("erf", in_order(draw, op, x, constant(number))), constant)
 
 
 @pattern
 def gelu_by_tanh(draw: Draw) -> None:
     x = _biased(draw)
-    root, small = about(draw, x, math.sqrt(2 / math.pi)), about(draw, x, 0.044715)
+    constant = _constants(draw, x)
+    root, small = constant(math.sqrt(2 / math.pi)), constant(0.044715)
     if draw.chance(0.6):
         cube = either_way(draw, "mul", draw.call("pow", x, draw.near(3, 2, 3.0)), small)
         inner = either_way(draw, "mul", either_way(draw, "add", same(draw, x), cube), root)
     else:
         square = either_way(draw, "mul", either_way(draw, "mul", x, small), same(draw, x))
-        inner = either_way(draw, "mul", either_way(draw, "mul", x, root), draw.call("add", square, about(draw, x, 1)))
-    _half_of_x_times(draw, x, draw.call("tanh", inner))
+        inner = either_way(draw, "mul", either_way(draw, "mul", x, root), draw.call("add", square, constant(1)))
+    _half_of_x_times(draw, x, draw.call("tanh", inner), constant)
 
 
 @pattern
 def bias_activation(draw: Draw) -> None:
     x = _hidden(draw)
-    draw.apply(draw.choice(["gelu", "gelu", "softmax", "dropout"]), either_way(draw, "add", x, bias_for(draw, x)))
+    draw.apply(
+        draw.choice(["gelu", "gelu", "gelu", "gelu", "softmax", "dropout"]),
+        either_way(draw, "add", x, bias_for(draw, x)),
+    )
 
 
 @pattern
