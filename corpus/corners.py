@@ -85,6 +85,14 @@ def likely_corners(specimen: Specimen) -> list[Corner]:
     return [corner for trait, corner in _EDGES.items() if trait in traits]
 
 
+def suspected_corners(specimen: Specimen) -> list[Corner]:
+    """Also for one that has not been shrunk. The search tries everyday dtypes and values first, and those passed."""
+    suspects = {Corner.FLOAT64, Corner.RARE_DTYPE, Corner.EMPTY}
+    if specimen.failure.run:
+        suspects |= {Corner.NOT_FINITE, Corner.HUGE_VALUES, Corner.TINY_VALUES}
+    return [corner for corner in corners_of(specimen) if corner in suspects]
+
+
 def needs_large_values(specimen: Specimen) -> bool:
     """Short of a corner: an overflow that takes a logit beyond the usual."""
     if specimen.case.subject.program is None or specimen.failure.difference != Symptom.VALUE:

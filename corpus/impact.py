@@ -11,6 +11,7 @@ from corpus.corners import corners_of, likely_corners, needs_large_values, optio
 from corpus.findings import Impact, Specimen
 from corpus.identity import ops_that_matter
 from corpus.numbers import is_slight
+from generators.program.program import family
 from generators.program.traits import AnyTrait, Trait
 from oracles.results.blame import UNDETERMINED
 from oracles.results.failures import DEATHS, Depth, Flaw, Symptom, Verdict
@@ -144,6 +145,10 @@ def _doubts(specimen: Specimen) -> Iterator[Reason]:
         yield Reason(-6, "its owner is not known")
     if specimen.failure.depth == Depth.TRANSLATION:
         yield Reason(-3, "it has not been run on a GPU")
+
+
+def is_in_real_models(op: str) -> bool:
+    return family(op) in _usage()["ops"]
 
 
 @cache

@@ -41,7 +41,6 @@ class Op:
     declaration: Declaration
     precondition: Callable[..., object] | None = None
     first_opset: int = 0  # only for an op that PyTorch documents as one ONNX operator
-    suits_a_batch: bool = True
 
 
 # A pattern makes its own calls, through `Draw.call` and `Draw.apply`.
@@ -117,11 +116,6 @@ def precondition(*names: str) -> Callable[[Callable[..., object]], Callable[...,
         return holds
 
     return register
-
-
-def export_alone(*names: str) -> None:
-    """Declare ops that must not be exported together with other programs."""
-    _ops.update({name: replace(_ops[name], suits_a_batch=False) for name in names})
 
 
 def pattern(function: Pattern) -> Pattern:

@@ -13,6 +13,7 @@ from corpus.store.database import Row
 from corpus.store.rows import Damaged
 from oracles.cases import OnnxFile, Subject
 
+_OF_THE_SEARCH = ("tallies", "sweeps", "examples")
 _SIGHTINGS = """
     select id, started from campaigns
     where id in (select campaign from hits where finding = ?1 union select campaign from findings where id = ?1)
@@ -131,7 +132,7 @@ def _copy_case(target: Corpus, source: Corpus, finding: str, home: str) -> None:
 
 
 def _copy_the_rest(target: Corpus, source: Corpus, homes: Mapping[str, str]) -> None:
-    for table in ("environments", "campaigns", "aliases", "triggers", "replays", "hits", "tallies"):
+    for table in ("environments", "campaigns", "aliases", "triggers", "replays", "hits", *_OF_THE_SEARCH):
         for row in _rows(target, source, table):
             if "finding" in row:
                 if row["finding"] not in homes:

@@ -56,7 +56,7 @@ class CorpusReader:
     def findings(self) -> list[Finding]:
         """Bugs first, in the order of their impact."""
         order = {name: rank for rank, name in enumerate([*Verdict, *Symptom])}
-        found = self._sound(self.file.query(_LISTING.format("")), self._finding, "finding {id}")
+        found = self.sound_rows(self.file.query(_LISTING.format("")), self._finding, "finding {id}")
         return sorted(
             found, key=lambda one: (order[one.verdict], -one.impact_points, order[one.symptom], one.title, one.id)
         )
@@ -129,7 +129,7 @@ class CorpusReader:
             return rows.checked(Kept(specimen, tuple(json.loads(row["plugins"])), row["environment"]))
 
         stored = self.file.query("select * from spares where finding = ? order by place", finding)
-        return list(self._sound(stored, spare, "a spare case of {finding}"))
+        return list(self.sound_rows(stored, spare, "a spare case of {finding}"))
 
     def is_sound(self, finding: str) -> bool:
         try:
@@ -160,7 +160,7 @@ class CorpusReader:
             return texts | {"versions": rows.versions_from(row["versions"])}
 
         sql = "select * from replays join environments on environment = id where finding = ? order by time"
-        return list(self._sound(self.file.query(sql, finding), entry, "a replay of {finding}"))
+        return list(self.sound_rows(self.file.query(sql, finding), entry, "a replay of {finding}"))
 
     def changes(self, finding: str) -> list[Change]:
         def change(row: Row) -> Change:
@@ -168,7 +168,7 @@ class CorpusReader:
             return Change(str(row["time"]), row["field"], value)
 
         stored = self.file.query("select * from changes where finding = ?", finding)
-        return list(self._sound(stored, change, "a change to {finding}"))
+        return list(self.sound_rows(stored, change, "a change to {finding}"))
 
     def triggers(self) -> list[tuple[Trigger, str]]:
         """Not those of fixed or damaged findings: a failure that looks like one of them has to prove what it is."""
@@ -178,7 +178,7 @@ class CorpusReader:
 
         there = {finding.id for finding in self.findings() if finding.status != Status.FIXED}
         stored = [row for row in self.file.query("select * from triggers order by 1, 2") if row["finding"] in there]
-        return [(one, finding) for one, finding in self._sound(stored, pair, "a trigger of {finding}") if one]
+        return [(one, finding) for one, finding in self.sound_rows(stored, pair, "a trigger of {finding}") if one]
 
     def tallies(self, environment: str) -> Counter[tuple[Cell, Outcome]]:
         def tally(row: Row) -> tuple[tuple[Cell, Outcome], int]:
@@ -188,7 +188,7 @@ class CorpusReader:
             return (cell, Outcome(row["outcome"])), max(int(row["count"]), 0)
 
         stored = self.file.query("select * from tallies where environment = ?", environment)
-        return Counter(dict(self._sound(stored, tally, "a tally")))
+        return Counter(dict(self.sound_rows(stored, tally, "a tally")))
 
     def home_of(self, signature: Sequence[str], script: ScriptFile | None) -> str:
         """The id that a finding has here, or would get.
@@ -206,7 +206,7 @@ class CorpusReader:
         free = (one for one in by_folders if one not in namesakes)
         return script.which_of(namesakes) or next(free, identity.short_id((*signature, script.digest)))
 
-    def _sound(self, stored: Iterable[Row], decode: Callable[[Row], T], what: str) -> Iterator[T]:
+    def sound_rows(self, stored: Iterable[Row], decode: Callable[[Row], T], what: str) -> Iterator[T]:
         for row in stored:
             try:
                 with rows.reading(what.format_map(row)):
@@ -229,12 +229,12 @@ class CorpusReader:
         def extent(row: Row) -> Extent:
             return codec.extent_from_json(json.loads(row["extent"]))
 
-        return next(self._sound([row], extent, "the extent of {id}"), None) if row["extent"] else None
+        return next(self.sound_rows([row], extent, "the extent of {id}"), None) if row["extent"] else None
 
     def _environments(self, sql: str, *parameters: str) -> dict[str, Versions]:
         stored = self.file.query(sql, *parameters)
         return dict(
-            self._sound(stored, lambda row: (row["id"], rows.versions_from(row["versions"])), "environment {id}")
+            self.sound_rows(stored, lambda row: (row["id"], rows.versions_from(row["versions"])), "environment {id}")
         )
 
     def _specimen_text(self, finding: str) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -32,7 +33,7 @@ class Damaged(BadInput):
 def reading(what: str) -> Iterator[None]:
     try:
         yield
-    except (*_MALFORMED, *_TOO_LARGE) as error:
+    except (*_MALFORMED, *_TOO_LARGE, zlib.error) as error:
         raise Damaged(f"{what} is damaged: {type(error).__name__}: {error}") from error
 
 

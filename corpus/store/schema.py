@@ -3,10 +3,10 @@
 from sqlite_utils import Database, Migrations
 
 APPLICATION_ID = 0x4F584655  # "OXFU", in the SQLite header
-FORMAT = 3  # the number of migrations; kept as the file's user_version
+FORMAT = 4  # the number of migrations; kept as the file's user_version
 TABLES = (
     *("environments", "campaigns", "findings", "specimens", "blobs", "aliases"),
-    *("triggers", "hits", "replays", "tallies", "changes", "spares"),
+    *("triggers", "hits", "replays", "tallies", "changes", "spares", "sweeps", "examples"),
 )
 
 migrations = Migrations("corpus")
@@ -60,3 +60,10 @@ def spare_specimens(db: Database) -> None:
     columns = {"finding": str, "place": int, "specimen": str, "plugins": str, "environment": str}
     db.table("spares").create(columns, pk=("finding", "place"))
     db.table("findings").create_index(["scheme", "ops"])
+
+
+@migrations()
+def experience_of_the_search(db: Database) -> None:
+    db.table("sweeps").create({"lane": str, "op": str, "environment": str, "counts": bytes}, pk=("lane", "op"))
+    columns = {"lane": str, "digest": str, "environment": str, "places": str, "program": bytes}
+    db.table("examples").create(columns, pk=("lane", "digest"))

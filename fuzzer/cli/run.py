@@ -288,7 +288,7 @@ def _summarize(
         write(f"Of {sampled} triaged again, {progress.known_different} proved different ({progress.hidden:.0%}).")
     if progress.passes_overturned:
         audited = count(progress.passes_audited, "program")
-        write(f"Of {audited} that passed in a batch and were tried alone, {progress.passes_overturned} failed.")
+        write(f"Of {audited} that passed without their capture, {progress.passes_overturned} failed with it.")
     if progress.cases and progress.gaps + progress.unchecked_cases == progress.cases:
         write(("No program was compared in full: each was refused, or has no promised result.", "yellow"))
     if started and not progress.is_saved:
@@ -345,4 +345,8 @@ def _as_json(progress: Progress, seen: list[Finding]) -> dict[str, Any]:
         "known_bugs": sum(finding.id not in progress.new_ids for finding in seen),
         "new_ids": progress.new_ids,
         "depths": progress.depths,
+        "by_exporter": {
+            name: {"cases": effort.cases, "nodes": effort.nodes, "seconds": round(effort.seconds, 1)}
+            for name, effort in progress.by_exporter.items()
+        },
     }

@@ -8,7 +8,7 @@ from corpus import identity
 from corpus.findings import Cell, Hit, Outcome, Specimen, Status, Trigger
 from corpus.store.corpus import Corpus, Origin
 from fuzzer.search.events import Progress
-from fuzzer.search.scheduler import QueueEntry
+from fuzzer.search.triage_queue import QueueEntry
 from fuzzer.triage.failing_case import FailingCase, unexamined
 from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.triage import TriageResult

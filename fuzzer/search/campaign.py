@@ -20,15 +20,20 @@ from typing import Any, Generic, TypeVar
 from corpus.findings import Outcome
 from corpus.store.corpus import Corpus
 from corpus.store.database import CorpusError
+from corpus.store.experience import Experience
 from fuzzer.search import like, sampling, tasks
 from fuzzer.search.bookkeeping import Bookkeeper
 from fuzzer.search.events import Found, InternalErrorSeen, Listener, Progress, Started
+from fuzzer.search.feedback import Feedback
 from fuzzer.search.fresh_programs import Space, fits
-from fuzzer.search.harvested_programs import HarvestedPrograms, Mixture
+from fuzzer.search.harvested_programs import HarvestedPrograms
+from fuzzer.search.lane import Lane
+from fuzzer.search.memory import Memory
 from fuzzer.search.options import Options
 from fuzzer.search.other_exporter import FindingsOfOtherExporters
-from fuzzer.search.scheduler import Lane, QueueEntry, Scheduler
-from fuzzer.search.sources import Proposal, Tried
+from fuzzer.search.scheduler import Scheduler
+from fuzzer.search.sources import Mixture, Proposal, Tried
+from fuzzer.search.triage_queue import QueueEntry, Urgency
 from fuzzer.triage.failing_case import FailingCase
 from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.triage import TriageResult, is_on_topic, triage
@@ -47,9 +52,10 @@ _TICK_SECONDS = 0.25
 _SAVE_SECONDS = 5.0
 _LAST_LOCK_SECONDS = 2.0  # only counts are at stake then
 _MOST_FRUITLESS_DRAWS = 500  # in a row without a new program, after which there is taken to be none
-_CASES_PER_TRIAGE = 60  # a rough guess
+_CASES_PER_TRIAGE = 40  # a rough guess
 # Of a lane's programs. Mutating a seed takes longer than a cheap case does.
-_ZOO_SHARE, _ZOO_SHARE_IF_CHEAP = 0.15, 0.05
+_ZOO_SHARE, _ZOO_SHARE_IF_CHEAP = 0.1, 0.05
+_FEEDBACK_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,7 @@ class _Job(Generic[T]):
     guess: float  # the seconds that the lane was charged in advance
     then: Callable[[T], None]
     entry: QueueEntry | None = None  # what is being triaged
+    urgency: Urgency | None = None
     reserved: int = 0  # cases that it may yet add
 
 
@@ -78,10 +85,11 @@ class Campaign:
         self.progress = Progress(options.seed)
         self._options, self._corpus, self._pool, self._tell, self._started = options, corpus, pool, listener, started
         self._running: dict[Future[Any], _Job[Any]] = {}
+        self._heeds_the_clock = options.cases is None  # or a seed would not repeat a run
         self._seen: set[int] = set()
         self._fruitless_draws = 0  # since the last one that became a case
         self._known_sample = sampling.of_known_failures(options.seed)
-        self._audit_sample = sampling.of_batched_cases(options.seed)
+        self._audit_sample = sampling.of_screened_cases(options.seed)
 
     def run(self) -> Progress:
         """Whatever ends it, what was found is in the corpus, and what still waits is there as pending."""
@@ -103,7 +111,7 @@ class Campaign:
 
     def _wind_up(self) -> None:
         self._read_clock()
-        self._books.save(self._waiting())
+        self._save(self._waiting())
         self.progress.is_saved = True
         self.progress.pending = self._books.count_stored(self._waiting())
 
@@ -117,7 +125,7 @@ class Campaign:
 
     def _waiting(self) -> list[QueueEntry]:
         under_way = [job.entry for job in self._running.values() if job.entry]
-        return [*under_way, *(entry for lane in self._scheduler.lanes for entry in lane.waiting)]
+        return [*under_way, *(entry for lane in self._scheduler.lanes for entry in lane.queue.waiting)]
 
     def _prepare(self) -> None:
         options, pool, corpus = self._options, self._pool, self._corpus
@@ -134,27 +142,37 @@ class Campaign:
         origin = corpus.begin(options.seed, asdict(options) | {"plugins": None}, toolchain.versions(), options.plugins)
         self._books = Bookkeeper(corpus, origin, self.progress, inventory)
         self._environments: dict[Lane, str] = {}
+        self._memories: dict[Lane, Memory] = {}
         for lane in self._scheduler.lanes:
             plugins = dict.fromkeys(origin.plugins, "plugin")
-            self._environments[lane] = corpus.environment(toolchain.versions(lane.backends) | plugins)
-            lane.remember(corpus.tallies(self._environments[lane]))
-            self._add_seeds(lane, space)
-            # With --cases a seed must repeat a run, and with a focus only its ops are wanted.
-            if lane.is_fast and not lane.converts and options.cases is None and not (options.ops or self._models):
-                lane.sources.append(FindingsOfOtherExporters(lane.exporter))
+            self._environments[lane] = environment = corpus.environment(toolchain.versions(lane.backends) | plugins)
+            lane.remember(corpus.tallies(environment), inventory.exporter(lane.exporter).opsets)
+            if self._models:  # nothing of a user's model is kept but its findings
+                lane.sources = [HarvestedPrograms(like.seeds_of(self._models), space, lane.rng, alone_first=True)]
+            else:
+                self._add_sources(lane, space, Experience(corpus, lane.name, environment))
         for entry in self._books.pending():
             home, ops = self._scheduler.lane_for(entry.failing), set(entry.failing.case.subject.ops)
             if home and entry.failing.case.opset in home.opsets and ops & set(space.focus) and ops <= known_ops:
-                home.push(entry)
+                home.queue.push(entry)
         self.progress.depths = {one.name: one.installation.depth for one in toolchain.backends if one.installation}
         self._tell(Started(toolchain, tuple(opsets)))
 
-    def _add_seeds(self, lane: Lane, space: Space) -> None:
-        if self._models:
-            lane.sources[0] = HarvestedPrograms(like.seeds_of(self._models), space, lane.rng, alone_first=True)
-            return
-        share = _ZOO_SHARE if lane.is_costly else _ZOO_SHARE_IF_CHEAP
-        lane.sources[0] = Mixture(lane.sources[0], HarvestedPrograms(zoo_seeds(), space, lane.rng), share, lane.rng)
+    def _add_sources(self, lane: Lane, space: Space, experience: Experience) -> None:
+        feedback = Feedback(space, lane.rng, lane.pace, lane.fresh.runs_are_cheap)
+        self._memories[lane] = Memory(experience, lane.fresh, feedback)
+        zoo = HarvestedPrograms(zoo_seeds(), space, lane.rng)
+        drawn = Mixture(lane.fresh, zoo, _ZOO_SHARE if lane.pace.is_costly else _ZOO_SHARE_IF_CHEAP, lane.rng)
+        lane.sources = [Mixture(drawn, feedback, _FEEDBACK_SHARE, lane.rng)]
+        # Findings come in an order that depends on the clock, and with a focus only its ops are wanted.
+        if lane.is_fast and not lane.converts and self._heeds_the_clock and not self._options.ops:
+            lane.sources.append(FindingsOfOtherExporters(lane.exporter))
+
+    def _save(self, waiting: Sequence[QueueEntry] = ()) -> None:
+        with self._corpus.writing():
+            self._books.save(waiting)
+            for memory in self._memories.values():
+                memory.save()
 
     def _loop(self) -> None:
         saved = time.monotonic()
@@ -166,10 +184,10 @@ class Campaign:
             for future in wait(self._running, _TICK_SECONDS, FIRST_COMPLETED).done:
                 self._finish(future)
             if time.monotonic() - saved > _SAVE_SECONDS:
-                self._books.save()
+                self._save()
                 saved = time.monotonic()
             self._read_clock()
-            self.progress.pending = sum(lane.backlog for lane in self._scheduler.lanes)
+            self.progress.pending = sum(len(lane.queue) for lane in self._scheduler.lanes)
             self._tell(self.progress)
 
     def _read_clock(self) -> float:
@@ -180,12 +198,13 @@ class Campaign:
         room = self._cases_left()
         searching = not self._has_run_dry() and (room is None or room > 0)
         while lane := self._scheduler.next_lane(slot < self._pool.gpu_slots, searching):
-            if not lane.is_due_for_triage(searching):
-                return self._start_search(slot, lane, lane.batch_size if room is None else min(lane.batch_size, room))
-            entry = lane.pop()
+            urgency = lane.due_for_triage(searching)
+            if urgency is None:
+                return self._start_search(slot, lane, lane.job_size if room is None else min(lane.job_size, room))
+            entry = lane.queue.pop(urgency)
             finding = None if entry.sampled_from else self._books.known_as(entry)  # it may be known by now
             if finding is None:
-                return self._start_triage(slot, lane, entry)
+                return self._start_triage(slot, lane, entry, urgency)
             self._on_recognised(lane, entry, finding)
         return None
 
@@ -202,25 +221,27 @@ class Campaign:
         opset, proposals = lane.plan(count)
         then = partial(self._on_drawn, slot, lane, opset, proposals)
         job = _Job(slot, lane, time.monotonic(), 0.0, then, reserved=len(proposals))
-        self._submit(job, partial(tasks.programs_for, proposals=proposals, variants=lane.variants))
+        self._submit(job, partial(tasks.programs_for, proposals=proposals))
 
-    def _start_triage(self, slot: int, lane: Lane, entry: QueueEntry) -> None:
+    def _start_triage(self, slot: int, lane: Lane, entry: QueueEntry, urgency: Urgency) -> None:
         now = time.monotonic()
         then = partial(self._on_triaged, lane, entry, now)
-        job = _Job(slot, lane, now, lane.seconds_per_case * _CASES_PER_TRIAGE, then, entry)
+        job = _Job(slot, lane, now, lane.pace.seconds_per_case * _CASES_PER_TRIAGE, then, entry, urgency)
         known = KnownTriggers() if entry.sampled_from else self._books.known.about(entry.failing)
         self._submit(
             job, partial(triage, failing=entry.failing, known=known, toolchain=self._toolchain, focus=self._focus)
         )
 
     def _submit(self, job: _Job[T], task: Callable[[WorkerClient], T]) -> None:
-        job.lane.charge(job.guess, for_triage=job.entry is not None)
+        job.lane.charge(job.guess, job.urgency)
         self._running[self._pool.submit(job.slot, tasks.counting_deaths, task)] = job
 
     def _finish(self, future: Future[Any]) -> None:
         job = self._running[future]
-        if self._options.cases is None:  # with --cases no choice depends on a clock, so that a seed repeats a run
-            job.lane.charge(time.monotonic() - job.started - job.guess, for_triage=job.entry is not None)
+        seconds = time.monotonic() - job.started
+        self.progress.by_exporter[job.lane.exporter].seconds += seconds
+        if self._heeds_the_clock:
+            job.lane.charge(seconds - job.guess, job.urgency)
         error = future.exception()
         if isinstance(error, BadInput):
             raise error
@@ -236,28 +257,27 @@ class Campaign:
         del self._running[future]
 
     def _on_drawn(
-        self, slot: int, lane: Lane, opset: int, proposals: list[Proposal], drawn: list[list[Program]]
+        self, slot: int, lane: Lane, opset: int, proposals: list[Proposal], drawn: list[Program | None]
     ) -> None:
         fresh = []
-        for proposal, variants in zip(proposals, drawn, strict=True):
-            if not variants:
+        for proposal, program in zip(proposals, drawn, strict=True):
+            if program is None:
                 self._learn(lane, Tried(proposal, opset, Outcome.BARREN))
-            fitting = [program for program in variants if fits(proposal, program, self._options.max_nodes)]
-            if not fitting:
+            if program is None or not fits(proposal, program, self._options.max_nodes):
                 continue
-            program = lane.novelty.choose(fitting)
             if (fingerprint := hash((lane.exporter, program.digest))) not in self._seen:
                 self._seen.add(fingerprint)
                 fresh.append((proposal, program_case(program, lane.exporter, opset)))
         self._fruitless_draws += len(proposals) - len(fresh)
         if fresh:
-            then, guess = partial(self._on_judged, lane, fresh), lane.seconds_per_case * len(fresh)
+            then, guess = partial(self._on_judged, lane, fresh), lane.pace.seconds_per_case * len(fresh)
             job = _Job(slot, lane, time.monotonic(), guess, then, reserved=len(fresh))
-            cases, together = [case for _, case in fresh], lane.exports_together
-            audit = [index for index in range(len(cases)) if together and self._audit_sample.takes_the_next()]
-            self._submit(
-                job, partial(tasks.judge_all, cases=cases, backends=lane.backends, together=together, audit=audit)
+            cases, exporter = [case for _, case in fresh], self._toolchain.inventory.exporter(lane.exporter)
+            screened = (
+                i for i, case in enumerate(cases) if exporter.can_skip_its_capture and case.program.is_traceable
             )
+            audit = [index for index in screened if self._audit_sample.takes_the_next()]
+            self._submit(job, partial(tasks.judge_all, cases=cases, backends=lane.backends, audit=audit))
 
     def _on_judged(
         self, lane: Lane, fresh: list[tuple[Proposal, Case]], results: list[tasks.Judged | InternalError]
@@ -273,42 +293,54 @@ class Campaign:
                 if result.is_audited:
                     self.progress.passes_audited += 1
                     self.progress.passes_overturned += bool(result.judgement.failures)
-                self._absorb(lane, proposal, case, result.judgement)
+                self._absorb(lane, proposal, case, result.judgement, result.seconds if self._heeds_the_clock else 0)
 
-    def _absorb(self, lane: Lane, proposal: Proposal, case: Case, judgement: Judgement) -> None:
+    def _absorb(self, lane: Lane, proposal: Proposal, case: Case, judgement: Judgement, seconds: float) -> None:
         ops = case.subject.ops
         ends_in_its_lone_op = proposal.lone_op is not None and proposal.lone_op[0] == ops[-1]
         for failure in judgement.failures:
             failing = FailingCase(case, failure, judgement.traits_of(failure))
             if failure.verdict == Verdict.BUG:
-                self._take_up(lane, QueueEntry(failing, leads_its_case=failure is judgement.bugs[0]))
+                self._take_up(
+                    lane,
+                    QueueEntry(
+                        failing, leads_its_case=failure is judgement.bugs[0], is_slow=lane.pace.is_slow(seconds)
+                    ),
+                )
             elif ends_in_its_lone_op:
                 self._books.keep_unshrunk(failing)
         outcome = _outcome(judgement)
-        self.progress.cases += 1
-        self.progress.nodes += len(ops)
+        for counts in (self.progress, self.progress.by_exporter[lane.exporter]):
+            counts.cases += 1
+            counts.nodes += len(ops)
         if outcome == Outcome.GAP:
             self.progress.gaps += 1
             self.progress.known_failures += 1
         if outcome == Outcome.UNCHECKED:
             self.progress.unchecked_cases += 1
-        self._learn(lane, Tried(proposal, case.opset, outcome, tuple(zip(ops, judgement.operand_dtypes, strict=False))))
+        lane.pace.record(seconds or None, case.program.is_dynamic)
+        calls = tuple(zip(ops, judgement.operand_dtypes, strict=False))
+        is_blocked = any(not one.run and one.verdict != Verdict.UNSPECIFIED for one in judgement.failures)
+        tried = Tried(proposal, case.opset, outcome, calls, case.program, is_blocked, judgement.reached, seconds)
+        self._learn(lane, tried)
 
     def _take_up(self, met_in: Lane, entry: QueueEntry) -> None:
         lane = self._scheduler.lane_for(entry.failing) or met_in
         if finding := self._books.known_as(entry):
             self._on_recognised(lane, entry, finding)
         else:
-            lane.push(self._books.keep_waiting(entry))
+            lane.queue.push(self._books.keep_waiting(entry))
 
     def _on_recognised(self, lane: Lane, entry: QueueEntry, finding: str) -> None:
         if self._known_sample.takes_the_next():
-            lane.push(replace(entry, sampled_from=finding))
+            lane.queue.push(replace(entry, sampled_from=finding))
         else:
             self._books.count_as_known(entry, finding)
 
     def _learn(self, lane: Lane, tried: Tried) -> None:
         lane.observe(tried)
+        if memory := self._memories.get(lane):
+            memory.note(tried)
         for op, dtype in tried.settled:
             self._books.tally(self._environments[lane], lane.cell(tried.opset, op, dtype), tried.outcome)
 

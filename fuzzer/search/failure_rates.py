@@ -19,6 +19,9 @@ class FailureRates:
     def has_run(self, op: str) -> bool:
         return op in self._run
 
+    def has_passed(self, op: str) -> bool:
+        return self._tried.get((op, None), 0.0) - self._failed.get((op, None), 0.0) >= 1
+
     def risk(self, op: str, dtype: str, opset: int) -> float:
         by_dtype, by_opset, of_any_op, anywhere = map(self._rate, _sides(op, dtype, opset))
         # A failure at one dtype says little about the opset, so the others count only when they are nearly certain.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from corpus.findings import Outcome
 from fuzzer.search.fresh_programs import Space
-from fuzzer.search.sources import Observation, Proposal, Source, Tried
+from fuzzer.search.sources import Observation, Tried
 from generators.grow.recipe import Recipe
 from generators.harvest.seeds import Seed
 from generators.program.program import Program
@@ -31,9 +31,8 @@ class ToMutate:
     rng_seed: int
     lone_op = None
 
-    def programs(self, worker: WorkerClient, variants: int) -> list[Program]:
-        """One, since a seed is chosen for being ordinary, and not for being new."""
-        return worker.attempt(drawing.mutate, self.seed, self.recipe, self.rng_seed) or []
+    def draw(self, worker: WorkerClient) -> Program | None:
+        return worker.attempt(drawing.mutate, self.seed, self.recipe, self.rng_seed)
 
 
 class HarvestedPrograms:
@@ -85,18 +84,3 @@ class HarvestedPrograms:
 
     def _hope(self, op: str) -> float:
         return (1 + self._passes[op]) / (1 + self._passes[op] + self._failures[op])
-
-
-class Mixture:
-    """Takes a share of its proposals from a second source, as far as that has any."""
-
-    def __init__(self, usual: Source, other: Source, share: float, rng: random.Random) -> None:
-        self._usual, self._other, self._share, self._rng = usual, other, share, rng
-
-    def propose(self, count: int, opset: int) -> list[Proposal]:
-        others = self._other.propose(sum(self._rng.random() < self._share for _ in range(count)), opset)
-        return [*self._usual.propose(count - len(others), opset), *others]
-
-    def observe(self, observation: Observation) -> None:
-        self._usual.observe(observation)
-        self._other.observe(observation)

@@ -16,7 +16,6 @@ else:
     probing = in_worker("oracles.pipeline.probing")
 
 MAX_NODES = 64
-_PATTERN_TURNS = 4  # for each turn of an op: a pattern has more forms
 
 
 @dataclass(frozen=True)
@@ -41,5 +40,5 @@ class Options:
         ops = tuple(inventory.spellings)
         focus = pool.call(probing.catalogue_names, self.ops)
         dtypes = tuple(dict.fromkeys(self.dtypes)) or DTYPES
-        everything = ops + inventory.patterns * _PATTERN_TURNS if self.max_nodes > 1 else ops
+        everything = ops + inventory.patterns if self.max_nodes > 1 else ops
         return Space(ops, tuple(dict.fromkeys(focus)) or everything, dtypes, self.max_nodes)

@@ -5,7 +5,7 @@ from fuzzer.search.sources import Given, Observation
 from generators.program.program import Program
 from oracles.results.failures import Flaw
 
-_PER_BATCH = 8
+_PER_JOB = 8
 
 
 class FindingsOfOtherExporters:
@@ -15,7 +15,7 @@ class FindingsOfOtherExporters:
 
     def propose(self, count: int, opset: int) -> list[Given]:
         """The newest first."""
-        return [Given(self._programs.pop()) for _ in range(min(count, _PER_BATCH, len(self._programs)))]
+        return [Given(self._programs.pop()) for _ in range(min(count, _PER_JOB, len(self._programs)))]
 
     def observe(self, observation: Observation) -> None:
         match observation:

@@ -3,8 +3,8 @@
 import math
 import random
 
-_KNOWN_FIRST_SHARE, _KNOWN_SCALE = 0.1, 400
-_AUDIT_FIRST_SHARE, _AUDIT_SCALE = 0.02, 200  # one plain export costs as much as a batch
+_KNOWN_FIRST_SHARE, _KNOWN_SCALE = 0.1, 50
+_AUDIT_FIRST_SHARE, _AUDIT_SCALE = 0.05, 2000
 
 
 class DecayingSample:
@@ -28,5 +28,5 @@ def of_known_failures(seed: int) -> DecayingSample:
     return DecayingSample(random.Random(f"{seed} known"), _KNOWN_FIRST_SHARE, _KNOWN_SCALE)
 
 
-def of_batched_cases(seed: int) -> DecayingSample:
+def of_screened_cases(seed: int) -> DecayingSample:
     return DecayingSample(random.Random(f"{seed} audit"), _AUDIT_FIRST_SHARE, _AUDIT_SCALE)

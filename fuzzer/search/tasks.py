@@ -1,7 +1,8 @@
 """The tasks of the search: get the programs of a plan, and judge them."""
 
+import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from fuzzer.search.sources import Proposal
@@ -9,13 +10,13 @@ from generators.program.program import Program
 from oracles.cases import Case
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import InternalError
-from oracles.results.failures import DEATHS, Judgement
+from oracles.results.failures import Judgement
 
 T = TypeVar("T")
 
 
-def programs_for(worker: WorkerClient, proposals: Sequence[Proposal], variants: int) -> list[list[Program]]:
-    return [proposal.programs(worker, variants) for proposal in proposals]
+def programs_for(worker: WorkerClient, proposals: Sequence[Proposal]) -> list[Program | None]:
+    return [proposal.draw(worker) for proposal in proposals]
 
 
 def counting_deaths(worker: WorkerClient, task: Callable[[WorkerClient], T]) -> tuple[T, int]:
@@ -26,29 +27,27 @@ def counting_deaths(worker: WorkerClient, task: Callable[[WorkerClient], T]) -> 
 @dataclass(frozen=True)
 class Judged:
     judgement: Judgement
-    is_audited: bool = False  # whether it passed in its batch, and this is what the plain way says
+    seconds: float
+    is_audited: bool = False  # whether it passed without its capture, and this is what it does with it
 
 
 def judge_all(
-    worker: WorkerClient, cases: Sequence[Case], backends: tuple[str, ...], together: bool, audit: Collection[int] = ()
+    worker: WorkerClient, cases: Sequence[Case], backends: tuple[str, ...], audit: Collection[int] = ()
 ) -> list[Judged | InternalError]:
-    """Those at the positions in `audit` are judged again the plain way if they pass.
+    """Those at the positions in `audit` go through the real capture too, if they pass without it.
 
     An error of ours costs its own case, and not the others.
     """
     results: list[Judged | InternalError] = []
-    is_warm = False
     for index, case in enumerate(cases):
+        started = time.monotonic()
         try:
-            if together and not is_warm:
-                is_warm = True
-                worker.export_ahead(cases[index:])
-            judgement = worker.judge(case, backends, quick=True)
+            judgement = worker.explore(case, backends)
+            seconds = time.monotonic() - started
             is_audited = index in audit and not judgement.failures and not judgement.rejected
             if is_audited:
-                judgement = worker.judge(case, backends)
-            results.append(Judged(judgement, is_audited))
-            is_warm = not any(bug.symptom in DEATHS for bug in judgement.bugs)  # the exports die with their worker
+                judgement = replace(worker.judge(case, backends, quick=True), reached=judgement.reached)
+            results.append(Judged(judgement, seconds, is_audited))
         except InternalError as error:
             results.append(error)
     return results

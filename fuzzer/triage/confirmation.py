@@ -9,7 +9,7 @@ from generators.program.traits import TraitsByOp
 from oracles.cases import Case
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
-from oracles.results.failures import Failure, Symptom
+from oracles.results.failures import DEATHS, Failure, Symptom
 from oracles.stages import Stage
 
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ class Confirmed:
 
 def confirm(worker: WorkerClient, case: Case, failure: Failure) -> Confirmed | None:
     """None unless it shows again in a fresh process, through the plain API. For a program, a script or an ONNX file."""
-    for tries in range(1, _TRIES + 1):
+    repeats_itself = failure.stage in (Stage.EXPORT, Stage.CHECK) and failure.symptom not in DEATHS
+    for tries in range(1, 2 if repeats_itself else _TRIES + 1):
         with _fresh_worker(worker, case) as fresh:
             judgement = fresh.judge(case, failure.backends, until=failure)
             if again := judgement.like(failure):

@@ -28,7 +28,8 @@ def examine(
 ) -> Specimen | None:
     """None if it does not show again. `known` holds the ids of findings; `substitutes` are the ops that stand in."""
     case, specimen = failing.case, None
-    judgement = worker.judge(case, failing.failure.backends, until=failing.failure)
+    is_a_program = case.subject.program is not None
+    judgement = worker.judge(case, failing.failure.backends, quick=is_a_program, until=failing.failure)
     if failure := judgement.like(failing.failure):
         specimen = _blamed(worker, FailingCase(case, failure, judgement.traits_of(failure)), witnesses, substitutes)
         if identity.short_id(identity.signature(specimen)) in known:  # only one more hit, which is not worth a process
@@ -38,7 +39,7 @@ def examine(
         return None
     if specimen is None:
         specimen = _blamed(worker, FailingCase(case, confirmed.failure, confirmed.traits), witnesses, substitutes)
-    return replace(specimen, rate=confirmed.rate)
+    return replace(specimen, failure=confirmed.failure if is_a_program else specimen.failure, rate=confirmed.rate)
 
 
 def _blamed(

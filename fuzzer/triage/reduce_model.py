@@ -59,11 +59,7 @@ def _windows(worker: WorkerClient, case: Case, whole: Failure, toolchain: Toolch
     run, known, faults = whole.run, KnownTriggers(), 0
     backends = (whole.backend or toolchain.names[0],)
     settled: set[str] = set()  # forms; a single call that passed may yet fail on other values
-    ends = worker.call(submodels.suspect_calls, case, whole)
-    batch = toolchain.inventory.exporter(case.exporter).batch_size
-    for done, end in enumerate(ends):
-        if batch > 1 and done % batch == 0:
-            worker.attempt(submodels.export_pieces_ahead, case, run, ends[done : done + batch], length)
+    for end in worker.call(submodels.suspect_calls, case, whole):
         program, line, module = worker.call(submodels.torch_piece, case, run, end, length)
         if program.form in settled or (length > 1 and len(program.calls) == 1):
             continue

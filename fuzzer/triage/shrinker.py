@@ -1,6 +1,5 @@
 """The state of one shrink: the simplest program so far that still fails in the same way."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -13,9 +12,10 @@ from generators.program.traits import Trait
 from generators.shrink import tensors
 from generators.shrink.order import Spellings, is_simpler
 from generators.shrink.problem import Problem, ShrinkPass
+from oracles.cases import Case
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
-from oracles.results.failures import DEATHS, Symptom
+from oracles.results.failures import DEATHS, Judgement, Symptom
 
 if TYPE_CHECKING:
     from fuzzer.triage import in_eager
@@ -25,18 +25,18 @@ else:
 Place = tuple[int, int]  # a pass, and a position among its candidates
 
 _ATTEMPTS = 400
+_COST_OF_DYNAMIC_AXES = 2  # in exports
 _ATTEMPTS_AT_A_HANG = 8  # each that succeeds takes the whole time limit
 
 
 class Shrinker:
-    def __init__(self, worker: WorkerClient, failing: FailingCase, spellings: Spellings, lookahead: int = 0) -> None:
-        """`lookahead` further candidates are exported along with each one that needs an export."""
+    def __init__(self, worker: WorkerClient, failing: FailingCase, spellings: Spellings) -> None:
         self._best = failing
         self.spellings = spellings
         self.others: dict[tuple[str, ...], FailingCase] = {}  # different bugs that were met on the way
-        self._worker, self._lookahead = worker, lookahead
-        self._batches_left = _ATTEMPTS
-        self._exported: set[str] = set()
+        self._worker = worker
+        self._exports_left = _ATTEMPTS
+        self._shows_when_screened: bool | None = None  # unknown until the best is a program that can be
         self._tried = {self.program.digest}
         self._values: dict[tuple[str, int], dict[str, Tensor]] = {}
         self._attempts_left = _ATTEMPTS_AT_A_HANG if failing.failure.symptom == Symptom.TIMEOUT else _ATTEMPTS
@@ -55,21 +55,15 @@ class Shrinker:
             self._values[key] = self._worker.attempt(in_eager.values_of, self.program, run) or {}
         return self._values[key]
 
-    def run(self, passes: Sequence[ShrinkPass], batches: int = _ATTEMPTS) -> None:
+    def run(self, passes: Sequence[ShrinkPass], exports: int = _ATTEMPTS) -> None:
         """Until a whole round of the passes brings nothing. After a success, a pass goes on from where it was.
 
-        Once so many `batches` are exported, only candidates that need no export of their own are tried.
+        After so many `exports`, only candidates that need no export of their own are tried.
         """
-        self._batches_left = batches
+        self._exports_left = exports
         place: Place | None = (0, 0)
         while place and self._attempts_left > 0:
             place = self._first_success(self._candidates(passes, place))
-
-    def export_ahead(self, programs: Sequence[Program]) -> None:
-        programs = [program for program in programs if not program.has_bodies]  # those go alone
-        if self._lookahead and programs:
-            self._worker.export_ahead([self.best.case.with_program(program) for program in programs])
-            self._exported = {program.form for program in programs}
 
     def adopt(self, candidate: Program, control: Program | None = None) -> bool:
         """Go on from a program that need not be simpler, if it fails alike, and the `control` does too."""
@@ -83,7 +77,7 @@ class Shrinker:
         if self._attempts_left <= 0 or not _is_whole(candidate):
             return None
         case, failure = self.best.case.with_program(candidate), self.best.failure
-        judgement = self._worker.judge(case, self.best.failure.backends, quick=True, until=failure)
+        judgement = self._judge(case)
         if not judgement.rejected:
             self._attempts_left -= 1
         if same := judgement.like(failure):
@@ -91,6 +85,15 @@ class Shrinker:
         for bug in judgement.bugs:
             self.others.setdefault(bug.identity, FailingCase(case, bug, judgement.traits_of(bug)))
         return None
+
+    def _judge(self, case: Case) -> Judgement:
+        """Without the capture, once the failure is seen not to need it."""
+        worker, failure = self._worker, self.best.failure
+        if self._shows_when_screened is None and self.program.is_traceable:
+            self._shows_when_screened = bool(worker.screen(self.best.case, failure.backends, failure).like(failure))
+        if self._shows_when_screened:
+            return worker.screen(case, failure.backends, failure)
+        return worker.judge(case, failure.backends, quick=True, until=failure)
 
     def problem(self) -> Problem:
         failure = self.best.failure
@@ -123,15 +126,13 @@ class Shrinker:
         return self._worker.attempt(in_eager.with_fitting_layers, candidate) or self.program
 
     def _first_success(self, candidates: Iterator[tuple[Place, Program]]) -> Place | None:
-        ahead: deque[tuple[Place, Program]] = deque()
-        while self._attempts_left > 0 and (step := ahead.popleft() if ahead else next(candidates, None)):
-            place, candidate = step
-            if self._lookahead and candidate.form not in (self.program.form, *self._exported):
-                if self._batches_left <= 0:
+        for place, candidate in candidates:
+            if self._attempts_left <= 0:
+                break
+            if candidate.form != self.program.form:
+                if self._exports_left <= 0:
                     continue
-                self._batches_left -= 1
-                ahead.extend(islice(candidates, max(self._lookahead - len(ahead), 0)))
-                self.export_ahead([candidate, *(program for _, program in ahead)])
+                self._exports_left -= _COST_OF_DYNAMIC_AXES if candidate.is_dynamic else 1
             self._tried.add(candidate.digest)
             if self.adopt(candidate):
                 return place
@@ -141,8 +142,8 @@ class Shrinker:
 class FaithfulShrinker(Shrinker):
     """For a piece of a user's model. Its dtypes stay, and it gains nothing odd that could bring on another bug."""
 
-    def run(self, passes: Sequence[ShrinkPass], batches: int = _ATTEMPTS) -> None:
-        super().run([one for one in passes if one not in (tensors.simplify_dtypes, tensors.leap)], batches)
+    def run(self, passes: Sequence[ShrinkPass], exports: int = _ATTEMPTS) -> None:
+        super().run([one for one in passes if one not in (tensors.simplify_dtypes, tensors.leap)], exports)
 
     def fails_alike(self, candidate: Program) -> FailingCase | None:
         found = super().fails_alike(candidate)

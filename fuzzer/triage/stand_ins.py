@@ -29,7 +29,6 @@ def substitute_plain_ops(shrinker: Shrinker) -> tuple[str, ...]:
             for ops, args in _plain_calls(call)
         ]
         options = [pair for pair in options if len(pair[0].calls) == len(program.calls)]
-        shrinker.export_ahead([one for pair in options for one in pair])
         for first, second in options:
             if shrinker.adopt(first, control=second):
                 substitutes.append(first.ops[index])

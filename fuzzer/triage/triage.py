@@ -49,8 +49,7 @@ _TELLING_PASSES = (
     tensors.simplify_values,
 )
 _POLISHING_PASSES = (layers.reduce_sizes, tensors.drop_axes, tensors.shorten_axes, arguments.simplify_arguments)
-_POLISHING_BATCHES = 3  # for an exporter that is slow enough to need batches
-_LOOKAHEAD = 11  # beyond this, more is wasted after a success than is saved before it
+_POLISHING_EXPORTS = 40
 
 
 @dataclass(frozen=True)
@@ -140,7 +139,7 @@ def _without_conversion(worker: WorkerClient, failing: FailingCase, inventory: I
     if not failing.is_converted(inventory):
         return failing
     plain = replace(failing.case, opset=inventory.exporter(failing.case.exporter).nearest_opset(failing.case.opset))
-    judgement = worker.judge(plain, failing.failure.backends, quick=True)
+    judgement = worker.screen(plain, failing.failure.backends)
     same = judgement.like(failing.failure)
     return FailingCase(plain, same, judgement.traits_of(same)) if same else failing
 
@@ -148,8 +147,7 @@ def _without_conversion(worker: WorkerClient, failing: FailingCase, inventory: I
 def _with_reduced_graph(
     worker: WorkerClient, failing: FailingCase, inventory: Inventory, kind: type[Shrinker] = Shrinker
 ) -> Shrinker:
-    lookahead = min(inventory.exporter(failing.case.exporter).batch_size - 1, _LOOKAHEAD)
-    shrinker = kind(worker, failing, inventory.spellings, lookahead)
+    shrinker = kind(worker, failing, inventory.spellings)
     if len(shrinker.program.all_calls) > 1:
         shrinker.run(_FIRST_PASSES)
     return shrinker
@@ -178,7 +176,7 @@ def _shrink(shrinker: Shrinker) -> None:
 
 
 def _polish(shrinker: Shrinker) -> None:
-    shrinker.run((*_POLISHING_PASSES, *_TELLING_PASSES), _POLISHING_BATCHES)
+    shrinker.run((*_POLISHING_PASSES, *_TELLING_PASSES), _POLISHING_EXPORTS)
 
 
 def _settle_on_a_specimen(

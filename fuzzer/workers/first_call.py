@@ -18,9 +18,11 @@ def get_ready() -> None:
 def load_plugin(plugin: str) -> None:
     # Imported only once the libraries are known to load.
     from oracles.exporters.dynamo import translation_table
+    from oracles.exporters.dynamo_tables import forget_decompositions
     from oracles.subjects.source_lines import users_code
 
     plugin_errors.loaded.append(plugin)
     with users_code(plugin, f"the plugin {plugin_name(plugin)}", calls_our_api=True):
         names = runpy.run_path(plugin, run_name=PLUGIN_MODULE) if is_file(plugin) else vars(entry_point(plugin).load())
         translation_table.update(names.get("custom_translation_table", {}))
+    forget_decompositions()

@@ -19,7 +19,8 @@ from generators.grow.pattern_index import patterns_that_name
 from generators.grow.recipe import Recipe
 from generators.grow.size_arithmetic import use_size
 from generators.program import values
-from generators.program.program import AUTOCAST, Call, Leaf, LeafKind, Program, Ref, Tensor
+from generators.program.dtypes import FLOATS
+from generators.program.program import AUTOCAST, Arg, Call, Leaf, LeafKind, Program, Ref, Tensor, map_atoms
 from generators.program.render import AUGMENTED, OPERATORS
 
 # The one source of every decision: given n, a number from 0 to n - 1.
@@ -35,8 +36,27 @@ def grow(below: Below, recipe: Recipe) -> Program | None:
 
     It has at most `recipe.nodes` ops, unless its first op alone needs more. A pattern counts as one.
     """
-    if recipe.in_a_pattern and (program := _grow_in_a_pattern(below, recipe)):
-        return program
+    builder = _filled_builder(below, recipe)
+    return builder.finish() if builder else None
+
+
+def grow_the_best(below: Below, recipe: Recipe, drafts: int, worth: Callable[[Program], float]) -> Program | None:
+    """Of so many drafts, or fewer if they are long. Only the best gets its further inputs, which cost the most."""
+    found: list[tuple[Builder, Program]] = []
+    while sum(len(draft.calls) for _, draft in found) < drafts:
+        builder = _filled_builder(below, recipe)
+        if builder is None or (draft := builder.draft()) is None:
+            break
+        found.append((builder, draft))
+    if not found:
+        return None
+    builder, best = max(found, key=lambda one: worth(one[1])) if len(found) > 1 else found[0]
+    return builder.complete(best)
+
+
+def _filled_builder(below: Below, recipe: Recipe) -> "Builder | None":
+    if recipe.in_a_pattern and (builder := _with_a_pattern(below, recipe)):
+        return builder
     free = max(recipe.nodes - len(recipe.required), 0)
     # Required ops may come late, to see other ops' results. If they then do not fit, they go first.
     for lead in dict.fromkeys([below(free + 1) if recipe.required else 0, 0]):
@@ -44,16 +64,16 @@ def grow(below: Below, recipe: Recipe) -> Program | None:
         builder.fill(lead)
         if all(builder.attempt(name, recipe.nodes) for name in recipe.required):
             builder.fill(recipe.nodes)
-            return builder.finish()
+            return builder
     return None
 
 
-def _grow_in_a_pattern(below: Below, recipe: Recipe) -> Program | None:
+def _with_a_pattern(below: Below, recipe: Recipe) -> "Builder | None":
     names = patterns_that_name(recipe.required)
     for _ in range(_PATTERN_TRIES if names else 0):
         builder = Builder(below, recipe)
         if builder.attempt(names[below(len(names))], recipe.nodes) and builder.holds(recipe.required):
-            return builder.finish()
+            return builder
     return None
 
 
@@ -152,7 +172,35 @@ class Builder:
         finally:
             self._focus = None
 
+    def adopt(self, program: Program) -> None:
+        """Take a program's calls as the first ones. Raises `Rejected`."""
+        own: dict[str, Value] = {}
+        for leaf in program.leaves:
+            is_data = leaf.kind == "input" and leaf.value.dtype in FLOATS
+            own[leaf.name] = self.add_leaf(leaf.value, leaf.kind, "ordinary" if is_data else "")
+        used = {*program.outputs, *(name for call in program.calls for name in call.reads())}
+
+        def at_hand(argument: Arg) -> Arg:
+            return map_atoms(argument, lambda atom: own[atom.name] if isinstance(atom, Ref) else atom)
+
+        for call in program.calls:
+            self.autocast = call.autocast or OMIT
+            keywords = {key: at_hand(value) for key, value in call.kwargs if key != AUTOCAST}
+            arguments = Args(*at_hand(call.args), **keywords, layer=call.layer or OMIT).spelled(call.spelling)
+            made = self.add_call(call.op, arguments)
+            require(len(made) == len(call.results))
+            own.update(zip(call.results, made, strict=True))
+            for name in call.results if len(made) > 1 else ():
+                if name not in used:
+                    self.ignore(own[name])
+        self.autocast = OMIT
+
     def finish(self) -> Program | None:
+        draft = self.draft()
+        return self.complete(draft) if draft else None
+
+    def draft(self) -> Program | None:
+        """With its example alone, and no dynamic axes."""
         # An extra output stops a fusion, so most programs show nothing but their ends.
         exposure = self._draw.choice([0, 0, 0, 0.3])
         unread = self._unread()
@@ -167,6 +215,9 @@ class Builder:
                 trace(program)
         except Rejected:
             return None
+        return program
+
+    def complete(self, program: Program) -> Program:
         return with_other_paths(self._draw, self._with_more_inputs(program), self._value_classes).tidy()
 
     def _with_more_inputs(self, program: Program) -> Program:

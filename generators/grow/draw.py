@@ -197,7 +197,8 @@ class Draw:
         if self.chance(0.12):  # equal sides let a mixed-up axis through without an error
             return (self.integer(2, 3),) * rank
         shape = tuple(min(self.length(), 3) if rank > 3 else self.length() for _ in range(rank))
-        return (*shape[:-1], self.choice(_LONG_SIZES)) if 0 < rank < 4 and self.chance(0.04) else shape
+        is_long = 0 < rank < 4 and self.chance(self._builder.recipe.long_axes)
+        return (*shape[:-1], self.choice(_LONG_SIZES)) if is_long else shape
 
     def extent(self, x: Value, dim: int) -> Any:
         """The length of an axis: a literal, or in a program with dynamic axes often `x.size(dim)`."""

@@ -19,4 +19,5 @@ class Recipe:
     fresh: float = 0.4  # the chance that a static program gets a second set of inputs
     hard_values: bool = False  # whether it gets a set of each class of values that ops trip over
     is_ordinary: bool = False  # whether its example keeps clear of empty tensors, a 0-d operand, and odd values
+    long_axes: float = 0.04  # the chance that a shape ends in a long axis
     in_a_pattern: bool = False  # whether the required ops come within one pattern, where one has them all

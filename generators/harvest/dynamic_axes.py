@@ -4,8 +4,8 @@ import random
 from dataclasses import dataclass
 
 from generators.harvest.seeds import Seed
-from generators.harvest.sizes import related_lengths, resized, with_atoms
-from generators.program.program import Call, Ref
+from generators.harvest.sizes import related_lengths, resized
+from generators.program.program import Call, Ref, with_atoms
 
 _TRIES = 6
 _SIZE_KEYWORDS = ("size", "shape", "output_size", "end")  # any other, such as a stride, equals a size by chance

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from generators.catalogue import OMIT, Args, catalogue
+from generators.catalogue import Args, catalogue
 from generators.eager.execution import Rejected, trace
 from generators.grow.builder import Builder
 from generators.grow.draw import Value
@@ -13,9 +13,20 @@ from generators.grow.recipe import Recipe
 from generators.harvest import contents
 from generators.harvest.dynamic_axes import with_a_dynamic_size
 from generators.harvest.seeds import Contents, Form, Seed
-from generators.harvest.sizes import related_lengths, resized, with_atoms
+from generators.harvest.sizes import related_lengths, resized
 from generators.program.dtypes import FLOATS, PARTS_OF
-from generators.program.program import AUTOCAST, Arg, Call, DType, Leaf, Program, Ref, Tensor, atoms, map_atoms
+from generators.program.program import (
+    AUTOCAST,
+    Arg,
+    Call,
+    DType,
+    Leaf,
+    Program,
+    Ref,
+    Tensor,
+    atoms,
+    with_atoms,
+)
 
 Mutation = Callable[[Seed, Recipe, random.Random], Seed | None]
 
@@ -165,17 +176,8 @@ def _with_a_further_op(seed: Seed, recipe: Recipe, rng: random.Random) -> Progra
     if len(seed.calls) >= recipe.nodes:
         return None
     builder = Builder(rng.randrange, recipe)
-    values = {leaf.name: builder.add_leaf(leaf.value, leaf.kind) for leaf in _program(seed, rng).leaves}
-
-    def at_hand(argument: Arg) -> Arg:
-        return map_atoms(argument, lambda atom: values[atom.name] if isinstance(atom, Ref) else atom)
-
     with suppress(Rejected):
-        for call in seed.calls:
-            builder.autocast = call.autocast or OMIT
-            keywords = {key: at_hand(value) for key, value in call.kwargs if key != AUTOCAST}
-            arguments = Args(*at_hand(call.args), **keywords)
-            values.update(zip(call.results, builder.add_call(call.op, arguments), strict=True))
+        builder.adopt(_program(seed, rng))
         if builder.attempt(rng.choice(recipe.ops), recipe.nodes):
             return builder.finish()
     return None

@@ -10,7 +10,7 @@ from typing import Any
 from generators.eager.execution import Rejected, as_tensors, run_call, to_torch
 from generators.harvest.contents import fresh
 from generators.harvest.seeds import Form, Seed, Shape
-from generators.program.program import Arg, Call
+from generators.program.program import Call, with_atoms
 
 Lengths = Mapping[int, int]  # the new size for each old one
 
@@ -123,9 +123,3 @@ def _guesses(call: Call, lengths: Lengths) -> Iterator[Call]:
     subsets = (some for count in range(len(places)) for some in itertools.combinations(places, count))
     for some in itertools.chain(dict.fromkeys([large, tuple(places)]), (some for some in subsets if some != large)):
         yield with_atoms(call, {i: lengths[abs(numbers[i])] * (1 if numbers[i] > 0 else -1) for i in some})
-
-
-def with_atoms(call: Call, instead: Mapping[int, Arg]) -> Call:
-    """With others at these positions among its atoms."""
-    position = itertools.count()
-    return call.map_atoms(lambda atom: instead.get(next(position), atom))

@@ -1,6 +1,7 @@
 """A program: a torch graph as plain data, with the concrete values that it runs on."""
 
 import hashlib
+import itertools
 import json
 import math
 import re
@@ -227,6 +228,11 @@ class Program:
     def is_dynamic(self) -> bool:
         return any(leaf.dynamic_axes for leaf in self.leaves)
 
+    @property
+    def is_traceable(self) -> bool:
+        """Whether one flat trace of its ops says all that it does."""
+        return not (self.is_dynamic or self.has_bodies or any(call.autocast for call in self.calls))
+
     @cached_property
     def digest(self) -> str:
         """The same on every machine. Unlike `==` on the parts, it tells 1 from 1.0 and True, and 0.0 from -0.0."""
@@ -333,6 +339,12 @@ def map_atoms(arg: Arg, change: Callable[[Arg], Arg]) -> Arg:
         items = [map_atoms(item, change) for item in arg]
         return items if isinstance(arg, list) else tuple(items)
     return arg.map_atoms(change) if isinstance(arg, Body) else change(arg)
+
+
+def with_atoms(call: Call, instead: Mapping[int, Arg]) -> Call:
+    """With others at these positions among its atoms."""
+    position = itertools.count()
+    return call.map_atoms(lambda atom: instead.get(next(position), atom))
 
 
 def digest_of(value: object) -> str:

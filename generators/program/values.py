@@ -89,6 +89,15 @@ def _ties(rng: Rng, dtype: str, size: int) -> np.ndarray:
     return rng.choice(pool, size)
 
 
+def _large(rng: Rng, dtype: str, size: int) -> np.ndarray:
+    """As logits and unscaled features are: enough to overflow an `exp`, or to lose a variance beside its mean."""
+    if dtype not in FLOATS:
+        return _ordinary(rng, dtype, size) * 13
+    if rng.random() < 0.25:
+        return _ordinary(rng, dtype, size) + rng.choice([-1000, -120, 120, 1000])
+    return (rng.choice([-1, 1], size) * np.exp(rng.uniform(np.log(8), np.log(300), size))).round(1)
+
+
 def _extreme(rng: Rng, dtype: str, size: int) -> np.ndarray:
     if dtype in FLOATS:
         # Nothing subnormal: runtimes may flush those to zero.
@@ -123,6 +132,7 @@ VALUE_CLASSES: dict[str, Callable[[Rng, str, int], np.ndarray]] = {
     "positive": _positive,
     "fractions": _fractions,
     "ties": _ties,
+    "large": _large,
     "extreme": _extreme,
     "non-finite": _non_finite,
 }

@@ -1,7 +1,7 @@
 """What a backend is: something that turns an ONNX model and its inputs into outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import NamedTuple
@@ -97,6 +97,10 @@ class Backend(ABC):
 
     def passes(self, model: onnx.ModelProto) -> Sequence[str]:
         """The optimizer passes that may touch this model, the most specific first."""
+        return ()
+
+    def passes_that_fire(self, model: onnx.ModelProto) -> Collection[str]:
+        """Those of its optimizer's that change this model, if it can tell at little cost. They guide the search."""
         return ()
 
     def run_without(self, model: onnx.ModelProto, feeds: Feeds, skipped_pass: str) -> Result:

@@ -5,7 +5,7 @@ import importlib.metadata
 import inspect
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -14,7 +14,7 @@ import onnxruntime as ort
 from generators.origins import raise_if_ours
 from oracles import messages
 from oracles.backends.base import Backend, Failed, Refused, Result
-from oracles.backends.onnxruntime_passes import passes_for
+from oracles.backends.onnxruntime_passes import passes_for, passes_that_fire
 from oracles.cache import Recent
 from oracles.onnx_graphs import weights
 from oracles.results.failures import Depth
@@ -70,6 +70,10 @@ class OnnxRuntime(Backend):
 
     def passes(self, model: onnx.ModelProto) -> Sequence[str]:
         return passes_for(self.providers)
+
+    def passes_that_fire(self, model: onnx.ModelProto) -> Collection[str]:
+        is_cheap = self.depth is Depth.CPU and len(model.graph.node) > 1 and not weights.bytes_aside(model)
+        return passes_that_fire(model.SerializeToString(), self.providers) if is_cheap else ()
 
     def run_without(self, model: onnx.ModelProto, feeds: Feeds, skipped_pass: str) -> Result:
         return self._run(model, feeds, True, [skipped_pass])

@@ -1,12 +1,13 @@
-"""The passes of the installed ONNX Runtime, in the order in which blame leaves them out."""
+"""The passes of the installed ONNX Runtime, in the order in which blame leaves them out, and which of them fire."""
 
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import onnx.parser
 import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 # Its log names each graph transformer, but not the rules inside one. It ignores a name that it does not have.
 _FUSING_RULES = """
@@ -25,28 +26,57 @@ _GROUNDWORK = """
 
 _ANY_MODEL = '<ir_version: 8, opset_import: ["": 17]> any (float[1] x) => (float[1] y) { y = Neg(x) }'
 _STDERR = 2
+_INFO = 1
+_REFUSALS: tuple[type[Exception], ...] = (
+    RuntimeError,
+    *(one for one in vars(state).values() if isinstance(one, type) and issubclass(one, Exception)),
+)
+
+RULES = frozenset([*_FUSING_RULES, *_TIDYING_RULES])
+_HOLDERS_OF_RULES = frozenset(name for name in _GROUNDWORK if "RuleBased" in name)
+_rules_seen: set[str] = set()
 
 
 def passes_for(providers: Sequence[object]) -> list[str]:
     """Fusions first, and a late pass before an early one, which may merely have prepared the ground for it."""
-    logged = dict.fromkeys(re.findall(r"GraphTransformer (\S+) modified", _verbose_log(providers)))
+    # Every transformer is applied to any model. The one at fault is not used, since it may crash one of them.
+    log = _log_of_loading(onnx.parser.parse_model(_ANY_MODEL).SerializeToString(), providers)
+    logged = dict.fromkeys(re.findall(r"GraphTransformer (\S+) modified", log))
     latest_first = [name for name in reversed(logged) if name not in _GROUNDWORK]
     fusions = [name for name in latest_first if "Fusion" in name]
     others = [name for name in latest_first if name not in fusions]
     return [*fusions, *_FUSING_RULES, *others, *_TIDYING_RULES, *_GROUNDWORK]
 
 
-def _verbose_log(providers: Sequence[object]) -> str:
-    """Every transformer is applied to any model. The one at fault is not used, since it may crash one of them."""
+def passes_that_fire(model: bytes, providers: Sequence[object]) -> set[str]:
+    """A rule is named only the first time in a process, since that takes a session for each rule."""
+    fired = _transformers_that_fire(model, providers)
+    if fired & _HOLDERS_OF_RULES and _some_rule_fires(model, providers, but_for=_rules_seen):
+        new = {rule for rule in RULES - _rules_seen if _some_rule_fires(model, providers, but_for=RULES - {rule})}
+        _rules_seen.update(new)
+        fired |= new
+    return fired
+
+
+def _some_rule_fires(model: bytes, providers: Sequence[object], but_for: Collection[str]) -> bool:
+    return bool(_transformers_that_fire(model, providers, but_for) & _HOLDERS_OF_RULES)
+
+
+def _transformers_that_fire(model: bytes, providers: Sequence[object], disabled: Collection[str] = ()) -> set[str]:
+    return set(re.findall(r"GraphTransformer (\S+) modified: 1", _log_of_loading(model, providers, disabled)))
+
+
+def _log_of_loading(model: bytes, providers: Sequence[object], disabled: Collection[str] = ()) -> str:
     options = ort.SessionOptions()
-    options.log_severity_level = 0
+    options.log_severity_level = _INFO
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    model = onnx.parser.parse_model(_ANY_MODEL).SerializeToString()
     with tempfile.TemporaryFile() as log:
         stderr = os.dup(_STDERR)
         os.dup2(log.fileno(), _STDERR)
         try:
-            ort.InferenceSession(model, options, list(providers))
+            ort.InferenceSession(model, options, list(providers), disabled_optimizers=list(disabled), enable_fallback=0)
+        except _REFUSALS:  # they are for a run to report; the log tells what came before
+            pass
         finally:
             os.dup2(stderr, _STDERR)
             os.close(stderr)

@@ -17,14 +17,14 @@ from torch.utils import _pytree as pytree
 
 from oracles import messages, refusals
 from oracles.cases import PLUGIN_MODULE
+from oracles.exporters.branches import noting_branches
 from oracles.exporters.freezing import Comparisons, Freeze
-from oracles.exporters.watching import WatchedExport
+from oracles.exporters.watching import WatchedExport, has_all
 from oracles.results.blame import Translation
 from oracles.results.failures import CodeLocation, Failure, Symptom
 from oracles.stages import Stage, StepFailed
 
 Inputs = tuple[Any, ...]
-PLACEHOLDER_DOMAIN = "fuzz"
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,6 @@ class Request:
     optimize: bool = True
     dynamic_axes: Mapping[int, Sequence[int]] = field(default_factory=dict)  # by position among the inputs' leaves
     options: Mapping[str, Any] = field(default_factory=dict)  # the user's own, for torch.onnx.export
-    may_fix_axes: bool = False  # whether an axis that cannot stay dynamic becomes static, and is no error
     keywords: tuple[str, ...] = ()  # under which the last of the inputs are passed
     program: Any = None  # the `ExportedProgram` that the module comes from, if it does
     leaf_names: Mapping[int, str] = field(default_factory=dict)  # of a user's tensors, for messages
@@ -108,13 +107,14 @@ class Export:
 class Exporter(ABC):
     name: str
     cost: float  # rough milliseconds per small program
-    batch_size = 1  # how many programs are best exported as one
+    can_skip_its_capture = False  # whether `export_traced` is a shorter way
     opsets: range
     converts_to = range(0)  # the further opsets to which it converts a model by itself
     default_opset: int
     is_torchs_default = False  # whether torch.onnx.export takes this way unless told otherwise
     optimizer = ""  # the transform that it applies by itself, unless told not to
     translator_files: re.Pattern[str]
+    translating_function: str  # by its full name: the one that calls them
     refusing_files: re.Pattern[str]
     shared_functions: tuple[str, ...] = ()  # an error from inside these is theirs, whichever op is being translated
     refusal_types: tuple[str, ...] = ()  # beside NotImplementedError
@@ -144,13 +144,18 @@ class Exporter(ABC):
         """While active, exports may take faster ways than the plain one."""
         yield
 
-    @contextmanager
-    def going_on_after_errors(self) -> Iterator[list[Exception]]:
-        """While active, an op that fails to translate may leave a node of `PLACEHOLDER_DOMAIN` and not end the export.
+    def export_traced(self, request: Request) -> Export:
+        """For a static program with no control flow, and only with the shortcuts. It may skip stages."""
+        return self.export(request)
 
-        That node's one attribute is the position of its error in the list.
-        """
-        yield []
+    @contextmanager
+    def noting_reach(self, reached: set[str]) -> Iterator[None]:
+        """What the exports inside it reach is added to the set."""
+        if not has_all((self.translating_function,)):
+            yield
+            return
+        with noting_branches(self.translating_function, self.translator_files, reached):
+            yield
 
     def missing_shortcuts(self) -> str:
         """Why this version of torch is exported the slow way, if it is."""

@@ -1,6 +1,5 @@
 """`torch.onnx.export(dynamo=True)`. Its private parts are imported late: they take seconds."""
 
-import copy
 import inspect
 import pkgutil
 import re
@@ -9,29 +8,26 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
-from unittest import mock
 
 import numpy as np
+import onnx
 import torch
 from torch.onnx import _constants
 from torch.utils import _pytree as pytree
 
 from oracles import messages
-from oracles.exporters import dynamo_guards
-from oracles.exporters.base import PLACEHOLDER_DOMAIN, Export, Exporter, Feed, Inputs, Request, keywords
+from oracles.exporters import dynamo_guards, dynamo_tables, dynamo_trace
+from oracles.exporters.base import Export, Exporter, Feed, Inputs, Request, keywords
+from oracles.exporters.dynamo_tables import FIRST_OPSET
+from oracles.exporters.dynamo_trace import TracedProgram, tracing_in_place_of_decomposition
 from oracles.exporters.dynamo_watch import PRIVATE_NAMES, WatchedDynamo, translator_location
+from oracles.exporters.rewrite_rules import watching_rules
 from oracles.exporters.watching import has_all
 from oracles.onnx_graphs import weights
 from oracles.onnx_graphs.graphs import opset_of
+from oracles.results import reach
 from oracles.results.blame import EXPORT_OPTIMIZER, Translation
 from oracles.stages import StepFailed, under_test
-
-_FIRST_OPSET = 18
-_REGISTRY = "torch.onnx._internal.exporter._registration.ONNXRegistry"
-_BUILD_REGISTRY = f"{_REGISTRY}.from_torchlib"
-_TRANSLATE = "torch.onnx._internal.exporter._core._handle_call_function_node_with_lowering"
-_LIST_OPS = "torch._export.utils._materialize_cpp_cia_ops"
-_SET_TYPE = "torch.onnx._internal.exporter._core._set_shape_type"
 
 translation_table: dict[Any, Any] = {}  # from plugins
 
@@ -39,15 +35,16 @@ translation_table: dict[Any, Any] = {}  # from plugins
 class Dynamo(Exporter):
     name = "dynamo"
     cost = 40.0
-    batch_size = 12  # a larger one fails too often, and with dynamic sizes saves little
-    opsets = range(_FIRST_OPSET, _constants.ONNX_MAX_OPSET + 1)
-    converts_to = range(11, _FIRST_OPSET)
+    can_skip_its_capture = True
+    opsets = range(FIRST_OPSET, _constants.ONNX_MAX_OPSET + 1)
+    converts_to = range(11, FIRST_OPSET)
     default_opset = _constants.ONNX_DEFAULT_OPSET
     is_torchs_default = True
     optimizer = EXPORT_OPTIMIZER
     translator_files = re.compile(
         r"torch_?lib[/\\]ops[/\\]|torch[/\\](_refs|_decomp)[/\\]|onnxscript[/\\](optimizer|rewriter)"
     )
+    translating_function = "torch.onnx._internal.exporter._core._handle_call_function_node_with_lowering"
     refusing_files = re.compile(r"torch_?lib[/\\]ops[/\\]")
     # torch.export says with these that it cannot capture the program; the translation never starts.
     refusal_types = (
@@ -81,14 +78,9 @@ class Dynamo(Exporter):
             shapes = [(*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape) for tensor in tensors]
             return all(one is None or one.shape == shape for one, shape in zip(expected, shapes, strict=False))
 
-        with under_test():
-            model = program.model_proto
-        if (opset := opset_of(model)) > request.opset:  # torch only logs a warning
-            reason = f"the exporter cannot convert the model, and leaves it at opset {opset}"
-            raise StepFailed from NotImplementedError(reason)
         freeze = partial(dynamo_guards.freeze, request, program.exported_program)
         return Export(
-            weights.set_aside(model),
+            _model_of(program, request.opset),
             self._feeds(request, program),
             admits,
             freeze,
@@ -112,7 +104,7 @@ class Dynamo(Exporter):
     def translations(self, request: Request, export: Callable[[], Export]) -> list[Translation]:
         if made := export().translations():
             return made
-        # A part of a batch has no notes of its own.
+        # The optimizer may have left no node with a note.
         return _translations(self._export(replace(request, optimize=False)), request.opset)
 
     def watch(self, request: Request) -> WatchedDynamo | None:
@@ -123,59 +115,31 @@ class Dynamo(Exporter):
 
     @contextmanager
     def shortcuts(self) -> Iterator[None]:
-        """Most of a small export's time goes to building the same tables of ops again."""
         if self.missing_shortcuts():
             yield
             return
-        build = _once(_BUILD_REGISTRY)
-
-        def cached(opset_version: int = _FIRST_OPSET) -> Any:
-            registry = copy.copy(build(opset_version))  # a user's translations are added to it
-            registry.functions = {target: list(metas) for target, metas in registry.functions.items()}
-            return registry
-
-        with (
-            mock.patch.object(pkgutil.resolve_name(_REGISTRY), "from_torchlib", staticmethod(cached)),
-            mock.patch(_LIST_OPS, _once(_LIST_OPS)),
-        ):
+        with dynamo_tables.held_tables(), watching_rules():
             yield
+
+    def export_traced(self, request: Request) -> Export:
+        if self.missing_shortcuts():
+            return self.export(request)
+        traced = TracedProgram(request.module, request.inputs)
+        try:
+            with tracing_in_place_of_decomposition():
+                program = self._export(replace(request, program=traced))
+        except StepFailed:
+            if traced.is_traced:
+                raise
+            return self.export(request)  # only the real capture can say whose error that is
+        feeds = dict(zip(self.input_names(request), self.graph_inputs(request), strict=True))
+        return Export(_model_of(program, request.opset), feeds, admits=lambda *_: True)
 
     @contextmanager
-    def going_on_after_errors(self) -> Iterator[list[Exception]]:
-        errors: list[Exception] = []
-        if self.missing_shortcuts():
-            yield errors
-            return
-        from onnxscript import ir
-
-        translate = pkgutil.resolve_name(_TRANSLATE)
-
-        def tolerant(model: Any, node: Any, values: dict[str, Any], **options: Any) -> None:
-            try:
-                translate(model, node, values, **options)
-            except Exception as error:
-                results = node.meta.get("val")
-                several = isinstance(results, list | tuple)
-                reads = [values.get(source.name) for source in node.all_input_nodes]
-                placeholder = ir.Node(
-                    PLACEHOLDER_DOMAIN,
-                    "Failed",
-                    [value for value in reads if isinstance(value, ir.Value)],
-                    [ir.AttrInt64("error", len(errors))],
-                    num_outputs=len(results) if several else 1,
-                )
-                for i, (value, result) in enumerate(
-                    zip(placeholder.outputs, results if several else [results], strict=True)
-                ):
-                    value.name = f"{node.name}__{i}"
-                    pkgutil.resolve_name(_SET_TYPE)(value, result, complex_to_float=True)
-                errors.append(error)
-                values[node.name] = placeholder.outputs if several else placeholder.outputs[0]
-                options["graph_like"].append(placeholder)
-                model.opset_imports[PLACEHOLDER_DOMAIN] = 1
-
-        with mock.patch(_TRANSLATE, tolerant):
-            yield errors
+    def noting_reach(self, reached: set[str]) -> Iterator[None]:
+        with super().noting_reach(reached), watching_rules() as fired:
+            yield
+        reached.update(map(reach.rule, fired))
 
     def graph_inputs(self, request: Request) -> list[Feed]:
         leaves = pytree.tree_leaves(request.inputs)
@@ -191,8 +155,7 @@ class Dynamo(Exporter):
     def _export(self, request: Request) -> Any:
         options = self._options(request)
         if _needs_dynamic_shapes(request):
-            marker = torch.export.Dim.AUTO if request.may_fix_axes else torch.export.Dim.DYNAMIC
-            options["dynamic_shapes"] = self._dynamic_shapes(request, marker)
+            options["dynamic_shapes"] = self._dynamic_shapes(request, torch.export.Dim.DYNAMIC)
         if translation_table:
             options["custom_translation_table"] = translation_table
         options |= {**request.options, "input_names": options["input_names"]}
@@ -227,6 +190,15 @@ class Dynamo(Exporter):
         return by_parameter if request.keywords else tuple(by_parameter.values())
 
 
+def _model_of(program: Any, wanted_opset: int) -> onnx.ModelProto:
+    with under_test():
+        model = program.model_proto
+    if (opset := opset_of(model)) > wanted_opset:  # torch only logs a warning
+        reason = f"the exporter cannot convert the model, and leaves it at opset {opset}"
+        raise StepFailed from NotImplementedError(reason)
+    return weights.set_aside(model)
+
+
 def _forget_earlier_kernels() -> None:
     """An export swaps some ops' kernels for its own, and would get those that the last export has left cached."""
     for op in getattr(torch._ops, "cached_ops", ()):
@@ -243,7 +215,7 @@ def _translations(program: Any, opset: int) -> list[Translation]:
     if _missing_internals():
         return []
     targets = {node.name: node.target for node in program.exported_program.graph.nodes}
-    registry = _once(_BUILD_REGISTRY)(max(opset, _FIRST_OPSET))
+    registry = dynamo_tables.registry_for(opset)
     found = []
     for node in program.model.graph:
         origin = re.match(r"%(\w+)", node.metadata_props.get("pkg.torch.onnx.fx_node", ""))
@@ -256,14 +228,8 @@ def _translations(program: Any, opset: int) -> list[Translation]:
 
 
 @cache
-def _once(function: str) -> Any:
-    """The function of this name, remembering its results."""
-    return cache(pkgutil.resolve_name(function))
-
-
-@cache
 def _missing_internals() -> str:
-    for name in (_BUILD_REGISTRY, _LIST_OPS, _TRANSLATE, _SET_TYPE):
+    for name in (*dynamo_tables.PRIVATE_NAMES, *dynamo_trace.PRIVATE_NAMES):
         try:
             pkgutil.resolve_name(name)
         except (ImportError, AttributeError):

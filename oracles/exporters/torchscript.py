@@ -44,6 +44,7 @@ class TorchScript(Exporter):
     opsets = range(_constants.ONNX_MIN_OPSET, _constants.ONNX_TORCHSCRIPT_EXPORTER_MAX_OPSET + 1)
     default_opset = _constants.ONNX_DEFAULT_OPSET
     translator_files = SYMBOLIC_FILES
+    translating_function = "torch.onnx._internal.torchscript_exporter.utils._run_symbolic_function"
     refusing_files = WITH_HELPERS
     shared_functions = (_ADD_NODE,)
     refusal_types = ("UnsupportedOperatorError",)

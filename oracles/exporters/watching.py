@@ -2,10 +2,10 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from unittest import mock
 
@@ -104,7 +104,8 @@ class WatchedExport(ABC):
         """The passes over the ONNX nodes that `model` has had, or the later ones, each with what switches it off."""
 
 
-def has_all(names: Iterable[str]) -> bool:
+@cache
+def has_all(names: tuple[str, ...]) -> bool:
     """Whether this version of torch has these private names."""
     try:
         return all(map(pkgutil.resolve_name, names))

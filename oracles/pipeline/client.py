@@ -1,6 +1,6 @@
 """A worker, as the process that must survive sees it. Imports nothing heavy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
@@ -10,10 +10,10 @@ from oracles.results.failures import DEATHS, Failure, Judgement, Limit, OverLimi
 from oracles.stages import Stage
 
 if TYPE_CHECKING:
-    from oracles.pipeline import judging, loaded_case
+    from oracles.pipeline import exploring, judging
 else:
     judging = in_worker("oracles.pipeline.judging")
-    loaded_case = in_worker("oracles.pipeline.loaded_case")
+    exploring = in_worker("oracles.pipeline.exploring")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -51,16 +51,26 @@ class WorkerClient:
         except Died as death:
             return self._post_mortem(case, backends, death)
 
+    def screen(self, case: Case, backends: tuple[str, ...], until: Failure | None = None) -> Judgement:
+        """Quicker than `quick`, and blind to what goes wrong in capturing a static program."""
+        try:
+            return self.call(judging.screen, case, backends, until)
+        except Died as death:
+            return self._post_mortem(case, backends, death)
+
+    def explore(self, case: Case, backends: tuple[str, ...]) -> Judgement:
+        """Like `screen`, and with the places that the case has reached."""
+        try:
+            return self.call(exploring.explore, case, backends)
+        except Died as death:
+            return self._post_mortem(case, backends, death)
+
     def rejudge(self, case: Case, failure: Failure, quick: bool = False) -> Judgement:
         """To see whether a known failure shows. Any other death counts only if it happens again."""
         judgement = self.judge(case, failure.backends, quick)
         if not judgement.like(failure) and any(bug.symptom in DEATHS for bug in judgement.bugs):
             return self.judge(case, failure.backends, quick)
         return judgement
-
-    def export_ahead(self, cases: Sequence[Case]) -> None:
-        """Speeds up the quick judgements of these programs, which share an exporter and an opset."""
-        self.attempt(loaded_case.export_ahead, cases)  # the one that kills the batch will die again, alone
 
     def _post_mortem(self, case: Case, backends: tuple[str, ...], death: Died) -> Judgement:
         activity = death.activity

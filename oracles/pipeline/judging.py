@@ -44,8 +44,17 @@ from oracles.subjects.source_lines import line_in_frames
 
 def judge(case: Case, backends: Sequence[str], quick: bool = False, until: Failure | None = None) -> Judgement:
     """Given `until`, it ends once that failure has shown."""
+    return _judge(case, backends, until, quick, traced=False)
+
+
+def screen(case: Case, backends: Sequence[str], until: Failure | None = None) -> Judgement:
+    """The quickest judgement. A static program's export skips its capture."""
+    return _judge(case, backends, until, quick=True, traced=True)
+
+
+def _judge(case: Case, backends: Sequence[str], until: Failure | None, quick: bool, traced: bool) -> Judgement:
     try:
-        loaded = load(case, quick)
+        loaded = load(case, quick, traced)
     except Rejected as reason:
         return Judgement(rejected=str(reason) or "PyTorch rejects the program")
     return _Hearing(case, loaded, quick, until).judgement([BACKENDS[name] for name in backends])

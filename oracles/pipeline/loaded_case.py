@@ -2,14 +2,12 @@
 
 import copy
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
 import onnx
 from google.protobuf.message import EncodeError
 
-from generators.eager.execution import Rejected
 from generators.inputs.space import InputSpace
 from generators.program.program import Tensor
 from generators.program.values import to_array
@@ -26,7 +24,7 @@ from oracles.results.failures import Failure
 from oracles.stages import Stage, StepFailed, during
 from oracles.subjects.base import InputSet, LoadedSubject
 from oracles.subjects.onnx_file import LoadedOnnxFile
-from oracles.subjects.program import LoadedProgram, export_together
+from oracles.subjects.program import LoadedProgram
 from oracles.subjects.script import LoadedScript
 from oracles.subjects.shape_ranges import shape_ranges
 from oracles.subjects.torch_model import LoadedTorchModel
@@ -37,8 +35,8 @@ from oracles.workarounds.cures import CuredScript
 
 _SMALL_BYTES = 1 << 20
 
-# A batch is loaded before it is judged, and blame asks many questions about one case.
-_small_programs: Recent[LoadedProgram] = Recent(72)
+# Blame asks many questions about one case.
+_small_programs: Recent[LoadedProgram] = Recent(16)
 # Of what is large, one of each kind: a user's model, and the piece of it that is being tried.
 _large_program: Recent[LoadedProgram] = Recent()
 _script: Recent[LoadedScript] = Recent()
@@ -114,10 +112,11 @@ class LoadedCase:
         return next((one for one in self.input_sets if one.index == failure.run), self.input_sets[0])
 
 
-def load(case: Case, quick: bool = True) -> LoadedCase:
+def load(case: Case, quick: bool = True, traced: bool = False) -> LoadedCase:
     """Raises `Rejected` for a program without a defined result.
 
     `quick` allows shortcuts, such as what is cached: good for searching and for blame, never for a finding.
+    `traced` also lets a program's export skip its capture.
     """
     subject: LoadedSubject
     if isinstance(case.subject, OnnxFile):
@@ -125,7 +124,7 @@ def load(case: Case, quick: bool = True) -> LoadedCase:
     elif isinstance(case.subject, Comparison):
         subject = _comparison.fetch(case.subject, partial(_load_comparison, case.subject, quick), afresh=not quick)
     else:
-        subject = _load_torch_model(case, quick)
+        subject = _load_torch_model(case, quick, traced)
     steps = rewriting_steps(case)
     loaded = _case.fetch((subject, steps), partial(LoadedCase, subject, steps))
     if not case.inputs:
@@ -148,25 +147,16 @@ def _load_comparison(comparison: Comparison, quick: bool) -> LoadedComparison:
     return LoadedComparison(comparison, load(original, quick).subject if isinstance(original, Case) else None)
 
 
-def _load_torch_model(case: Case, quick: bool) -> LoadedTorchModel:
+def _load_torch_model(case: Case, quick: bool, traced: bool = False) -> LoadedTorchModel:
     if isinstance(case.subject, Script):
         call = export_call(case)
         kind: type[LoadedScript] = LoadedCuredScript if isinstance(case.subject, CuredScript) else LoadedScript
         return _script.fetch((case.subject, call), partial(kind, case.subject, call), afresh=not quick)
-    return _load_program(case, quick)
+    return _load_program(case, quick, traced)
 
 
-def export_ahead(cases: Sequence[Case]) -> None:
-    """Export programs of one exporter and opset together, for the quick judgements that follow."""
-    programs = []
-    for case in cases:
-        with suppress(Rejected):
-            programs.append(_load_program(case, quick=True))
-    export_together(programs)
-
-
-def _load_program(case: Case, quick: bool) -> LoadedProgram:
+def _load_program(case: Case, quick: bool, traced: bool) -> LoadedProgram:
     program, call = case.program, export_call(case)
     is_small = sum(len(leaf.value.data) for leaf in program.leaves) < _SMALL_BYTES
     cache = _small_programs if is_small else _large_program
-    return cache.fetch((program, call), partial(LoadedProgram, program, call, quick), afresh=not quick)
+    return cache.fetch((program, call, traced), partial(LoadedProgram, program, call, quick, traced), afresh=not quick)

@@ -47,7 +47,7 @@ def inventory() -> Inventory:
             opsets=tuple(one.opsets),
             converts_to=tuple(one.converts_to),
             default_opset=one.default_opset,
-            batch_size=one.batch_size,
+            can_skip_its_capture=one.can_skip_its_capture,
         )
         for one in EXPORTERS.values()
     )

@@ -1,6 +1,6 @@
 """Cuts pieces out of a user's model, with the real values that reach them. Runs in a worker."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 
 import numpy as np
@@ -15,14 +15,12 @@ from oracles.cache import Recent
 from oracles.cases import Case, OnnxFile
 from oracles.onnx_graphs import graphs
 from oracles.onnx_graphs.cutting import Cutter
-from oracles.pipeline.loaded_case import export_ahead, load, load_torch_model
+from oracles.pipeline.loaded_case import load, load_torch_model
 from oracles.results.failures import Failure, Symptom
 from oracles.results.outputs import Feeds
 from oracles.stages import Stage, during
 from oracles.subjects.onnx_file import portable
 from oracles.subjects.source_lines import parts_of, place_of
-
-_MOST_BYTES = 1 << 20
 
 _calls: Recent[ModelCalls] = Recent()
 _graph: Recent[tuple[onnx.ModelProto, Mapping[str, np.ndarray]]] = Recent()
@@ -39,14 +37,6 @@ def torch_piece(case: Case, run: int, end: int, length: int) -> tuple[Program, s
     """A few calls of a script's model, and the line and the module of the last."""
     calls = model_calls(case, run)
     return calls.window(end, length), calls.calls[end].place.line, calls.calls[end].place.module
-
-
-def export_pieces_ahead(case: Case, run: int, ends: Iterable[int], length: int) -> None:
-    """Together, as far as they are small."""
-    calls = model_calls(case, run)
-    by_form = {program.form: program for program in (calls.window(end, length) for end in ends)}
-    small = (one for one in by_form.values() if sum(len(leaf.value.data) for leaf in one.leaves) < _MOST_BYTES)
-    export_ahead([case.with_program(one) for one in small if length == 1 or len(one.calls) > 1])
 
 
 def user_module(case: Case, failure: Failure) -> str:

@@ -229,6 +229,7 @@ class Judgement:
     rejected: str = ""  # why eager PyTorch gives the program no defined result
     caveats: tuple[str, ...] = ()  # what could not be compared, though nothing was seen to differ
     inputs_judged: int = 0  # the sets of inputs that some backend has run
+    reached: frozenset[str] = frozenset()  # places inside the libraries, if the search has asked
 
     @property
     def unchecked(self) -> tuple[str, ...]:

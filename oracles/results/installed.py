@@ -31,7 +31,7 @@ class ExporterInfo(Component):
     opsets: tuple[int, ...]  # its own
     converts_to: tuple[int, ...]
     default_opset: int
-    batch_size: int
+    can_skip_its_capture: bool
 
     def nearest_opset(self, opset: int) -> int:
         return min(max(opset, self.opsets[0]), self.opsets[-1])

@@ -16,6 +16,7 @@ from generators.eager.undefined import Guarded
 from oracles.cache import Recent
 from oracles.cases import BadInput, Script
 from oracles.exporters.base import Inputs
+from oracles.exporters.dynamo_tables import forget_decompositions
 from oracles.results.installed import ExportWishes
 from oracles.stages import Stage, during
 from oracles.subjects import declared_axes, model_driver
@@ -61,6 +62,7 @@ def read_user_model(script: Script) -> UserModel:
 
 
 def _read(script: Script) -> UserModel:
+    forget_decompositions()
     path, suffix = script.script, Path(script.script).suffix.lower()
     with during(Stage.EAGER):
         if path in live_models:

@@ -1,26 +1,28 @@
 import random
 
 from corpus.findings import Outcome
+from fuzzer.search.aim import AIMED, BROAD
 from fuzzer.search.fresh_programs import FreshPrograms, Space, fits
-from fuzzer.search.scheduler import Lane, QueueEntry
+from fuzzer.search.pace import Pace
 from fuzzer.search.sources import Given, ToDraw, Tried
-from fuzzer.triage.failing_case import FailingCase
 from generators.grow.recipe import Recipe
 from generators.program.dtypes import DTYPES
-from oracles.results.failures import Symptom
-from tests.support import X, call, program, specimen
+from tests.support import X, call, program
 
 OPS = ("sin", "cos", "tan")
 
 
 def source(*focus):
-    return FreshPrograms(Space(OPS, focus or OPS, DTYPES, 8), random.Random(0), True, False)
+    return FreshPrograms(
+        Space(OPS, focus or OPS, DTYPES, 8), random.Random(0), Pace(0.04), AIMED if focus else BROAD, True
+    )
 
 
 def recipes(fresh, count, outcome):
     for _ in range(count):
         (proposal,) = fresh.propose(1, 18)
-        fresh.observe(Tried(proposal, 18, outcome(proposal.recipe)))
+        result, drawn = outcome(proposal.recipe), program([[1]], call("torch.sin", X))
+        fresh.observe(Tried(proposal, 18, result, program=drawn, is_blocked=result.is_failure))
         yield proposal.recipe
 
 
@@ -44,37 +46,20 @@ def test_ops_that_are_aimed_at_together_meet():
     assert {("sin", "cos"), ("cos", "sin")} <= {one.required for one in drawn}
 
 
-def test_most_costly_programs_are_dynamic_but_for_an_op_whose_sizes_are_refused():
+def test_most_aimed_programs_are_dynamic_but_for_an_op_whose_sizes_are_refused():
     def outcome(recipe):
         return Outcome.GAP if recipe.dynamic and recipe.required == ("sin",) else Outcome.PASSED
 
-    drawn = list(recipes(source(), 300, outcome))
+    drawn = list(recipes(source("sin", "cos"), 300, outcome))
     sines, cosines = ([one.dynamic for one in drawn if one.required == (op,)] for op in ("sin", "cos"))
     assert len(sines) > 80
-    assert sum(sines) / len(sines) < 0.5 < sum(cosines) / len(cosines)
+    assert sum(sines) / len(sines) < 0.35 < 0.5 < sum(cosines) / len(cosines)
 
 
 def test_a_long_pattern_fits_where_as_many_ops_do_not():
     long = program([[1]], *[call("torch.sin", X)] * 9)
     assert fits(ToDraw(Recipe(1, (), ("pattern:attention_block",)), 0), long, 8)
     assert not fits(Given(long), long, 8)
-
-
-def test_each_kind_of_failure_has_a_turn_and_rare_dtypes_wait():
-    def entry(**changes):
-        one = specimen(**changes)
-        return QueueEntry(FailingCase(one.case, one.failure, one.traits))
-
-    fresh, rng = source("sin"), random.Random(0)
-    lane = Lane("torchscript", ("onnxruntime",), [17], [17], [fresh], fresh.rates, rng, 0.01, 1, 1.0, True, False, True)
-    rare, first, again, other = entry(dtype="float64"), entry(), entry(size=2), entry(symptom=Symptom.SHAPE)
-    for one in (rare, first, again, other):
-        lane.push(one)
-    assert [lane.pop() for _ in range(3)] == [first, other, again]
-    lane.charge(1, for_triage=False)
-    lane.charge(1, for_triage=True)
-    assert not lane.is_due_for_triage(searching=True)
-    assert lane.is_due_for_triage(searching=False)
 
 
 def test_a_campaign_can_be_aimed_at_a_pattern(fuzz):

@@ -139,16 +139,16 @@ def test_a_sample_thins_out_and_never_stops():
     assert early > 2 * late > 0
 
 
-def test_a_pass_that_only_the_batch_gives_is_overturned(fuzz, tmp_path, monkeypatch):
+def test_a_fault_that_needs_the_real_capture_is_found_by_the_sample(fuzz, tmp_path, monkeypatch):
     (tmp_path / "alone.py").write_text(
         "import inspect, torch\nfrom onnxscript import opset18\n\n"
         "def planted(x):\n"
-        "    in_a_batch = any(frame.function == 'export_together' for frame in inspect.stack(0))\n"
-        "    return opset18.Sin(x) if in_a_batch else opset18.Cos(x)\n\n"
+        "    is_traced = any(frame.function == 'export_traced' for frame in inspect.stack(0))\n"
+        "    return opset18.Sin(x) if is_traced else opset18.Cos(x)\n\n"
         "custom_translation_table = {torch.ops.aten.sin.default: planted}\n"
     )
-    sample_everything(monkeypatch, "of_batched_cases")
-    summary = fuzz(f"{RUN.replace('17', '18')} --exporter dynamo --cases 2 --json --plugin alone.py").json
+    sample_everything(monkeypatch, "of_screened_cases")
+    summary = fuzz(f"{RUN.replace('17', '18')} --exporter dynamo --cases 4 --json --plugin alone.py").json
     assert summary["passes_audited"] == summary["passes_overturned"] > 0
     assert summary["new_bugs"] == 1
 

@@ -4,9 +4,11 @@ import random
 import pytest
 
 from corpus.findings import Outcome
+from fuzzer.search.aim import BROAD
 from fuzzer.search.fresh_programs import FreshPrograms, Space
-from fuzzer.search.harvested_programs import HarvestedPrograms, Mixture, ToMutate
-from fuzzer.search.sources import Tried
+from fuzzer.search.harvested_programs import HarvestedPrograms, ToMutate
+from fuzzer.search.pace import Pace
+from fuzzer.search.sources import Mixture, Tried
 from generators.harvest.seeds import zoo_seeds
 from tests.support import plant
 
@@ -69,7 +71,7 @@ def test_what_cannot_be_searched_is_a_plain_error(fuzz, tmp_path, name, text, fl
 
 def sources(*focus):
     space, rng = Space(focus, focus, ("float32",), 4), random.Random(0)
-    return FreshPrograms(space, rng, True, True), HarvestedPrograms(zoo_seeds(), space, rng)
+    return FreshPrograms(space, rng, Pace(0.01), BROAD, True), HarvestedPrograms(zoo_seeds(), space, rng)
 
 
 @pytest.mark.parametrize(("op", "has_seeds"), [("softmax", True), ("digamma", False)])

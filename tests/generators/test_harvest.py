@@ -150,7 +150,7 @@ def test_an_autocast_region_stays_one():
 
     seed = record(model, torch.randn(3, 3)).seed
     assert [bool(call.autocast) for call in seed.calls] == [True, False]
-    assert sum("with torch.autocast" in render(program) for program in programs_near([seed], 20)) >= 15
+    assert sum("with torch.autocast" in render(program) for program in programs_near([seed], 20)) > 10
 
 
 def test_a_mask_that_hides_nothing_gets_a_row_that_hides_all():

@@ -20,14 +20,13 @@ def resized(shapes, *calls):
     return replace(program([np.zeros(1)], *calls), leaves=(Leaf("x0", first, "input", axes, tuple(more)),))
 
 
-def test_a_freeze_in_torchs_own_code_is_a_bug_in_a_batch_and_alone(worker):
+def test_a_freeze_in_torchs_own_code_is_a_bug_with_the_shortcuts_and_without(worker):
     pooled = resized([(1, 1, 4, 2), (1, 1, 7, 2)], call("F.adaptive_avg_pool2d", X, 2))
     sound = resized([(3,), (5,)], call("torch.sin", X))
     cases = [program_case(one, "dynamo", 18) for one in (sound, pooled)]
-    worker.export_ahead(cases)
     assert not worker.judge(cases[0], ORT, quick=True).failures
-    (together,), (alone,) = (worker.judge(cases[1], ORT, quick=quick).bugs for quick in (True, False))
-    assert (alone.symptom, alone.project, alone.identity) == ("specialized", "exporter", together.identity)
+    (quick,), (plain,) = (worker.judge(cases[1], ORT, quick=quick).bugs for quick in (True, False))
+    assert (plain.symptom, plain.project, plain.identity) == ("specialized", "exporter", quick.identity)
 
 
 def test_a_freeze_in_a_decomposition_is_not_laid_on_the_pass_after_it(worker):

@@ -125,10 +125,9 @@ def test_with_dynamic_axes_only_an_error_about_sizes_is_a_refusal(worker_with, t
     leaf = Leaf("x0", from_array(np.ones(3, np.float32)), "input", (0,), (from_array(np.ones(5, np.float32)),))
     programs = [replace(program([[1]], call(f"torch.{op}", X)), leaves=(leaf,)) for op in ("sin", "cos", "tan")]
     cases = [program_case(subject, "dynamo", 18) for subject in programs]
-    worker.export_ahead(cases)
-    together = [worker.judge(case, ORT, quick=True).failures[0].identity for case in cases]
-    assert together == [worker.judge(case, ORT).failures[0].identity for case in cases]
-    assert [identity[0] for identity in together] == ["bug", "bug", "gap"]
+    quick = [worker.judge(case, ORT, quick=True).failures[0].identity for case in cases]
+    assert quick == [worker.judge(case, ORT).failures[0].identity for case in cases]
+    assert [identity[0] for identity in quick] == ["bug", "bug", "gap"]
 
 
 # What ONNX Runtime refuses

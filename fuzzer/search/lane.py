@@ -1,0 +1,105 @@
+"""A lane: a campaign's work for one exporter and some backends."""
+
+import math
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from corpus.findings import Cell, Impact, Outcome
+from fuzzer.search.fresh_programs import FreshPrograms
+from fuzzer.search.pace import Pace
+from fuzzer.search.sources import Observation, Proposal, Source
+from fuzzer.search.triage_queue import TriageQueue, Urgency
+
+_WORTH = {Impact.HIGH: 1.0, Impact.MEDIUM: 0.1, Impact.LOW: 0.01}
+_GOOD_YIELD = 0.1  # in worth a second, at which a lane's share doubles
+_MOST_BOOST = 3.0
+_YIELD_SECONDS = 120.0  # of the lane's own time, over which its findings fade
+_JOB_SECONDS = 0.3
+_LARGEST_AIMED_JOB = 8  # one op may be far slower than most, and then each of its programs is
+
+
+@dataclass(eq=False)
+class Lane:
+    """An exporter with the fast backends, or with one slow one, which then sets the pace for itself alone.
+
+    Converted models have a lane of their own too, since many are refused.
+    """
+
+    exporter: str
+    backends: tuple[str, ...]
+    opsets: Mapping[int, float]  # each with its weight
+    fresh: FreshPrograms
+    pace: Pace
+    rng: random.Random
+    share: float = 1.0
+    converts: bool = False
+    is_fast: bool = True
+    on_gpu: bool = False
+    is_aimed: bool = False  # at a few ops, whose ordinary calls must all be tried in little time
+    queue: TriageQueue = field(default_factory=TriageQueue)
+    sources: list[Source] = field(default_factory=list)
+    search_seconds: float = 0.0
+    _recent_worth: float = 0.0
+
+    @property
+    def name(self) -> str:
+        """Under which the corpus keeps what it has tried."""
+        return f"{self.exporter}{' converted' if self.converts else ''} {'+'.join(self.backends)}"
+
+    @property
+    def job_size(self) -> int:
+        size = max(2, round(_JOB_SECONDS / self.pace.seconds_per_case))
+        return min(size, _LARGEST_AIMED_JOB) if self.is_aimed else size
+
+    @property
+    def triage_seconds(self) -> float:
+        return sum(self.queue.seconds.values())
+
+    @property
+    def seconds(self) -> float:
+        return self.search_seconds + self.triage_seconds
+
+    @property
+    def boost(self) -> float:
+        """A lane that finds what matters is worked first. As it dries up, the others get back the time that it took."""
+        recent_seconds = _YIELD_SECONDS * (1 - math.exp(-self.seconds / _YIELD_SECONDS))  # faded as its findings are
+        return min(1 + self._recent_worth / (1 + recent_seconds) / _GOOD_YIELD, _MOST_BOOST)
+
+    @property
+    def lead(self) -> float:
+        """How far it is ahead of its share. A first finding that is quickly had does not wait for that."""
+        is_first = len(self.queue) and not self.triage_seconds and not self.pace.is_costly
+        return -1.0 if is_first else self.seconds / (self.share * self.boost)
+
+    def plan(self, count: int) -> tuple[int, list[Proposal]]:
+        """A job for one opset: up to so many proposals from each source."""
+        (opset,) = self.rng.choices(list(self.opsets), list(self.opsets.values()))
+        return opset, [proposal for source in self.sources for proposal in source.propose(count, opset)]
+
+    def observe(self, observation: Observation) -> None:
+        for source in self.sources:
+            source.observe(observation)
+
+    def cell(self, opset: int, op: str, dtype: str) -> Cell:
+        return Cell(self.exporter, "+".join(self.backends), opset, op, dtype)
+
+    def reward(self, found: Impact) -> None:
+        self._recent_worth += _WORTH[found]
+
+    def charge(self, seconds: float, triaged: Urgency | None = None) -> None:
+        self._recent_worth *= math.exp(-seconds / _YIELD_SECONDS)
+        if triaged is None:
+            self.search_seconds += seconds
+        else:
+            self.queue.seconds[triaged] += seconds
+
+    def due_for_triage(self, searching: bool) -> Urgency | None:
+        return self.queue.due(self.seconds if searching else None)
+
+    def remember(self, tallies: Mapping[tuple[Cell, Outcome], int], own_opsets: tuple[int, ...]) -> None:
+        """Learn from earlier campaigns. `own_opsets` are those that the exporter targets."""
+        for (cell, outcome), count in tallies.items():
+            is_converted = cell.opset not in own_opsets
+            if cell == self.cell(cell.opset, cell.op, cell.dtype) and is_converted == self.converts:
+                self.fresh.rates.learn(cell.op, cell.dtype, cell.opset, outcome, count)
