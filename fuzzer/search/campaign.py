@@ -200,7 +200,8 @@ class Campaign:
         while lane := self._scheduler.next_lane(slot < self._pool.gpu_slots, searching):
             urgency = lane.due_for_triage(searching)
             if urgency is None:
-                return self._start_search(slot, lane, lane.job_size if room is None else min(lane.job_size, room))
+                size = lane.job_size(self._pool.job_seconds)
+                return self._start_search(slot, lane, size if room is None else min(size, room))
             entry = lane.queue.pop(urgency)
             finding = None if entry.sampled_from else self._books.known_as(entry)  # it may be known by now
             if finding is None:

@@ -15,7 +15,6 @@ _WORTH = {Impact.HIGH: 1.0, Impact.MEDIUM: 0.1, Impact.LOW: 0.01}
 _GOOD_YIELD = 0.1  # in worth a second, at which a lane's share doubles
 _MOST_BOOST = 3.0
 _YIELD_SECONDS = 120.0  # of the lane's own time, over which its findings fade
-_JOB_SECONDS = 0.3
 _LARGEST_AIMED_JOB = 8  # one op may be far slower than most, and then each of its programs is
 
 
@@ -47,9 +46,8 @@ class Lane:
         """Under which the corpus keeps what it has tried."""
         return f"{self.exporter}{' converted' if self.converts else ''} {'+'.join(self.backends)}"
 
-    @property
-    def job_size(self) -> int:
-        size = max(2, round(_JOB_SECONDS / self.pace.seconds_per_case))
+    def job_size(self, seconds: float) -> int:
+        size = max(2, round(seconds / self.pace.seconds_per_case))
         return min(size, _LARGEST_AIMED_JOB) if self.is_aimed else size
 
     @property

@@ -47,6 +47,8 @@ def gpu_places(threads: Mapping[str, int], with_a_gpu: Collection[str]) -> Count
 
 
 class ClusterPool(Pool):
+    job_seconds = 1.5
+
     def __init__(self, address: str, settings: WorkerSettings, warn: Callable[[str], None]) -> None:
         try:
             from distributed import Client
@@ -65,6 +67,9 @@ class ClusterPool(Pool):
         self._lock, self._stop = threading.RLock(), threading.Event()
         self._wait_for_a_worker(address)
         threading.Thread(target=self._keep_the_roll, daemon=True).start()
+        # Or the others would load the libraries only once the first has answered. An error comes again with real work.
+        for slot in range(1, self.size):
+            self.submit(slot, cluster_site.wake)
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()

@@ -7,6 +7,7 @@ turn, and a hang could not be cancelled.
 import contextlib
 import importlib.metadata
 import multiprocessing
+import os
 import tempfile
 import threading
 import traceback
@@ -118,6 +119,11 @@ def perform(order: Order, call: Call, on_gpu: bool) -> tuple[Any, Exception | No
     finally:
         with _lock:
             site.give_back(process, on_gpu)
+
+
+def wake(worker: WorkerClient) -> None:
+    """A task that only starts its worker."""
+    worker.call(os.getpid)
 
 
 def dismiss(campaign: str) -> None:

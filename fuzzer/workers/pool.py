@@ -20,6 +20,8 @@ _POLL_SECONDS = 0.2  # on Windows, Ctrl-C does not interrupt a wait
 class Pool:
     """A task is a function whose first argument is a `WorkerClient`. A slot runs one task at a time."""
 
+    job_seconds = 0.3  # for which it is worth handing a task over
+
     def __init__(self, size: int, settings: WorkerSettings) -> None:
         self.size = size
         self.gpu_slots = GPU_WORKERS  # only the slots below this may use a GPU

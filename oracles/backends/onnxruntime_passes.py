@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 import onnx.parser
@@ -34,7 +35,8 @@ _REFUSALS: tuple[type[Exception], ...] = (
 
 RULES = frozenset([*_FUSING_RULES, *_TIDYING_RULES])
 _HOLDERS_OF_RULES = frozenset(name for name in _GROUNDWORK if "RuleBased" in name)
-_rules_seen: set[str] = set()
+_MOST_NAMINGS = 20  # of a rule in one process
+_namings: Counter[str] = Counter()
 
 
 def passes_for(providers: Sequence[object]) -> list[str]:
@@ -49,12 +51,13 @@ def passes_for(providers: Sequence[object]) -> list[str]:
 
 
 def passes_that_fire(model: bytes, providers: Sequence[object]) -> set[str]:
-    """A rule is named only the first time in a process, since that takes a session for each rule."""
+    """A rule is named only its first few times, since that takes a session for each rule."""
     fired = _transformers_that_fire(model, providers)
-    if fired & _HOLDERS_OF_RULES and _some_rule_fires(model, providers, but_for=_rules_seen):
-        new = {rule for rule in RULES - _rules_seen if _some_rule_fires(model, providers, but_for=RULES - {rule})}
-        _rules_seen.update(new)
-        fired |= new
+    familiar = {rule for rule, count in _namings.items() if count >= _MOST_NAMINGS}
+    if fired & _HOLDERS_OF_RULES and _some_rule_fires(model, providers, but_for=familiar):
+        named = {rule for rule in RULES - familiar if _some_rule_fires(model, providers, but_for=RULES - {rule})}
+        _namings.update(named)
+        fired |= named
     return fired
 
 

@@ -4,7 +4,7 @@ import inspect
 import pkgutil
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -16,12 +16,11 @@ from torch.onnx import _constants
 from torch.utils import _pytree as pytree
 
 from oracles import messages
-from oracles.exporters import dynamo_guards, dynamo_tables, dynamo_trace
+from oracles.exporters import dynamo_guards, dynamo_tables, dynamo_trace, rewrite_rules
 from oracles.exporters.base import Export, Exporter, Feed, Inputs, Request, keywords
 from oracles.exporters.dynamo_tables import FIRST_OPSET
 from oracles.exporters.dynamo_trace import TracedProgram, tracing_in_place_of_decomposition
 from oracles.exporters.dynamo_watch import PRIVATE_NAMES, WatchedDynamo, translator_location
-from oracles.exporters.rewrite_rules import watching_rules
 from oracles.exporters.watching import has_all
 from oracles.onnx_graphs import weights
 from oracles.onnx_graphs.graphs import opset_of
@@ -118,7 +117,7 @@ class Dynamo(Exporter):
         if self.missing_shortcuts():
             yield
             return
-        with dynamo_tables.held_tables(), watching_rules():
+        with dynamo_tables.held_tables(), rewrite_rules.watching_rules():
             yield
 
     def export_traced(self, request: Request) -> Export:
@@ -137,7 +136,10 @@ class Dynamo(Exporter):
 
     @contextmanager
     def noting_reach(self, reached: set[str]) -> Iterator[None]:
-        with super().noting_reach(reached), watching_rules() as fired:
+        rules: AbstractContextManager[list[str]] = (
+            nullcontext([]) if self.missing_shortcuts() else rewrite_rules.watching_rules()
+        )
+        with super().noting_reach(reached), rules as fired:
             yield
         reached.update(map(reach.rule, fired))
 
@@ -229,7 +231,7 @@ def _translations(program: Any, opset: int) -> list[Translation]:
 
 @cache
 def _missing_internals() -> str:
-    for name in (*dynamo_tables.PRIVATE_NAMES, *dynamo_trace.PRIVATE_NAMES):
+    for name in (*dynamo_tables.PRIVATE_NAMES, *dynamo_trace.PRIVATE_NAMES, *rewrite_rules.PRIVATE_NAMES):
         try:
             pkgutil.resolve_name(name)
         except (ImportError, AttributeError):

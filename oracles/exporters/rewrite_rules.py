@@ -10,6 +10,7 @@ from generators.origins import our_code
 from oracles.exporters.swapping import swapped
 
 _TRY_REWRITE = "onnxscript.rewriter.RewriteRule.try_rewrite"
+PRIVATE_NAMES = (_TRY_REWRITE,)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from oracles.cases import BadInput, Case
 from oracles.remote import Died, InternalError, Runner, in_worker
@@ -46,24 +46,15 @@ class WorkerClient:
 
         Given `until`, the judgement may end once that failure has shown.
         """
-        try:
-            return self.call(judging.judge, case, backends, quick, until)
-        except Died as death:
-            return self._post_mortem(case, backends, death)
+        return self._judged_by(judging.judge, case, backends, quick, until)
 
     def screen(self, case: Case, backends: tuple[str, ...], until: Failure | None = None) -> Judgement:
         """Quicker than `quick`, and blind to what goes wrong in capturing a static program."""
-        try:
-            return self.call(judging.screen, case, backends, until)
-        except Died as death:
-            return self._post_mortem(case, backends, death)
+        return self._judged_by(judging.screen, case, backends, until)
 
     def explore(self, case: Case, backends: tuple[str, ...]) -> Judgement:
         """Like `screen`, and with the places that the case has reached."""
-        try:
-            return self.call(exploring.explore, case, backends)
-        except Died as death:
-            return self._post_mortem(case, backends, death)
+        return self._judged_by(exploring.explore, case, backends)
 
     def rejudge(self, case: Case, failure: Failure, quick: bool = False) -> Judgement:
         """To see whether a known failure shows. Any other death counts only if it happens again."""
@@ -71,6 +62,19 @@ class WorkerClient:
         if not judgement.like(failure) and any(bug.symptom in DEATHS for bug in judgement.bugs):
             return self.judge(case, failure.backends, quick)
         return judgement
+
+    def _judged_by(
+        self,
+        function: Callable[Concatenate[Case, tuple[str, ...], P], Judgement],
+        case: Case,
+        backends: tuple[str, ...],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Judgement:
+        try:
+            return self.call(function, case, backends, *args, **kwargs)
+        except Died as death:
+            return self._post_mortem(case, backends, death)
 
     def _post_mortem(self, case: Case, backends: tuple[str, ...], death: Died) -> Judgement:
         activity = death.activity
