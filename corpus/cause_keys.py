@@ -13,8 +13,18 @@ from corpus.findings import Mechanism, Specimen
 from generators.program.elements import elements
 from generators.program.program import AUTOCAST, family
 from generators.program.traits import DTYPE_TRAITS, AnyTrait, Keyword, Trait
-from oracles.results.blame import EXPORTER, UNDETERMINED, ExportStage, Function, Machinery, NamedCause, Node, Pass
-from oracles.results.failures import STEP_ERRORS, TYPE_FLAWS, Flaw, Symptom, Verdict
+from oracles.results.blame import (
+    EXPORTER,
+    UNDETERMINED,
+    ExportStage,
+    Function,
+    Machinery,
+    NamedCause,
+    Node,
+    Pass,
+    is_of_a_type_of_node,
+)
+from oracles.results.failures import INTERFACE_FLAWS, STEP_ERRORS, TYPE_FLAWS, Flaw, Symptom, Verdict
 
 Key = tuple[str, ...]
 
@@ -24,6 +34,7 @@ _TYPE_TRAITS = frozenset([*DTYPE_TRAITS, Trait.LARGE_INTEGERS, Keyword("dtype"),
 _PASS_FOR_MANY_OPS = re.compile(
     "fold|peephole|inference|inline|promotion|preprocess|decompos|functionali|inplace|TransposeOptimizer", re.IGNORECASE
 )
+_TOOLS_PASS_FOR_MANY_OPS = re.compile("constant_folding|inference|dead_node|subgraphs")
 _PLUMBING = re.compile(r"_helper$|cast")  # it does as its caller says
 _DECORATION = re.compile(r"^_*(aten_)?|_?[123]d(?![a-z])|_with_indices|_onnx$|_+$")
 # A function and its mirror image are written side by side, and mended in one go.
@@ -40,6 +51,9 @@ def key_of(specimen: Specimen) -> Key | None:
     if specimen.failure.verdict != Verdict.BUG:
         return None
     project, fault = specimen.blame.project, specimen.blame.fault
+    if specimen.is_a_transforms:
+        key = _in_a_tool(specimen)
+        return key and (project, *key)
     if project != EXPORTER:
         key = _in_a_transform_or_backend(specimen)
         return key and (project, *key)
@@ -153,6 +167,24 @@ def _function(specimen: Specimen) -> str:
 
 
 # Elsewhere
+
+
+def _in_a_tool(specimen: Specimen) -> Key | None:
+    """A transform that the user has asked for."""
+    failure, site, nodes = specimen.failure, specimen.blame.site, identity.nodes_at_fault(specimen)
+    if failure.kind in (*INTERFACE_FLAWS, Flaw.TYPE_NOT_ALLOWED):
+        return (str(failure.kind),)
+    if failure.symptom in STEP_ERRORS:
+        return (str(failure.kind), failure.raised_in.function if failure.raised_in else "")
+    if isinstance(site, Pass) and not is_of_a_type_of_node(site) and not _TOOLS_PASS_FOR_MANY_OPS.search(site.name):
+        return (site.name,)
+    if specimen.blame.layout:
+        return (specimen.blame.layout,)
+    if failure.symptom == Symptom.DTYPE and not site:
+        return (failure.symptom,)
+    if failure.kind == Flaw.TYPES_DIFFER and specimen.blame.nodes:  # any node that reads the first would fail
+        return (_kernel(specimen.blame.nodes[0]),)
+    return tuple(dict.fromkeys(map(_kernel, nodes))) or None
 
 
 def _in_a_transform_or_backend(specimen: Specimen) -> Key | None:

@@ -23,7 +23,7 @@ from generators.program.traits import (
 from oracles.blame.library_habits import FindingFacts, is_shared, shared_cause
 from oracles.cases import Case
 from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, MODEL, ONNX, UNDETERMINED, Function, Site, TorchOp
-from oracles.results.failures import SILENT, STEP_ERRORS, TYPE_FLAWS, Failure, Flaw, Symptom, Verdict
+from oracles.results.failures import INTERFACE_FLAWS, SILENT, STEP_ERRORS, TYPE_FLAWS, Failure, Flaw, Symptom, Verdict
 
 # Raise it with any change to `signature`, or to the blame that goes into one. A finding of an earlier scheme keeps its
 # id until its failure is met again under another, and is then an alias of that.
@@ -145,6 +145,8 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
         return (specimen.case.subject.name, re.sub(r":\d+", "", failure.user_line, count=1))
     if failure.symptom == Symptom.SPECIALIZED and specimen.case.subject.program:
         return ((blame.site or TorchOp(culprit(specimen))).key,)  # the harm varies with the size
+    if specimen.is_a_transforms:
+        return _in_a_transform(specimen, facts.kind)
     if shared := shared_cause(facts):
         return shared
     if facts.is_in_a_backend and (blame.site or failure.symptom == Symptom.RUNTIME_ERROR):
@@ -156,6 +158,24 @@ def _cause(specimen: Specimen) -> tuple[str, ...]:
     if failure.symptom in STEP_ERRORS or (failure.is_from_the_checker and not failure.node):
         return (facts.kind,)  # raised in code that all ops share, or about the graph as a whole
     return _in_an_op(specimen, facts.kind, _translator_of_the_op(specimen))
+
+
+def nodes_at_fault(specimen: Specimen) -> list[str]:
+    """The types of the ONNX nodes that a transform gets wrong. A user's whole model has none."""
+    return sorted(set(specimen.blame.nodes if specimen.case.subject.program else specimen.ops))
+
+
+def _in_a_transform(specimen: Specimen, kind: str) -> tuple[str, ...]:
+    failure, site = specimen.failure, specimen.blame.site
+    if failure.kind in INTERFACE_FLAWS:
+        return (kind, site.key if site else "")
+    if failure.symptom in STEP_ERRORS:
+        return (kind, failure.raised_in.function if failure.raised_in else "")
+    if specimen.blame.layout:
+        return (site.key if site else "", specimen.blame.layout)
+    if failure.symptom == Symptom.DTYPE and not site:  # no node can be spared it, so it is not about any of them
+        return (kind,)
+    return (site.key if site else "", *(nodes_at_fault(specimen) or [specimen.case.subject.name]))
 
 
 def _in_a_backend(specimen: Specimen, kind: str) -> tuple[str, ...]:

@@ -25,6 +25,7 @@ _TRACKERS = {
     EXPORT_OPTIMIZER: _ONNXSCRIPT,
     "onnxruntime": _ONNXRUNTIME,
     "onnxruntime-cuda": _ONNXRUNTIME,
+    "onnxruntime-webgpu": _ONNXRUNTIME,
     ONNX: Tracker("onnx/onnx", "onnx"),
     "reference": Tracker("onnx/onnx", "onnx"),
     "tensorrt-rtx": Tracker("NVIDIA/TensorRT-RTX", "tensorrt-rtx", "[BUG] ", "bug_report.md"),
@@ -32,6 +33,12 @@ _TRACKERS = {
     "torch-mlir": Tracker("llvm/torch-mlir"),
     "tvm": Tracker("apache/tvm", prefix="[Bug] ", form="bug-report.md"),
     "openvino": Tracker("openvinotoolkit/openvino", prefix="[Bug]: "),
+    "onnxslim": Tracker("inisis/OnnxSlim"),
+    "onnxsim": Tracker("onnxsim/onnxsim"),
+    "onnxoptimizer": Tracker("onnx/optimizer"),
+    "graphsurgeon": Tracker("NVIDIA/TensorRT", prefix="[onnx-graphsurgeon] "),
+    "float16": Tracker("microsoft/onnxconverter-common"),
+    **dict.fromkeys(["ort-float16", "ort-transformers", "ort-quantize-dynamic", "ort-quantize-static"], _ONNXRUNTIME),
 }
 
 

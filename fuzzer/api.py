@@ -12,11 +12,14 @@ from oracles.backends.registry import register_backend
 from oracles.results.failures import Depth
 from oracles.results.installed import Installation
 from oracles.results.outputs import Output
+from oracles.transforms.base import Contract, register_transform
+from oracles.transforms.tool import Tool
 
 __all__ = [
     "Args",
     "Backend",
     "BugFound",
+    "Contract",
     "Depth",
     "Draw",
     "Failed",
@@ -24,6 +27,7 @@ __all__ = [
     "Output",
     "Refused",
     "Result",
+    "Tool",
     "Unavailable",
     "assert_exports",
     "assert_matches",
@@ -32,4 +36,5 @@ __all__ = [
     "op",
     "programs",
     "register_backend",
+    "register_transform",
 ]

@@ -8,6 +8,7 @@ from generators.program.program import Program, Tensor
 from oracles.stages import Stage
 
 OLDEST_OPSET = 6
+ALL_TRANSFORMS = "all"  # in the place of a name, for a campaign
 PLUGIN_MODULE = "fuzz_plugin"  # the `__name__` under which a plugin runs
 
 

@@ -113,7 +113,9 @@ def short_path(path: str) -> str:
     """Relative to the folder that it was imported from, so that nothing of this machine shows."""
     file = Path(path)
     roots = [root for root in sys.path if root and file.is_relative_to(root)]
-    return file.relative_to(max(roots, key=len)).as_posix() if roots else file.name
+    # Some packages put a folder of their own on the path.
+    root = max(roots, key=lambda one: (not Path(one, "__init__.py").exists(), len(one)), default=file.parent)
+    return file.relative_to(root).as_posix()
 
 
 def format_traceback(error: BaseException) -> str:

@@ -1,11 +1,13 @@
 """Tells an exporter's or a transform's deliberate refusal from its bug: by type and origin first, and by words last."""
 
 import re
+import traceback
 from collections.abc import Collection
+from dataclasses import replace
 
 from generators import origins
 from oracles import messages
-from oracles.results.failures import Failure, Symptom, Verdict, Wording
+from oracles.results.failures import CodeLocation, Failure, Symptom, Verdict, Wording
 from oracles.stages import Stage, StepFailed
 
 
@@ -42,4 +44,17 @@ def step_failure(error: StepFailed, symptom: Symptom, stage: Stage, is_refusal: 
 
 
 def diagnose_transform(error: StepFailed) -> Failure:
-    return step_failure(error, Symptom.TRANSFORM_ERROR, Stage.TRANSFORM, is_deliberate(error))
+    failure = step_failure(error, Symptom.TRANSFORM_ERROR, Stage.TRANSFORM, is_deliberate(error))
+    return replace(failure, raised_in=_innermost_in_the_tool(messages.root_cause(error)))
+
+
+def _innermost_in_the_tool(error: BaseException) -> CodeLocation | None:
+    """The tool is the first package that was called. It may have called others."""
+    frames = (
+        (frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not origins.is_our_frame(frame)
+    )
+    places = [
+        CodeLocation(frame.f_code.co_qualname, messages.short_path(frame.f_code.co_filename), line)
+        for frame, line in frames
+    ]
+    return next((one for one in reversed(places) if one.file.split("/")[0] == places[0].file.split("/")[0]), None)

@@ -51,6 +51,9 @@ class Runner(Protocol):
     def spare(self) -> AbstractContextManager["Runner"]:
         """A fresh process beside this one, which keeps all that it has loaded."""
 
+    def hurried(self) -> AbstractContextManager[None]:
+        """Meanwhile, a call has only a part of its time limit. One in a `spare` still has all of it."""
+
 
 def in_worker(module: str) -> Any:
     """Stands for a module. Its functions cannot be called here, only passed to a worker."""

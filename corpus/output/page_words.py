@@ -53,6 +53,7 @@ _NAMES = {
     "reference": "ONNX's reference runtime",
     "onnxruntime": "ONNX Runtime",
     "onnxruntime-cuda": "ONNX Runtime on CUDA",
+    "onnxruntime-webgpu": "ONNX Runtime on WebGPU",
     "tensorrt": "TensorRT",
     "tensorrt-rtx": "TensorRT-RTX",
     "tvm": "TVM",

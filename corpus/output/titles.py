@@ -12,7 +12,7 @@ from corpus.output.wording import listed
 from generators.program.traits import DTYPE_TRAITS, AnyTrait, Trait
 from oracles.cases import Case
 from oracles.results.blame import EXPORT_OPTIMIZER, EXPORTER, Blame, Machinery, NamedCause, Node, Pass, Site
-from oracles.results.failures import SILENT, TYPE_FLAWS, Failure, Flaw, Symptom, Verdict
+from oracles.results.failures import INTERFACE_FLAWS, SILENT, TYPE_FLAWS, Failure, Flaw, Symptom, Verdict
 from oracles.stages import Stage
 
 _MESSAGE_LENGTH = 110
@@ -138,6 +138,8 @@ def _predicate(specimen: Specimen) -> str:
     if failure.kind == Flaw.LOST_WRITE:
         return "loses its write: other views of the same memory keep their old values"
     after = _after(specimen)
+    if failure.kind in INTERFACE_FLAWS:
+        return f"has other {failure.kind}{after}: {_short(failure.message)}"
     match failure.symptom:
         case Symptom.CRASH:
             return f"crashes {place}{after} ({failure.kind})"
@@ -163,8 +165,10 @@ def _predicate(specimen: Specimen) -> str:
 
 def _after(specimen: Specimen) -> str:
     """What has spoiled the model, unless the error itself comes from there."""
+    if specimen.case.steps and specimen.blame.is_on(specimen.failure.backend):  # only their model shows it
+        return f" after {listed(map(str, specimen.case.steps))}"
     is_rewritten = specimen.is_a_transforms or specimen.blame.project == EXPORT_OPTIMIZER
-    return f" after {_rewriter(specimen)}" if is_rewritten and not specimen.failure.project else ""
+    return f" after {_rewriter(specimen)}" if is_rewritten and specimen.failure.stage != Stage.TRANSFORM else ""
 
 
 def _rewriter(specimen: Specimen) -> str:

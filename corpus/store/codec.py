@@ -213,6 +213,7 @@ def _blame_from_json(data: Json) -> Blame:
         "traits": tuple(map(trait_from_key, data["traits"])),
         "translators": tuple(CodeLocation(**location) for location in data["translators"]),
         "fault": data.get("fault") and _fault_from_json(data["fault"]),
+        "nodes": tuple(data.get("nodes", ())),
     }
     return Blame(**data | typed)
 

@@ -12,7 +12,7 @@ from fuzzer.cli.terminal import Exit
 from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
-from fuzzer.workers.system import core_count
+from fuzzer.workers.system import Warm, core_count
 from fuzzer.workers.toolchain import assemble, take_inventory
 from oracles.cases import BadInput, Step
 from oracles.given_sizes import GivenSizes
@@ -33,7 +33,7 @@ def check(
         list[str] | None,
         typer.Option(
             metavar="NAME[:OPTION]",
-            help="Apply this to the model first, such as version-converter:13. Repeatable, in order.",
+            help="Apply this to the model first, such as onnxslim or version-converter:13. Repeatable, in order.",
         ),
     ] = None,
     inputs: Annotated[
@@ -91,7 +91,7 @@ def check(
     if sizes and (inputs or not any(file.lower().endswith(".onnx") for file in files)):
         raise BadInput("--shape and --dim are for the made-up inputs of an .onnx file, and do not go with --inputs")
     has_torch_models = any(map(is_a_torch_model, files))
-    warm = ((exporter,) if exporter else (), (opset,) if opset else ()) if has_torch_models else None
+    warm = Warm((exporter,) if exporter else (), (opset,) if opset else ()) if has_torch_models else None
     settings = WorkerSettings(flags.duration(case_time, "--case-time"), case_memory, plugins, warm, recycles=False)
     plugin_names = tuple(Path(path).name for path in plugins)
     outcome = gate.Gate("fuzz check", fail_on, as_json, junit_path, known_ids(known), plugin_names)

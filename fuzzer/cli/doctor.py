@@ -7,7 +7,7 @@ from fuzzer.cli.terminal import Exit, show
 from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
-from fuzzer.workers.toolchain import prove_backend, prove_exporter, take_inventory
+from fuzzer.workers.toolchain import prove_backend, prove_exporter, prove_transform, take_inventory
 from oracles.results.installed import Component
 
 _FIRST_IMPORT_SECONDS = 180.0
@@ -20,7 +20,7 @@ class _Proved(NamedTuple):
 
 
 def doctor(plugin: flags.Plugins = None, as_json: flags.AsJson = False) -> Exit:
-    """Try each exporter and backend on known-good models, and say how to install those that are missing.
+    """Try each exporter, transform and backend on known-good models, and say how to install those that are missing.
 
     Example: fuzz doctor --json
     """
@@ -34,19 +34,24 @@ def doctor(plugin: flags.Plugins = None, as_json: flags.AsJson = False) -> Exit:
         for backend in inventory.backends:
             update(f"Trying {backend.name}…")
             proved.append(_Proved("backend", prove_backend(pool, backend)))
+        for transform in inventory.transforms:
+            update(f"Trying {transform.name}…")
+            proved.append(_Proved("transform", prove_transform(pool, transform)))
     if as_json:
         terminal.show_json([_as_json(*one) for one in proved])
         return Exit.DONE
     show(", ".join(f"{name} {version}" for name, version in inventory.versions.items()), "\n")
     for kind, component, opsets in proved:
-        found, name = component.installation, f"{kind:9}{component.name:18}"
+        found, name = component.installation, f"{kind:10}{component.name:22}"
         if found is None:
-            show(name, ("unavailable", "yellow"), f"  {component.problem}\n{'':40}{component.install}")
+            show(name, ("unavailable", "yellow"), f"  {component.problem}\n{'':45}{component.install}")
             continue
         reach = f"opsets {opsets[0]}-{opsets[-1]}" if opsets else found.depth.meaning
-        show(name, ("works      ", "green"), f"  {found.version}, {reach}\n", (f"{'':40}{found.path}", "dim"))
+        show(name, ("works      ", "green"), f"  {found.version}" + ("" if kind == "transform" else f", {reach}"))
+        if found.path:
+            show((f"{'':45}{found.path}", "dim"))
         if found.warning:
-            show(f"{'':40}", ("warning: ", "yellow"), found.warning)
+            show(f"{'':45}", ("warning: ", "yellow"), found.warning)
     return Exit.DONE
 
 
@@ -57,7 +62,7 @@ def _as_json(kind: str, component: Component, opsets: tuple[int, ...]) -> dict[s
         "name": component.name,
         "available": found is not None,
         "version": found.version if found else None,
-        "path": found.path if found else None,
+        "path": (found.path or None) if found else None,
         "depth": found.depth if found and kind == "backend" else None,
         "opsets": opsets,
         "problem": (found.warning if found else component.problem) or None,

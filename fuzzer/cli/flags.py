@@ -103,4 +103,4 @@ def pool_for(findings: Sequence[Finding], workers: int | None, settings: WorkerS
 
 def exporters_of(findings: Sequence[Finding]) -> Warm | None:
     names = tuple({finding.exporter for finding in findings if finding.exporter})
-    return (names, ()) if names else None
+    return Warm(names) if names else None

@@ -14,6 +14,7 @@ from fuzzer.cli.terminal import Exit
 from fuzzer.recheck.prerequisites import UserFiles
 from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.process import WorkerSettings
+from fuzzer.workers.system import Warm
 from oracles.cases import BadInput
 from oracles.results.failures import Verdict
 
@@ -75,7 +76,7 @@ class _Maker:
         """Unless `strict`, one that cannot run here is left out without a complaint."""
         from fuzzer.recheck.report_building import reports
 
-        warm = ((), ()) if with_extent else flags.exporters_of(findings)
+        warm = Warm() if with_extent else flags.exporters_of(findings)
         settings = WorkerSettings(plugins=self._user_files.plugins, warm=warm)
         with flags.pool_for(findings, self._workers, settings) as pool, terminal.progress("Loading PyTorch…") as update:
             made = reports(self._corpus, pool, findings, self._user_files, with_extent)

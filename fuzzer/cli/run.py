@@ -25,7 +25,7 @@ from fuzzer.search.options import MAX_NODES, Options
 from fuzzer.workers.plugins import all_plugins, plugin_name
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
-from fuzzer.workers.system import core_count
+from fuzzer.workers.system import Warm, core_count
 from oracles.cases import BadInput
 
 if TYPE_CHECKING:
@@ -53,6 +53,10 @@ def run(
         list[str] | None, typer.Option(metavar="NAME", help="torchscript or dynamo. Repeatable.")
     ] = None,
     backend: Annotated[list[str] | None, typer.Option(metavar="NAME", help="See `fuzz doctor`. Repeatable.")] = None,
+    transform: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME|all", help="Search for this tool's bugs: see `fuzz doctor`. Repeatable."),
+    ] = None,
     op: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Put this op in every program; of several, at least one.")
     ] = None,
@@ -106,8 +110,9 @@ def run(
         cases=cases,
         max_nodes=max_nodes,
         plugins=all_plugins(plugin),
+        transforms=tuple(transform or ()),
     )
-    warm = options.exporters, options.opsets
+    warm = Warm(options.exporters, options.opsets, options.transforms)
     settings = WorkerSettings(flags.duration(case_time, "--case-time"), case_memory, options.plugins, warm)
     # A setting gives way to a flag that does not go with it.
     if overrules(context, "workers", "cluster"):
@@ -256,6 +261,10 @@ class _Narrator:
                 backends = ", ".join(f"{name} {it.version} ({it.depth.meaning})" for name, it in installed)
                 torch = toolchain.inventory.versions["torch"]
                 say(f"Seed {self._options.seed}. torch {torch} ({', '.join(exporters)}), {backends}.")
+                if toolchain.transforms:
+                    say(f"Transforms: {', '.join(one.name for one in toolchain.transforms)}.")
+                for missing in toolchain.transforms_left_out:
+                    terminal.warn(f"{missing.name} is left out: {missing.problem}. Try: {missing.install}")
                 for name, installation in installed:
                     if installation.warning:
                         terminal.warn(f"{name}: {installation.warning}")

@@ -12,6 +12,7 @@ from fuzzer.recheck.report_building import repro_of
 from oracles.cases import BadInput
 from oracles.pipeline.client import WorkerClient
 from oracles.results.failures import Verdict
+from oracles.results.repro import Start
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Baseline:
         return all(self._fails_there(worker, specimen) for specimen in both)
 
     def _fails_there(self, worker: WorkerClient, specimen: Specimen) -> bool:
-        script = repro_of(worker, specimen, self.plugins, from_onnx=False).script
+        script = repro_of(worker, specimen, self.plugins, Start.SUBJECT).script
         if users_file := specimen.case.subject.script:
             script = f"import os\nos.chdir({str(Path(users_file).parent)!r})\n{script}"
         with self._one_at_a_time:

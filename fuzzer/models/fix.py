@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.models.checked import Checked, Problem
-from fuzzer.models.fix_results import SessionOption, Workarounds
+from fuzzer.models.fix_results import SessionOption, TransformCall, Workarounds
 from fuzzer.models.fix_search import CureSearch, Standard
 from fuzzer.models.fix_writing import ExportWriter, NotWritten
 from fuzzer.models.input_search import Budget
@@ -48,10 +48,11 @@ class Fixer:
         )
         try:
             option = _session_option(worker, checked.case, problems, standard)
+            call = _transform_call(worker, checked.case, problems, standard)
             found = self._export(worker, checked.case, problems, standard)
         except (BadInput, Died) as error:  # the verdict stands all the same
             return replace(checked, warnings=(*checked.warnings, f"--fix has given up: {error}"))
-        return replace(checked, workarounds=replace(found, session_option=option))
+        return replace(checked, workarounds=replace(found, session_option=option, transform_call=call))
 
     def _export(self, worker: WorkerClient, case: Case, problems: Sequence[Problem], standard: Standard) -> Workarounds:
         if not isinstance(case.subject, Script):
@@ -68,6 +69,22 @@ class Fixer:
                 if len(near_misses) == _MOST_NEAR_MISSES:
                     break
         return Workarounds(tried=search.tried, near_misses=tuple(near_misses))
+
+
+def _transform_call(
+    worker: WorkerClient, case: Case, problems: Sequence[Problem], standard: Standard
+) -> TransformCall | None:
+    """Only if every fault is in one transform. A script gets the same in its export.py."""
+    blames = [problem.specimen.blame for problem in problems]
+    for position, step in enumerate(case.steps if not isinstance(case.subject, Script) else ()):
+        project = worker.call(experiments.describe_transform, step).project
+        if any(blame.project != project for blame in blames):
+            continue
+        for name in dict.fromkeys(blame.site.name for blame in blames if isinstance(blame.site, Pass)):
+            way = case.skipping(position, name)
+            if judged := standard.hold(worker, way).inputs_judged:
+                return TransformCall(str(step), name, worker.call(experiments.script_of_step, way, position), judged)
+    return None
 
 
 def _session_option(

@@ -21,6 +21,7 @@ from oracles.workarounds.cures import (
     Rewritten,
     WithoutGrad,
     WithoutOptimizer,
+    WithoutPass,
     WithoutRule,
     WithoutTransform,
     cured,
@@ -71,6 +72,8 @@ def narrow_cures(worker: WorkerClient, case: Case, cures: Cures, fault: Fault) -
     yield from (rewrite for rewrite in rewrites if rewrite.op not in done)
     for step in whole.steps:
         if worker.call(experiments.describe_transform, step).project == project:
+            if isinstance(site, Pass) and not step.skip:
+                yield WithoutPass(step, site.name)
             yield WithoutTransform(step)
 
 

@@ -23,15 +23,26 @@ class SessionOption:
 
 
 @dataclass(frozen=True)
+class TransformCall:
+    """That leaves the guilty pass out."""
+
+    transform: str
+    skipped: str
+    source: str  # defines `transform(model)`
+    inputs_judged: int
+
+
+@dataclass(frozen=True)
 class Workarounds:
     export: WrittenExport | None = None
     session_option: SessionOption | None = None
+    transform_call: TransformCall | None = None
     tried: int = 0  # other exports
     near_misses: tuple[str, ...] = ()  # why an export that had passed was not written after all
 
     def as_json(self) -> dict[str, Any] | None:
-        export, option = self.export, self.session_option
-        if (best := export or option) is None:
+        export, option, call = self.export, self.session_option, self.transform_call
+        if (best := export or option or call) is None:
             return None
         return {
             "export": export and export.path,
@@ -39,19 +50,23 @@ class Workarounds:
             "exporter": export and export.exporter,
             "opset": export and export.opset,
             "session_option": option and option.source,
+            "transform_call": call and call.source,
             "inputs_judged": best.inputs_judged,
         }
 
     def lines(self) -> Iterator[str]:
         if option := self.session_option:
             yield f"Workaround: run the model as it is with {option.source}. {_passes(option.inputs_judged)}"
+        if call := self.transform_call:
+            yield f"Workaround: leave {call.skipped} out of {call.transform}. {_passes(call.inputs_judged)}"
+            yield from (f"    {line}" for line in call.source.splitlines() if line)
         if export := self.export:
             changes = ", and ".join(export.changes)
             yield f"Workaround: {export.path} exports it {changes}. {_passes(export.inputs_judged)}"
         elif self.tried:
             yield f"No export.py was written: none of the {self.tried} other exports that were tried works."
-        elif not option:
-            yield "No workaround: no session option helps, and an .onnx file cannot be exported in another way."
+        elif not option and not call:
+            yield "No workaround: no option helps, and an .onnx file cannot be exported in another way."
         yield from self.near_misses
 
 

@@ -46,6 +46,9 @@ class _ThisProcess:
     def spare(self) -> AbstractContextManager[Runner]:
         return nullcontext(self)
 
+    def hurried(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
 
 @contextmanager
 def as_a_worker() -> Iterator[WorkerClient]:

@@ -53,8 +53,12 @@ def runnable(corpus: "Corpus", finding: Finding, toolchain: Toolchain, user_file
     if unknown := next((call.op for call in calls if call.op not in inventory.spellings), ""):
         reason = inventory.ops_left_out.get(unknown) or user_files.missing_plugins(finding)
         raise BadInput(reason or f"it calls {unknown!r}, which is not in the catalogue")
-    if missing := [step.transform for step in case.steps if step.transform not in inventory.transforms]:
-        raise BadInput(user_files.missing_plugins(finding) or f"there is no transform {missing[0]!r}")
+    for step in case.steps:
+        transform = next((one for one in inventory.transforms if one.name == step.transform), None)
+        if transform is None:
+            raise BadInput(user_files.missing_plugins(finding) or f"there is no transform {step.transform!r}")
+        if transform.problem:
+            raise BadInput(f"{transform.problem}. Install it with: {transform.install}")
     return replace(specimen, case=replace(case, subject=_on_this_machine(corpus, finding, case.subject, user_files)))
 
 

@@ -110,7 +110,7 @@ def _rerun(worker: WorkerClient, specimen: Specimen) -> tuple[ReplayResult, str]
 
 def _without_the_failure(failure: Failure, judgement: Judgement) -> tuple[ReplayResult, str]:
     if judgement.rejected:
-        return ReplayResult.COULD_NOT_RUN, f"PyTorch no longer accepts the program: {judgement.rejected}"
+        return ReplayResult.COULD_NOT_RUN, f"the program can no longer be judged: {judgement.rejected}"
     for other in judgement.failures:
         # A clear refusal by the one that used to go wrong is a fix. One that comes earlier only hides the bug.
         if other.verdict != Verdict.GAP or (other.backend, other.project) != (failure.backend, failure.project):

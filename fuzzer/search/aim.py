@@ -17,10 +17,12 @@ class Manner:
     ordinary_share: float  # after those
     weight_of_real_ops: float  # of those that real architectures use, beside 1 for the others
     weight_of_rare_dtypes: float = 1.0  # in the corners, where a bug is of low impact
+    weight_of_patterns: float = 3.0  # a pattern has more forms than an op
 
 
 BROAD, AIMED = Manner(1, 0.4, 2), Manner(16, 0.7, 8)
 THRIFTY = Manner(1, 0.4, 3, 0.25)  # where programs are dear, and an everyday bug would be of high impact
+EVERYDAY = Manner(1, 0.75, 3, 0.25, 10)  # for transforms, which mostly rewrite chains of nodes in float32
 
 
 class Aim:

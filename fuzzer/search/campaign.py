@@ -18,6 +18,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from corpus.findings import Outcome
+from corpus.impact import OLDEST_USUAL_OPSET
 from corpus.store.corpus import Corpus
 from corpus.store.database import CorpusError
 from corpus.store.experience import Experience
@@ -38,13 +39,14 @@ from fuzzer.triage.failing_case import FailingCase
 from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.triage import TriageResult, is_on_topic, triage
 from fuzzer.workers.pool import Pool
-from fuzzer.workers.toolchain import assemble, opsets_by_exporter, require_exporters, take_inventory
+from fuzzer.workers.toolchain import assemble, opsets_by_exporter, require_exporters, take_inventory, with_transforms
 from generators.harvest.seeds import zoo_seeds
 from generators.program.program import InvalidProgram, Program
 from oracles.cases import BadInput, Case, program_case
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import InternalError
 from oracles.results.failures import Judgement, Verdict
+from oracles.results.installed import ExporterInfo
 
 T = TypeVar("T")
 
@@ -56,6 +58,7 @@ _CASES_PER_TRIAGE = 40  # a rough guess
 # Of a lane's programs. Mutating a seed takes longer than a cheap case does.
 _ZOO_SHARE, _ZOO_SHARE_IF_CHEAP = 0.1, 0.05
 _FEEDBACK_SHARE = 0.15
+_FEEDBACK_SHARE_FOR_TRANSFORMS = 0.35  # they leave most programs as they are
 
 
 @dataclass(frozen=True)
@@ -131,12 +134,16 @@ class Campaign:
         options, pool, corpus = self._options, self._pool, self._corpus
         inventory = take_inventory(pool)
         opsets = opsets_by_exporter(inventory, options.exporters, options.opsets)
+        if options.transforms and not options.opsets:
+            opsets = {name: _usual_opsets(inventory.exporter(name)) for name in opsets}
         space = options.space(pool, inventory)
         known_ops = set(space.ops)
         if self._models:
             opsets, space = like.opsets_for(self._models, options, inventory), like.space_near(self._models, space)
         self._focus = space.topic if options.ops or self._models else ()
-        self._toolchain = toolchain = assemble(pool, inventory, options.backends)
+        # Another backend would take the time that is meant for the transforms.
+        toolchain = assemble(pool, inventory, options.backends or (["onnxruntime"] if options.transforms else []))
+        self._toolchain = toolchain = with_transforms(pool, toolchain, options.transforms)
         require_exporters(pool, inventory, opsets)
         self._scheduler = Scheduler(toolchain, opsets, space, options.seed)
         origin = corpus.begin(options.seed, asdict(options) | {"plugins": None}, toolchain.versions(), options.plugins)
@@ -163,9 +170,16 @@ class Campaign:
         self._memories[lane] = Memory(experience, lane.fresh, feedback)
         zoo = HarvestedPrograms(zoo_seeds(), space, lane.rng)
         drawn = Mixture(lane.fresh, zoo, _ZOO_SHARE if lane.pace.is_costly else _ZOO_SHARE_IF_CHEAP, lane.rng)
-        lane.sources = [Mixture(drawn, feedback, _FEEDBACK_SHARE, lane.rng)]
+        share = _FEEDBACK_SHARE_FOR_TRANSFORMS if lane.transforms else _FEEDBACK_SHARE
+        lane.sources = [Mixture(drawn, feedback, share, lane.rng)]
         # Findings come in an order that depends on the clock, and with a focus only its ops are wanted.
-        if lane.is_fast and not lane.converts and self._heeds_the_clock and not self._options.ops:
+        if (
+            lane.is_fast
+            and not lane.converts
+            and self._heeds_the_clock
+            and not self._options.ops
+            and not lane.transforms
+        ):
             lane.sources.append(FindingsOfOtherExporters(lane.exporter))
 
     def _save(self, waiting: Sequence[QueueEntry] = ()) -> None:
@@ -243,6 +257,8 @@ class Campaign:
         self.progress.by_exporter[job.lane.exporter].seconds += seconds
         if self._heeds_the_clock:
             job.lane.charge(seconds - job.guess, job.urgency)
+            if job.entry and job.lane.transforms:
+                job.lane.transforms.charge(job.entry.failing.case.steps, seconds)
         error = future.exception()
         if isinstance(error, BadInput):
             raise error
@@ -273,12 +289,18 @@ class Campaign:
         if fresh:
             then, guess = partial(self._on_judged, lane, fresh), lane.pace.seconds_per_case * len(fresh)
             job = _Job(slot, lane, time.monotonic(), guess, then, reserved=len(fresh))
-            cases, exporter = [case for _, case in fresh], self._toolchain.inventory.exporter(lane.exporter)
-            screened = (
-                i for i, case in enumerate(cases) if exporter.can_skip_its_capture and case.program.is_traceable
-            )
-            audit = [index for index in screened if self._audit_sample.takes_the_next()]
-            self._submit(job, partial(tasks.judge_all, cases=cases, backends=lane.backends, audit=audit))
+            orders = self._orders(lane, opset, [case for _, case in fresh])
+            self._submit(job, partial(tasks.judge_all, orders=orders, backends=lane.backends))
+
+    def _orders(self, lane: Lane, opset: int, cases: list[Case]) -> list[tasks.ToJudge]:
+        if lane.transforms:
+            plans = lane.transforms.plan(len(cases), opset, lane.queue.waiting)
+            return [tasks.ToJudge(case, steps=steps) for case, steps in zip(cases, plans, strict=True)]
+        is_screened = self._toolchain.inventory.exporter(lane.exporter).can_skip_its_capture
+        return [
+            tasks.ToJudge(case, is_screened and case.program.is_traceable and self._audit_sample.takes_the_next())
+            for case in cases
+        ]
 
     def _on_judged(
         self, lane: Lane, fresh: list[tuple[Proposal, Case]], results: list[tasks.Judged | InternalError]
@@ -294,22 +316,23 @@ class Campaign:
                 if result.is_audited:
                     self.progress.passes_audited += 1
                     self.progress.passes_overturned += bool(result.judgement.failures)
-                self._absorb(lane, proposal, case, result.judgement, result.seconds if self._heeds_the_clock else 0)
+                self._absorb(lane, proposal, case, result if self._heeds_the_clock else replace(result, seconds=0))
 
-    def _absorb(self, lane: Lane, proposal: Proposal, case: Case, judgement: Judgement, seconds: float) -> None:
-        ops = case.subject.ops
-        ends_in_its_lone_op = proposal.lone_op is not None and proposal.lone_op[0] == ops[-1]
+    def _note_failures(self, lane: Lane, proposal: Proposal, case: Case, judgement: Judgement, seconds: float) -> None:
+        ends_in_its_lone_op = proposal.lone_op is not None and proposal.lone_op[0] == case.subject.ops[-1]
         for failure in judgement.failures:
             failing = FailingCase(case, failure, judgement.traits_of(failure))
             if failure.verdict == Verdict.BUG:
-                self._take_up(
-                    lane,
-                    QueueEntry(
-                        failing, leads_its_case=failure is judgement.bugs[0], is_slow=lane.pace.is_slow(seconds)
-                    ),
-                )
+                leads = failure is judgement.bugs[0] and not case.steps
+                self._take_up(lane, QueueEntry(failing, leads_its_case=leads, is_slow=lane.pace.is_slow(seconds)))
             elif ends_in_its_lone_op:
                 self._books.keep_unshrunk(failing)
+
+    def _absorb(self, lane: Lane, proposal: Proposal, case: Case, result: tasks.Judged) -> None:
+        ops, judgement, seconds = case.subject.ops, result.judgement, result.seconds
+        # Where the search is for the bugs of transforms, a wrong export is only a model that they cannot be given.
+        for its_case, its_judgement in result.transformed if lane.transforms else [(case, judgement)]:
+            self._note_failures(lane, proposal, its_case, its_judgement, seconds)
         outcome = _outcome(judgement)
         for counts in (self.progress, self.progress.by_exporter[lane.exporter]):
             counts.cases += 1
@@ -317,13 +340,13 @@ class Campaign:
         if outcome == Outcome.GAP:
             self.progress.gaps += 1
             self.progress.known_failures += 1
-        if outcome == Outcome.UNCHECKED:
+        if outcome == Outcome.UNCHECKED or (outcome == Outcome.BUG and lane.transforms):
             self.progress.unchecked_cases += 1
         lane.pace.record(seconds or None, case.program.is_dynamic)
         calls = tuple(zip(ops, judgement.operand_dtypes, strict=False))
         is_blocked = any(not one.run and one.verdict != Verdict.UNSPECIFIED for one in judgement.failures)
-        tried = Tried(proposal, case.opset, outcome, calls, case.program, is_blocked, judgement.reached, seconds)
-        self._learn(lane, tried)
+        reached = judgement.reached.union(*(other.reached for _, other in result.transformed))
+        self._learn(lane, Tried(proposal, case.opset, outcome, calls, case.program, is_blocked, reached, seconds))
 
     def _take_up(self, met_in: Lane, entry: QueueEntry) -> None:
         lane = self._scheduler.lane_for(entry.failing) or met_in
@@ -366,6 +389,10 @@ class Campaign:
     def _report_internal_error(self, error: BaseException) -> None:
         self.progress.internal_errors += 1
         self._tell(InternalErrorSeen(error))
+
+
+def _usual_opsets(exporter: ExporterInfo) -> list[int]:
+    return [opset for opset in exporter.opsets if opset >= OLDEST_USUAL_OPSET]
 
 
 def _outcome(judgement: Judgement) -> Outcome:

@@ -34,7 +34,6 @@ _RECKLESS_SHARE = 0.05  # of programs that ignore what is known: a second bug ma
 _AIMED_DYNAMIC_SHARE = 0.55
 _DYNAMIC_IN_A_CORNER = 0.1  # times as often as in an ordinary program
 _LONG_AXIS_SHARE = 0.25  # the more elements, the more pairs of values meet in one run
-_PATTERN_WEIGHT = 3.0  # a pattern has more forms than an op
 _SWEPT = 0.7  # less news than this in the best of an op's drafts, and its turns become samples
 _WAIT_IF_SWEPT = 2.5  # in turns
 _FIRST_TRIES = 3  # of an op, whatever comes of them
@@ -252,7 +251,7 @@ def _weight_of(name: str, space: Space, manner: Manner) -> float:
     if space.is_aimed:
         return 1.0
     if name.startswith(PATTERN_PREFIX):
-        return _PATTERN_WEIGHT
+        return manner.weight_of_patterns
     return manner.weight_of_real_ops if is_in_real_models(name) else 1.0
 
 

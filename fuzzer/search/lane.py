@@ -9,7 +9,9 @@ from corpus.findings import Cell, Impact, Outcome
 from fuzzer.search.fresh_programs import FreshPrograms
 from fuzzer.search.pace import Pace
 from fuzzer.search.sources import Observation, Proposal, Source
+from fuzzer.search.transform_turns import TransformTurns
 from fuzzer.search.triage_queue import TriageQueue, Urgency
+from fuzzer.triage.failing_case import FailingCase
 
 _WORTH = {Impact.HIGH: 1.0, Impact.MEDIUM: 0.1, Impact.LOW: 0.01}
 _GOOD_YIELD = 0.1  # in worth a second, at which a lane's share doubles
@@ -37,6 +39,7 @@ class Lane:
     on_gpu: bool = False
     is_aimed: bool = False  # at a few ops, whose ordinary calls must all be tried in little time
     queue: TriageQueue = field(default_factory=TriageQueue)
+    transforms: TransformTurns | None = None  # if it searches for their bugs, and for no others
     sources: list[Source] = field(default_factory=list)
     search_seconds: float = 0.0
     _recent_worth: float = 0.0
@@ -44,7 +47,13 @@ class Lane:
     @property
     def name(self) -> str:
         """Under which the corpus keeps what it has tried."""
-        return f"{self.exporter}{' converted' if self.converts else ''} {'+'.join(self.backends)}"
+        steps = (" converted" if self.converts else "") + (" transformed" if self.transforms else "")
+        return f"{self.exporter}{steps} {'+'.join(self.backends)}"
+
+    def takes(self, failing: FailingCase) -> bool:
+        case = failing.case
+        has_its_steps = bool(case.steps) and self.transforms.has(case.steps) if self.transforms else not case.steps
+        return self.exporter == case.exporter and set(failing.failure.backends) <= set(self.backends) and has_its_steps
 
     def job_size(self, seconds: float) -> int:
         size = max(2, round(seconds / self.pace.seconds_per_case))

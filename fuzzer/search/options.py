@@ -30,6 +30,7 @@ class Options:
     cases: int | None = None
     max_nodes: int = 8
     plugins: tuple[str, ...] = ()
+    transforms: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for dtype in self.dtypes:

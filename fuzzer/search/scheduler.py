@@ -4,10 +4,11 @@ import itertools
 import random
 from collections.abc import Mapping, Sequence
 
-from fuzzer.search.aim import AIMED, BROAD, THRIFTY
+from fuzzer.search.aim import AIMED, BROAD, EVERYDAY, THRIFTY, Manner
 from fuzzer.search.fresh_programs import FreshPrograms, Space
 from fuzzer.search.lane import Lane
 from fuzzer.search.pace import Pace
+from fuzzer.search.transform_turns import TransformTurns
 from fuzzer.search.triage_queue import TriageQueue
 from fuzzer.triage.failing_case import FailingCase
 from fuzzer.workers.toolchain import Toolchain, named, uses_gpu
@@ -24,6 +25,8 @@ _WEIGHT_OF_A_USUAL_OPSET = 2
 class Scheduler:
     def __init__(self, toolchain: Toolchain, opsets: Mapping[str, Sequence[int]], space: Space, seed: int) -> None:
         self._space, self._seed = space, seed
+        options = {transform.name: transform.options for transform in toolchain.transforms}
+        self._transforms = TransformTurns(options, random.Random(f"{seed} transforms")) if options else None
         exporters = named(toolchain.inventory.exporters, opsets, "exporter")
         self._has_the_default_exporter = any(exporter.is_torchs_default for exporter in exporters)
         fast = [backend for backend in toolchain.backends if backend.cost <= _FAST_MILLISECONDS]
@@ -42,11 +45,7 @@ class Scheduler:
         return min(open_lanes, key=lambda lane: lane.lead, default=None)
 
     def lane_for(self, failing: FailingCase) -> Lane | None:
-        able = [
-            lane
-            for lane in self.lanes
-            if lane.exporter == failing.case.exporter and set(failing.failure.backends) <= set(lane.backends)
-        ]
+        able = [lane for lane in self.lanes if lane.takes(failing)]
         return max(able, key=lambda lane: failing.case.opset in lane.opsets, default=None)
 
     def _lane(self, exporter: ExporterInfo, backends: list[BackendInfo], opsets: Sequence[int]) -> Lane:
@@ -55,8 +54,7 @@ class Scheduler:
         is_aimed = space.is_aimed and "float32" in space.dtypes
         rng = random.Random(f"{self._seed} {exporter.name} {names[0]} {converts}")
         pace = Pace((exporter.cost + sum(backend.cost for backend in backends)) / 1000)
-        # A converter is there for real models, and the corners of an op fail without it too.
-        manner = AIMED if space.is_aimed or converts else THRIFTY if exporter.is_torchs_default else BROAD
+        manner = self._manner(exporter, converts)
         fresh = FreshPrograms(space, rng, pace, manner, runs_are_cheap=is_fast or backends[0].reruns_are_cheap)
         return Lane(
             exporter=exporter.name,
@@ -65,18 +63,27 @@ class Scheduler:
             fresh=fresh,
             pace=pace,
             rng=rng,
-            share=_CONVERSION_SHARE if converts else _share_of(exporter, backends[0]),
+            share=_CONVERSION_SHARE if converts else _share_of(exporter, backends[0], bool(self._transforms)),
             converts=converts,
             is_fast=is_fast,
             on_gpu=any(map(uses_gpu, backends)),
             is_aimed=is_aimed,
             queue=TriageQueue(() if is_fast else names, takes_all=not self._has_the_default_exporter and not is_aimed),
+            transforms=self._transforms,
         )
 
+    def _manner(self, exporter: ExporterInfo, converts: bool) -> Manner:
+        # A converter is there for real models, and the corners of an op fail without it too.
+        if self._space.is_aimed or converts:
+            return AIMED
+        if self._transforms:
+            return EVERYDAY
+        return THRIFTY if exporter.is_torchs_default else BROAD
 
-def _share_of(exporter: ExporterInfo, backend: BackendInfo) -> float:
+
+def _share_of(exporter: ExporterInfo, backend: BackendInfo, is_for_transforms: bool) -> float:
     if backend.cost <= _FAST_MILLISECONDS:
-        return _DEFAULT_EXPORTER_SHARE if exporter.is_torchs_default else 1.0
+        return _DEFAULT_EXPORTER_SHARE if exporter.is_torchs_default and not is_for_transforms else 1.0
     # It sees more models for its time from the cheaper exporter.
     return float(_SLOW_BACKEND_SHARE / (1 + exporter.cost / backend.cost) ** 0.5)
 

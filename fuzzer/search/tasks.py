@@ -1,16 +1,16 @@
 """The tasks of the search: get the programs of a plan, and judge them."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from fuzzer.search.sources import Proposal
 from generators.program.program import Program
-from oracles.cases import Case
+from oracles.cases import Case, Step
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import InternalError
-from oracles.results.failures import Judgement
+from oracles.results.failures import Judgement, Verdict
 
 T = TypeVar("T")
 
@@ -25,29 +25,41 @@ def counting_deaths(worker: WorkerClient, task: Callable[[WorkerClient], T]) -> 
 
 
 @dataclass(frozen=True)
+class ToJudge:
+    case: Case
+    is_audited: bool = False  # whether it is to go through the real capture too, if it passes without it
+    steps: Sequence[Step] = ()  # each is given its model, if that is right
+
+
+@dataclass(frozen=True)
 class Judged:
     judgement: Judgement
     seconds: float
     is_audited: bool = False  # whether it passed without its capture, and this is what it does with it
+    transformed: Sequence[tuple[Case, Judgement]] = ()
 
 
 def judge_all(
-    worker: WorkerClient, cases: Sequence[Case], backends: tuple[str, ...], audit: Collection[int] = ()
+    worker: WorkerClient, orders: Sequence[ToJudge], backends: tuple[str, ...]
 ) -> list[Judged | InternalError]:
-    """Those at the positions in `audit` go through the real capture too, if they pass without it.
-
-    An error of ours costs its own case, and not the others.
-    """
+    """An error of ours costs its own case, and not the others."""
     results: list[Judged | InternalError] = []
-    for index, case in enumerate(cases):
-        started = time.monotonic()
+    for order in orders:
         try:
-            judgement = worker.explore(case, backends)
-            seconds = time.monotonic() - started
-            is_audited = index in audit and not judgement.failures and not judgement.rejected
-            if is_audited:
-                judgement = replace(worker.judge(case, backends, quick=True), reached=judgement.reached)
-            results.append(Judged(judgement, seconds, is_audited))
+            results.append(_judge(worker, order, backends))
         except InternalError as error:
             results.append(error)
     return results
+
+
+def _judge(worker: WorkerClient, order: ToJudge, backends: tuple[str, ...]) -> Judged:
+    started = time.monotonic()
+    judgement = worker.explore(order.case, backends)
+    is_right = not judgement.rejected and all(one.verdict == Verdict.UNSPECIFIED for one in judgement.failures)
+    cases = [replace(order.case, steps=(step,)) for step in order.steps if is_right]
+    transformed = [(case, worker.explore(case, backends)) for case in cases]
+    seconds = time.monotonic() - started
+    is_audited = order.is_audited and is_right and not judgement.failures
+    if is_audited:
+        judgement = replace(worker.judge(order.case, backends, quick=True), reached=judgement.reached)
+    return Judged(judgement, seconds, is_audited, transformed)

@@ -30,11 +30,12 @@ _SHARES = {
     Urgency.SAMPLE: 0.75,
     Urgency.EVERYDAY: 0.75,
     Urgency.IN_A_CORNER: 0.3,
-    Urgency.SLOW: 0.08,
+    Urgency.SLOW: 0.15,
     Urgency.FORBIDDEN_DTYPE: 0.05,
     Urgency.ELSEWHERE: 0.15,
 }
 _SHARE_OF_ALL = 0.8
+_LONG = 8  # calls. With dynamic axes, each of their many candidates needs a real capture
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,8 @@ class TriageQueue:
         corners = [*likely_corners(specimen), *suspected_corners(specimen)]
         if Corner.FORBIDDEN_DTYPE in corners:
             return Urgency.FORBIDDEN_DTYPE
-        if entry.is_slow and len(entry.failing.case.subject.ops) > 1:
+        program = entry.failing.case.program
+        if (entry.is_slow and len(program.calls) > 1) or (program.is_dynamic and len(program.calls) > _LONG):
             return Urgency.SLOW
         return Urgency.IN_A_CORNER if corners else Urgency.EVERYDAY
 
@@ -102,7 +104,7 @@ class TriageQueue:
 
         Then the gravest; and of those the shortest, which are the cheapest and explain the long ones.
         """
-        kind = hash((failing.failure.identity, _ops_and_modes(failing), urgency))
+        kind = hash((failing.failure.identity, _likely_place(failing), urgency))
         self._kinds[kind] += 1
         return (
             self._kinds[kind].bit_length(),
@@ -112,8 +114,10 @@ class TriageQueue:
         )
 
 
-def _ops_and_modes(failing: FailingCase) -> tuple[str, ...]:
-    """A word such as "mean" or "reflect" picks another translation."""
-    program = failing.case.subject.program
+def _likely_place(failing: FailingCase) -> tuple[str, ...]:
+    """A word such as "mean" or "reflect" picks another translation. A transform errs alike on many torch ops."""
+    program, transforms = failing.case.subject.program, tuple(step.transform for step in failing.case.steps)
+    if transforms and failing.failure.mismatch is None:
+        return transforms
     words = (atom for call in (program.calls if program else ()) for atom in call.atoms() if isinstance(atom, str))
-    return (*failing.case.subject.ops, *words)
+    return (*transforms, *failing.case.subject.ops, *words)

@@ -9,6 +9,7 @@ from corpus.findings import Specimen
 from fuzzer.triage.confirmation import confirm
 from fuzzer.triage.failing_case import FailingCase
 from fuzzer.triage.mechanisms import with_mechanism
+from fuzzer.triage.onnx_pieces import with_its_nodes
 from oracles.blame.decide import blame
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
@@ -50,4 +51,5 @@ def _blamed(
     stand_ins = tuple(index for index, op in enumerate(ops) if op in substitutes)
     needed = [index for index in range(len(ops)) if index not in stand_ins]
     core = worker.attempt(in_eager.core_of, case.program, needed[-1]) if case.subject.program and needed else ""
-    return with_mechanism(worker, Specimen(case, failing.failure, blamed, failing.traits, stand_ins, core or ""))
+    specimen = Specimen(case, failing.failure, blamed, failing.traits, stand_ins, core or "")
+    return with_its_nodes(worker, with_mechanism(worker, specimen))

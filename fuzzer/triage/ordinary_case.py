@@ -8,6 +8,7 @@ from corpus.corners import Corner, corners_of
 from corpus.findings import Specimen
 from corpus.impact import OLDEST_USUAL_OPSET, hides_the_harm, rate
 from corpus.numbers import error_of, is_off_alike, is_slight
+from fuzzer.triage.onnx_pieces import with_its_nodes
 from fuzzer.workers.toolchain import Toolchain
 from generators.grow import ordinary
 from generators.program.program import Program
@@ -137,7 +138,9 @@ class _Search:
         if not hides_the_harm(replace(self.best, ordinary=found)):
             return True
         ours, theirs = self._minimal.blame, blame(self._worker, found.case, found.failure, self._witnesses)
-        if identity.signature(replace(found, blame=theirs)) == identity.signature(self._minimal):
+        if identity.signature(with_its_nodes(self._worker, replace(found, blame=theirs))) == identity.signature(
+            self._minimal
+        ):
             return True
         if _place(ours) != _place(theirs):
             return False

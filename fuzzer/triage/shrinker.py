@@ -26,7 +26,7 @@ Place = tuple[int, int]  # a pass, and a position among its candidates
 
 _ATTEMPTS = 400
 _COST_OF_DYNAMIC_AXES = 2  # in exports
-_ATTEMPTS_AT_A_HANG = 8  # each that succeeds takes the whole time limit
+_ATTEMPTS_AT_A_HANG = 8  # each that succeeds waits for the time limit
 
 
 class Shrinker:

@@ -1,6 +1,7 @@
 """From a failure to a finding: reduce its graph, see whether it is known, shrink it, confirm it, find the blame."""
 
 from collections.abc import Collection, Container
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,9 @@ from oracles.blame.decide import blame
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
 from oracles.results.blame import UNDETERMINED, Blame, Pass
+from oracles.results.failures import Symptom
 from oracles.results.installed import Inventory
+from oracles.stages import Stage
 
 if TYPE_CHECKING:
     from fuzzer.triage import in_eager
@@ -69,6 +72,14 @@ def triage(
     """Given a `focus`, a failure that needs none of its ops is dropped."""
     if failing.case.subject.program is None:
         return TriageResult(examine(worker, failing, toolchain.witnesses, known.findings))
+    # Each experiment in which a hang shows would take the whole time limit. Its confirmation still does.
+    with worker.runner.hurried() if failing.failure.symptom == Symptom.TIMEOUT else nullcontext():
+        return _triage_a_program(worker, failing, known, toolchain, focus)
+
+
+def _triage_a_program(
+    worker: WorkerClient, failing: FailingCase, known: KnownTriggers, toolchain: Toolchain, focus: Collection[str]
+) -> TriageResult:
     failing = _without_conversion(worker, failing, toolchain.inventory)
     shrinker = _with_reduced_graph(worker, failing, toolchain.inventory)
     reduced = shrinker.best
@@ -131,6 +142,8 @@ def _is_blamed_alike(shrunk: Blame, original: Blame) -> bool:
 
 
 def is_on_topic(failing: FailingCase, focus: Collection[str]) -> bool:
+    if failing.case.steps and failing.failure.stage == Stage.EXPORT:  # it has not got as far as the transform
+        return False
     return not focus or not set(map(family, focus)).isdisjoint(map(family, failing.case.subject.ops))
 
 

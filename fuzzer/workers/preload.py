@@ -10,7 +10,7 @@ import warnings
 
 from fuzzer.workers import system
 from fuzzer.workers.toolchain import named, opsets_by_exporter
-from oracles.cases import BadInput
+from oracles.cases import BadInput, Step
 
 
 def _keep_quiet() -> None:
@@ -43,19 +43,21 @@ def _load_libraries() -> None:
     for module in ("fuzzer.cli", "fuzzer.search.drawing", "fuzzer.triage.in_eager", "oracles.blame.experiments"):
         importlib.import_module(module)
     if wanted := json.loads(os.environ.get(system.WARM, "null")):
-        _warm_up_exporters(*wanted)
+        _warm_up(system.Warm(*wanted))
     gc.freeze()  # or every collection walks, and so copies, the libraries' objects
     gc.enable()
 
 
-def _warm_up_exporters(names: list[str], opsets: list[int]) -> None:
+def _warm_up(wanted: system.Warm) -> None:
     """A first export imports most of what an exporter needs."""
     from oracles.pipeline import probing
 
     inventory = probing.inventory()
     with contextlib.suppress(BadInput):  # the main process reports it
-        for exporter in named(inventory.exporters, opsets_by_exporter(inventory, names, opsets), "exporter"):
+        opsets = opsets_by_exporter(inventory, wanted.exporters, wanted.opsets)
+        for exporter in named(inventory.exporters, opsets, "exporter"):
             probing.prove_exporter(exporter)
+        probing.load_transforms([Step.parse(name).transform for name in wanted.transforms])
 
 
 _keep_quiet()

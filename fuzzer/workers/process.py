@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,7 @@ else:
 
 _POLL_SECONDS = 0.05
 _START_SECONDS = 600.0
+_HURRIED_SHARE, _LEAST_HURRIED_SECONDS = 0.1, 3.0
 _KILLS_IN_ONE_PLACE = 5  # after which the call is taken to bring them about itself
 # The exporters leak a little with every export.
 _LEAK_BYTES = 400 << 20
@@ -55,6 +56,7 @@ class WorkerProcess:
         self._settings = settings
         self._stop = stop or threading.Event()
         self._process: Any = None
+        self._seconds = settings.seconds
         self._calls = 0
         self._baseline: int | None = None  # its size once it has started
 
@@ -71,7 +73,7 @@ class WorkerProcess:
         while not self._stop.is_set():
             try:
                 self._make_ready()
-                return self._exchange((function, args, kwargs), self._settings.seconds)
+                return self._exchange((function, args, kwargs), self._seconds)
             except _Killed as death:
                 kills[death.activity] += 1
                 if kills[death.activity] < _KILLS_IN_ONE_PLACE:
@@ -95,6 +97,15 @@ class WorkerProcess:
 
     def spare(self) -> "WorkerProcess":
         return WorkerProcess(self._settings, self._stop)
+
+    @contextlib.contextmanager
+    def hurried(self) -> Iterator[None]:
+        before = self._seconds
+        self._seconds = min(before, max(self._settings.seconds * _HURRIED_SHARE, _LEAST_HURRIED_SECONDS))
+        try:
+            yield
+        finally:
+            self._seconds = before
 
     def _make_ready(self) -> None:
         self._calls += 1

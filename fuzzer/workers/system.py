@@ -10,12 +10,10 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
-# The exporters and opsets that a command was given: what they select is loaded before the workers are forked.
-Warm = tuple[tuple[str, ...], tuple[int, ...]]
 WARM = "FUZZ_WARM"
 _PR_SET_PDEATHSIG = 1
 _PORTABLE = "FUZZ_PORTABLE"
@@ -23,6 +21,14 @@ _PORTABLE = "FUZZ_PORTABLE"
 TERMINAL_SIGNALS = tuple(number for number in signal.Signals if number.name in ("SIGINT", "SIGHUP"))
 _FAULT_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGBUS", "SIGILL", "SIGTRAP", "SIGSYS")
 _FORK_SERVER_GONE = 255  # the exit code that multiprocessing makes up for its children then
+
+
+class Warm(NamedTuple):
+    """What a command was given. What that selects is loaded before the workers are forked."""
+
+    exporters: tuple[str, ...] = ()
+    opsets: tuple[int, ...] = ()
+    transforms: tuple[str, ...] = ()
 
 
 def process_context(warm: Warm | None) -> Any:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
 from fuzzer.workers.pool import GPU_WORKERS, Pool
-from oracles.cases import OLDEST_OPSET, BadInput
+from oracles.cases import ALL_TRANSFORMS, OLDEST_OPSET, BadInput, Step
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import Died, in_worker
 from oracles.results.failures import Depth
-from oracles.results.installed import BackendInfo, Component, ExporterInfo, Inventory
+from oracles.results.installed import BackendInfo, Component, ExporterInfo, Inventory, RewriterInfo
 
 if TYPE_CHECKING:
     from oracles.pipeline import probing
@@ -24,6 +24,8 @@ class Toolchain:
     inventory: Inventory
     backends: tuple[BackendInfo, ...]  # the working ones
     left_out: tuple[BackendInfo, ...] = ()  # would be used by default, if they worked
+    transforms: tuple[RewriterInfo, ...] = ()  # of a campaign, each with the options that it is to try
+    transforms_left_out: tuple[RewriterInfo, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -42,7 +44,8 @@ class Toolchain:
     def versions(self, backends: Iterable[str] | None = None) -> dict[str, str]:
         wanted = set(self.names if backends is None else backends)
         used = {one.name: one.installation.version for one in self.backends if one.installation and one.name in wanted}
-        return {**self.inventory.versions, **used}
+        tools = {one.package: one.installation.version for one in self.transforms if one.installation and one.package}
+        return {**self.inventory.versions, **used, **tools}
 
 
 def uses_gpu(backend: BackendInfo) -> bool:
@@ -69,6 +72,23 @@ def of_those_that_work(
     return Toolchain(inventory, tuple(working), tuple(broken))
 
 
+def with_transforms(pool: Pool, toolchain: Toolchain, names: Sequence[str]) -> Toolchain:
+    """One that is named without an option is tried with each of its own. One that is named must work."""
+    steps = [Step.parse(name) for name in names if name != ALL_TRANSFORMS]
+    every = toolchain.inventory.transforms
+    asked = named(every, [step.transform for step in steps], "transform")
+    pool.call(probing.transform_versions, [step for step in steps if step.option])  # which objects to a wrong option
+    proved = []
+    for transform in every if ALL_TRANSFORMS in names else asked:
+        options = [step.option for step in steps if step.transform == transform.name]
+        proof = prove_transform(pool, transform)
+        if proof.problem and transform in asked:
+            raise BadInput(f"the transform {proof.name} is unavailable: {proof.problem}. Try: {proof.install}")
+        proved.append(replace(proof, options=tuple(options)) if options and all(options) else proof)
+    working, broken = (one for one in proved if one.installation), (one for one in proved if one.problem)
+    return replace(toolchain, transforms=tuple(working), transforms_left_out=tuple(broken))
+
+
 def require_exporters(pool: Pool, inventory: Inventory, names: Iterable[str]) -> None:
     for exporter in named(inventory.exporters, names, "exporter"):
         if problem := prove_exporter(pool, exporter).problem:
@@ -81,6 +101,10 @@ def prove_exporter(pool: Pool, exporter: ExporterInfo) -> ExporterInfo:
 
 def prove_backend(pool: Pool, backend: BackendInfo) -> BackendInfo:
     return pool.run(_prove, probing.prove_backend, backend)
+
+
+def prove_transform(pool: Pool, transform: RewriterInfo) -> RewriterInfo:
+    return pool.run(_prove, probing.prove_transform, transform)
 
 
 def _prove(worker: WorkerClient, proof: Callable[[C], C], component: C) -> C:

@@ -68,6 +68,8 @@ class Backend(ABC):
     by_default: bool = False  # whether campaigns use it unasked, where it works
     reruns_are_cheap: bool = False  # whether further inputs for the last model cost much less than `cost`
     has_optimizer: bool = False  # whether `run` gives `optimize` a meaning
+    has_the_optimizer_of: str = ""  # another backend, whose bug it is if that has it too
+    runs_shaders: bool = False  # whether WebGPU's bounds on accuracy are all that it promises
     takes_weights_aside: bool = False  # whether it knows `oracles.onnx_graphs.weights`, or needs them in the model
     narrows: Mapping[str, str] = MappingProxyType({})  # documented changes of dtype
 

@@ -5,7 +5,8 @@ import importlib.metadata
 import inspect
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 import onnx
@@ -20,6 +21,8 @@ from oracles.onnx_graphs import weights
 from oracles.results.failures import Depth
 from oracles.results.installed import Installation
 from oracles.results.outputs import Feeds, Output
+
+T = TypeVar("T")
 
 _SOURCE_LOCATION = re.compile(r"\S+\.(cc|cpp|h):\d+ ([^(]*\S\(.*?\) ?(const)? ?(\[with .*?\] )?(?=[\w!(])|[\w:<>]+ )")
 
@@ -72,7 +75,7 @@ class OnnxRuntime(Backend):
         return passes_for(self.providers)
 
     def passes_that_fire(self, model: onnx.ModelProto) -> Collection[str]:
-        is_cheap = self.depth is Depth.CPU and len(model.graph.node) > 1 and not weights.bytes_aside(model)
+        is_cheap = len(model.graph.node) > 1 and not weights.bytes_aside(model)
         return passes_that_fire(model.SerializeToString(), self.providers) if is_cheap else ()
 
     def run_without(self, model: onnx.ModelProto, feeds: Feeds, skipped_pass: str) -> Result:
@@ -87,8 +90,7 @@ class OnnxRuntime(Backend):
         values = [*model.graph.input, *model.graph.output]
         raw = any(value.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16 for value in values)
         helper = inspect.getsource(run_session).replace("  # type: ignore[no-untyped-def]", "")
-        # Or a failure of another provider would be tried again on the CPU.
-        fallback = "" if self.depth is Depth.CPU else ", enable_fallback=0"
+        choosing, keywords = self._choice_of_providers()
         lines = [
             "import onnxruntime as ort\n\n",
             *(["import ctypes\n\n", helper + "\n"] if raw else []),
@@ -96,8 +98,9 @@ class OnnxRuntime(Backend):
             "    options = ort.SessionOptions()",
             f"    options.graph_optimization_level = ort.GraphOptimizationLevel.{_level(optimize)}",
             *(f"    options.add_session_config_entry{setting!r}" for setting in self.settings),
+            *choosing,
             "    try:",
-            f"        session = ort.InferenceSession(model, options, providers={list(self.providers)!r}{fallback})",
+            f"        session = ort.InferenceSession(model, options, {keywords})",
             f"        return {'run_session(session, feeds)' if raw else 'session.run(None, feeds)'}",
             "    except Exception as error:",
             "        raise RuntimeError(error) from error",
@@ -105,15 +108,18 @@ class OnnxRuntime(Backend):
         return "\n".join(lines) + "\n"
 
     def _run(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool, disabled: list[str]) -> Result:
+        arrays = self._guarded(lambda: run_session(self._session(model, optimize, disabled), feeds))
+        return Result([Output.of(array) for array in arrays], self.depth)
+
+    def _guarded(self, call: Callable[[], T]) -> T:
         try:
-            arrays = run_session(self._session(model, optimize, disabled), feeds)
+            return call()
         except Exception as error:
             if not _raised_by_runtime(error):
                 raise
             raise_if_ours(error)
             message = tidy_message(str(error))
             raise (Refused if is_gap(str(error)) else Failed)(message, self.depth) from error
-        return Result([Output.of(array) for array in arrays], self.depth)
 
     def _session(self, model: onnx.ModelProto, optimize: bool, disabled: list[str]) -> ort.InferenceSession:
         """The last few are kept for further sets of inputs, and so is an error in the place of one."""
@@ -145,10 +151,20 @@ class OnnxRuntime(Backend):
             options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
             contents = list(files.values())
             options.add_external_initializers_from_files_in_memory(list(files), contents, list(map(len, contents)))
-        providers = list(self.providers)
+        providers = self._choose_providers(options)
         session = ort.InferenceSession(model, options, providers, disabled_optimizers=disabled, enable_fallback=0)
         self._check_placement(session, model, optimize)
         return session
+
+    def _choose_providers(self, options: ort.SessionOptions) -> list[object] | None:
+        """None for one that is chosen through the options."""
+        return list(self.providers)
+
+    def _choice_of_providers(self) -> tuple[list[str], str]:
+        """The same for a script: lines that come before the session, and its keywords."""
+        # Or a failure of another provider would be tried again on the CPU.
+        fallback = "" if self.depth is Depth.CPU else ", enable_fallback=0"
+        return [], f"providers={list(self.providers)!r}{fallback}"
 
     def _check_placement(self, session: ort.InferenceSession, model: bytes, optimize: bool) -> None:
         """The CPU provider is always there, and has all the nodes."""
@@ -169,6 +185,7 @@ def is_gap(message: str) -> bool:
     named_limits = (
         "official released onnx opset",
         "is not a registered function/op",
+        "!node_provider_type.empty()",  # no provider has a kernel for it
     )
     return messages.is_refusal(message) or any(limit in message for limit in named_limits)
 

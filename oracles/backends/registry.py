@@ -4,6 +4,7 @@ from oracles.backends import tensorrt
 from oracles.backends.base import Backend
 from oracles.backends.onnxruntime import OnnxRuntime
 from oracles.backends.onnxruntime_cuda import OnnxRuntimeCuda
+from oracles.backends.onnxruntime_webgpu import OnnxRuntimeWebGpu
 from oracles.backends.openvino import OpenVino
 from oracles.backends.reference import Reference
 from oracles.backends.torch_mlir import TorchMlir
@@ -12,7 +13,16 @@ from oracles.results.failures import Failure
 
 BACKENDS: dict[str, Backend] = {
     backend.name: backend
-    for backend in (OnnxRuntime(), OnnxRuntimeCuda(), Reference(), *tensorrt.BACKENDS, TorchMlir(), Tvm(), OpenVino())
+    for backend in (
+        OnnxRuntime(),
+        OnnxRuntimeCuda(),
+        OnnxRuntimeWebGpu(),
+        Reference(),
+        *tensorrt.BACKENDS,
+        TorchMlir(),
+        Tvm(),
+        OpenVino(),
+    )
 }
 
 

@@ -12,6 +12,7 @@ from oracles.remote import in_worker
 from oracles.results.blame import (
     EXPORT_OPTIMIZER,
     EXPORTER,
+    MODEL,
     ONNX,
     UNDETERMINED,
     Blame,
@@ -73,6 +74,10 @@ class _Inquiry:
             return (
                 self._raiser(failure.project, failure.raised_in) if failure.raised_in else self._blame(failure.project)
             )
+        if failure.project == MODEL:
+            return self._blame(MODEL, "The transform does as it should, and the values do not fit the precision.")
+        if failure.backend and failure.project:  # a tool whose own runtime does not run its model
+            return self._guilty_step(self._spelled_out()) or self._blame(failure.project)
         may_be_misled = failure.backend and failure.symptom not in (*DEATHS, Symptom.ACCEPTS_INVALID)
         if may_be_misled and (
             flaw := self._ask("Looking for a flaw in the model", experiments.hidden_flaw, case, failure)
@@ -108,6 +113,8 @@ class _Inquiry:
             return self._weigh_for_a_file(heard, against_model)
         if against_model:
             return self._located(self._blame(UNDETERMINED)) if Opinion.RIGHT in heard else self._maker_of_the_model()
+        if Opinion.RIGHT not in heard and case.steps and (guilty := self._guilty_step(self._spelled_out())):
+            return guilty
         if Opinion.RIGHT not in heard:
             return self._without_a_right_witness(heard)
         decided = self._backend()
@@ -221,16 +228,18 @@ class _Inquiry:
             export = case.before(position + 1)
             if found := self._within_the_export(export_stages.fault_after_the_optimizer, export):
                 return found
-        if self.failure.raised_in:
-            return self._raiser(transform.project, self.failure.raised_in)
+        raised_in = self.failure.raised_in
+        if raised_in and case.steps[position].stage == Stage.EXPORT:
+            return self._raiser(transform.project, raised_in)
         for name in self._ask("Listing the passes", experiments.passes_of, case, position) or ():
             fewer = case.skipping(position, name)
             if self._shows(f"Leaving out {name}", experiments.still_shows, fewer, self.failure) is False:
                 return replace(
                     self._blame(transform.project, f"It also passes if only its pass {name} is left out."),
                     site=Pass(name),
+                    translators=(raised_in,) if raised_in else (),
                 )
-        return self._blame(transform.project)
+        return self._raiser(transform.project, raised_in) if raised_in else self._blame(transform.project)
 
     def _exporter(self, bare: Case) -> Blame:
         survives = self.failure.has_model or self.failure.symptom not in DEATHS

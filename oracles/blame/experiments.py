@@ -187,6 +187,11 @@ def passes_of(case: Case, position: int) -> list[str]:
         return list(transform_for(step).passes(weights.embedded(model)))
 
 
+def script_of_step(case: Case, position: int) -> str:
+    step, rewriter = load(case).rewriters[position]
+    return rewriter.script(step.skip)
+
+
 def option_without(backend: str, skipped_pass: str) -> str:
     return BACKENDS[backend].option_without(skipped_pass)
 

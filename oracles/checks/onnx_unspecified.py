@@ -29,6 +29,7 @@ class Scope(Enum):
     FLOAT32_ROUNDING = auto()  # only a difference of that size
     # A runtime documents the limit. That is no news to its maintainers, and still spoils a model that somebody ships.
     DRAWN_PROGRAMS = auto()
+    SHADERS = auto()  # what their language leaves to the driver
 
 
 @dataclass(frozen=True)
@@ -412,3 +413,16 @@ def _writes_twice(node: SeenNode) -> Mask:
 )
 def _is_random(node: SeenNode) -> Mask:
     return node.proto.op_type != "Dropout" or bool(node.input(2))  # its `training_mode`
+
+
+@_leaves_open("sums of products of bytes saturate on a CPU without VNNI", "MatMulInteger", Scope.DRAWN_PROGRAMS)
+def _saturated_sums(node: SeenNode) -> Mask:
+    data, weights = node.inputs[:2]
+    if data.dtype != np.uint8 or weights.dtype != np.int8:
+        return False
+    if weights.ndim == 1:
+        data, weights = weights, np.swapaxes(np.atleast_2d(data), -1, -2)
+    # The kernel adds each two neighbouring products in 16 bits.
+    terms = data[..., None].astype(np.int32) * (weights if data.ndim == 1 else weights[..., None, :, :])
+    even = terms.shape[-2] // 2 * 2
+    return np.asarray((np.abs(terms[..., 0:even:2, :] + terms[..., 1:even:2, :]) > np.iinfo(np.int16).max).any(axis=-2))

@@ -83,7 +83,7 @@ class MirroredClipping:
 
 def _stands_for_a_clip(width: float) -> bool:
     """Quantizers take the place of ReLU6 and the like. A range that was measured is no whole number wide."""
-    return round(width) > 0 and abs(width - round(width)) < 1e-5 * width
+    return 0.5 < width < np.inf and abs(width - round(width)) < 1e-5 * width
 
 
 def _unclipped(run: Callable[..., Any], inputs: Sequence[Any], position: int, zero: int) -> np.ndarray:

@@ -86,6 +86,8 @@ def differences_in(result: Result, inputs: InputSet, backend: Backend, optimized
         # Where a plain run of a witness gets past a NaN of the export's own, others need not.
         if inputs.spread().meets_nan or optimized or backend is not FAST_WITNESS:
             scopes.add(Scope.GIVEN_NAN)
+        if backend.runs_shaders:
+            scopes.add(Scope.SHADERS)
         if has_small_errors:
             scopes.add(Scope.FLOAT32_ROUNDING)
         return inputs.open_points(frozenset(scopes), optimized and BackendOptimizer.contract == Contract.REORDERS)
@@ -112,7 +114,7 @@ def _caveat(result: Result, inputs: InputSet) -> str:
     if inputs.expected is None:
         return "nothing else runs the model, so there are no expected outputs"
     if not inputs.compares_values:
-        return "a transform may change the values, so only dtypes and shapes are compared"
+        return inputs.caveat or "a transform may change the values, so only dtypes and shapes are compared"
     if any(output.values is None for output in result.outputs):
         return f"not all of the values are compared: {result.note or result.depth.meaning}"
     for output, expected in zip(result.outputs, inputs.expected, strict=False):

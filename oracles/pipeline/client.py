@@ -54,7 +54,7 @@ class WorkerClient:
 
     def explore(self, case: Case, backends: tuple[str, ...]) -> Judgement:
         """Like `screen`, and with the places that the case has reached."""
-        return self._judged_by(exploring.explore, case, backends)
+        return self._judged_by(exploring.explore_a_transform if case.steps else exploring.explore, case, backends)
 
     def rejudge(self, case: Case, failure: Failure, quick: bool = False) -> Judgement:
         """To see whether a known failure shows. Any other death counts only if it happens again."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from oracles.backends.base import Backend
-from oracles.backends.registry import FAST_WITNESS, REFERENCE
+from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE
 from oracles.backends.running import node_values
 from oracles.cases import BadInput
 from oracles.checks.onnx_unspecified import open_attributes, rounds_a_pool_up, window_in_the_padding
@@ -14,6 +14,7 @@ from oracles.pipeline.loaded_case import LoadedCase
 from oracles.results.failures import Failure, Miscomputed, Symptom, Verdict
 from oracles.subjects.base import InputSet
 from oracles.subjects.onnx_file import LoadedOnnxFile
+from oracles.transforms.backend_optimizer import BackendOptimizer
 
 
 def corroborate(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure: Failure) -> Failure:
@@ -21,7 +22,7 @@ def corroborate(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure:
     if reason := _why_it_may_raise(loaded, inputs, failure):
         return unspecified(failure, reason)
     if failure.optimized:
-        return failure
+        return _in_the_shared_optimizer(loaded, inputs, backend) or failure
     if isinstance(loaded.subject, LoadedOnnxFile):
         return _without_torch(loaded, inputs, failure)
     if backend is FAST_WITNESS:
@@ -34,6 +35,13 @@ def corroborate(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure:
     if reason := _pools_another_way(loaded, inputs, failure):
         return unspecified(failure, reason)
     return failure
+
+
+def _in_the_shared_optimizer(loaded: LoadedCase, inputs: InputSet, backend: Backend) -> Failure | None:
+    if not (owner := backend.has_the_optimizer_of):
+        return None
+    own = try_backend(loaded.model, inputs, BACKENDS[owner], BackendOptimizer.step(owner))
+    return own if own and own.verdict == Verdict.BUG and is_right(loaded.model, inputs, BACKENDS[owner]) else None
 
 
 def _without_torch(loaded: LoadedCase, inputs: InputSet, failure: Failure) -> Failure:

@@ -1,8 +1,11 @@
 """Judges a program for the search, and tells what it has reached inside the libraries. Runs in a worker."""
 
 import gc
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+
+import onnx
 
 from oracles.backends.registry import BACKENDS
 from oracles.cases import Case
@@ -27,3 +30,17 @@ def explore(case: Case, backends: Sequence[str]) -> Judgement:
             fired = BACKENDS[name].passes_that_fire(load(case, traced=True).model)
         reached.update(reach.backend_pass(name, one) for one in fired)
     return replace(judgement, reached=frozenset(reached))
+
+
+def explore_a_transform(case: Case, backends: Sequence[str]) -> Judgement:
+    """For a case with one step, whose export has just been explored."""
+    judgement = screen(case, backends)
+    loaded = load(case, traced=True)
+    if not judgement.depths or loaded.before is None:
+        return judgement
+    removed = _node_types(loaded.before.model) - _node_types(loaded.model)
+    return replace(judgement, reached=frozenset(reach.removal(case.steps[0].transform, node) for node in removed))
+
+
+def _node_types(model: onnx.ModelProto) -> Counter[str]:
+    return Counter(node.op_type for node in model.graph.node)

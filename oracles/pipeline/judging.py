@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,11 +11,14 @@ from oracles import messages
 from oracles.backends.base import Backend
 from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE
 from oracles.backends.running import node_values
+from oracles.cache import Recent
 from oracles.cases import Case, Step
 from oracles.checks import spec
 from oracles.checks.compare import compare
+from oracles.checks.interface import changed_interface, still_takes_the_feeds
 from oracles.checks.tolerance import Spread
 from oracles.checks.unrunnable import makers_fault
+from oracles.comparing.noise import QUANTIZED, low_precisions
 from oracles.exporters.freezing import Freeze
 from oracles.exporters.registry import EXPORTERS
 from oracles.onnx_graphs import graphs
@@ -40,6 +44,9 @@ from oracles.results.outputs import Output
 from oracles.stages import Stage, StepFailed, during
 from oracles.subjects.base import InputSet
 from oracles.subjects.source_lines import line_in_frames
+from oracles.transforms.base import Contract
+
+_before: Recent[Judgement] = Recent()  # a campaign gives one model to many transforms
 
 
 def judge(case: Case, backends: Sequence[str], quick: bool = False, until: Failure | None = None) -> Judgement:
@@ -57,7 +64,24 @@ def _judge(case: Case, backends: Sequence[str], until: Failure | None, quick: bo
         loaded = load(case, quick, traced)
     except Rejected as reason:
         return Judgement(rejected=str(reason) or "PyTorch rejects the program")
+    if loaded.before and case.subject.program and (why := _why_it_tests_no_transform(case, loaded, backends)):
+        return Judgement(rejected=why)
     return _Hearing(case, loaded, quick, until).judgement([BACKENDS[name] for name in backends])
+
+
+def _why_it_tests_no_transform(case: Case, loaded: LoadedCase, backends: Sequence[str]) -> str:
+    """A transform must be given a model that is right, and that somebody might give it."""
+    before, names = loaded.before, tuple(dict.fromkeys([FAST_WITNESS.name, *backends]))
+    assert before is not None
+    bare = replace(case, steps=(), is_spelled_out=False)
+    judgement = _before.fetch((before, names), partial(judge_loaded, bare, before, [BACKENDS[one] for one in names]))
+    if flaw := next((one for one in judgement.failures if one.verdict != Verdict.UNSPECIFIED), None):
+        return f"it goes wrong before the transform: {flaw.message}"
+    if not graphs.real_inputs(before.model):
+        return "its model has no inputs"
+    if Contract.QUANTIZED in loaded.contracts and QUANTIZED in low_precisions(before.model):
+        return "its model is quantized already"
+    return ""
 
 
 def judge_loaded(case: Case, loaded: LoadedCase, backends: Sequence[Backend]) -> Judgement:
@@ -117,6 +141,10 @@ class _Hearing:
         if misfit := self._loaded.subject.misfit():
             self._add(misfit)
             return
+        if (before := self._loaded.before) and (change := changed_interface(before.model, self._loaded.model)):
+            self._add(change)
+            if not still_takes_the_feeds(before.model, self._loaded.model):
+                return
         needs_a_check = self._loaded.subject.is_held_to_the_spec and not self._case.inputs  # its own have come first
         flaw = _check_model(self._loaded) if needs_a_check else None
         if flaw is None:
@@ -166,6 +194,8 @@ class _Hearing:
     def _weigh(self, inputs: InputSet, backend: Backend, failure: Failure) -> None:
         if failure.identity in self._failures and not self._case.subject.script:
             return  # the second opinions are costly, and would add nothing
+        if tool := _tool_that_fails_its_runtime(self._loaded, inputs, backend, failure):
+            failure = replace(failure, verdict=Verdict.BUG, project=tool)
         if failure.verdict == Verdict.BUG:
             failure = corroborate(self._loaded, inputs, backend, failure)
         elif failure.verdict == Verdict.GAP and (fault := fault_behind_a_refusal(self._case, self._loaded, failure)):
@@ -177,6 +207,15 @@ class _Hearing:
             self._add(_specialized(failure, freeze, inputs.label))
         else:
             self._caveats.append(f"input set {inputs.index}: the export holds only where {freeze.condition}")
+
+
+def _tool_that_fails_its_runtime(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure: Failure) -> str:
+    """A runtime's own tool answers for a model that the runtime will not run, whatever the spec says of it."""
+    tools = [rewriter.project for _, rewriter in loaded.rewriters if rewriter.made_for == backend.name]
+    if not tools or not loaded.before or failure.symptom != Symptom.RUNTIME_ERROR or failure.optimized:
+        return ""
+    earlier = run_backend(loaded.before.model, loaded.before.input_sets[inputs.index], backend)
+    return "" if earlier.depth is None else tools[-1]
 
 
 def _beyond(plain: Sequence[Failure], optimized: Sequence[Failure]) -> list[Failure]:
@@ -229,6 +268,8 @@ def _check_model(loaded: LoadedCase) -> Failure | None:
     model, expected = loaded.model, loaded.subject.torch_outputs
     with during(Stage.CHECK):
         inferred = graphs.infer_afresh(model)
+        if not loaded.keeps_to_the_spec:  # ONNX Runtime knows further ops, but holds the standard ones to their types
+            return next((flaw for flaw in spec.flaws_of_nodes(inferred) if flaw.kind in TYPE_FLAWS), None)
         failure = spec.check_nodes(inferred)
         if failure is None and expected is not None:
             types = [Output(graphs.dtype_of(value) or "", None) for value in inferred.graph.output]

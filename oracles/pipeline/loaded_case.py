@@ -16,6 +16,7 @@ from oracles.cases import Case, OnnxFile, Script, Step
 from oracles.checks.onnx_unspecified import Scope
 from oracles.checks.tolerance import OpenElements
 from oracles.comparing.loaded import LoadedComparison
+from oracles.comparing.lossy import Loss
 from oracles.comparing.subject import Comparison
 from oracles.onnx_graphs import weights
 from oracles.pipeline import reach
@@ -28,12 +29,13 @@ from oracles.subjects.program import LoadedProgram
 from oracles.subjects.script import LoadedScript
 from oracles.subjects.shape_ranges import shape_ranges
 from oracles.subjects.torch_model import LoadedTorchModel
-from oracles.transforms.base import Contract
+from oracles.transforms.base import Contract, Rewriter
 from oracles.transforms.registry import rewriter_for
 from oracles.workarounds.cured_script import LoadedCuredScript
 from oracles.workarounds.cures import CuredScript
 
 _SMALL_BYTES = 1 << 20
+_LOSSY = (Contract.FLOAT16, Contract.QUANTIZED)
 
 # Blame asks many questions about one case.
 _small_programs: Recent[LoadedProgram] = Recent(16)
@@ -43,16 +45,24 @@ _script: Recent[LoadedScript] = Recent()
 _onnx_file: Recent[LoadedOnnxFile] = Recent()
 _comparison: Recent[LoadedComparison] = Recent()
 _case: Recent["LoadedCase"] = Recent()
+_transformed: Recent["LoadedCase"] = Recent()
 _with_other_inputs: Recent["LoadedCase"] = Recent()
 
 
 class LoadedCase:
-    def __init__(self, subject: LoadedSubject, steps: Sequence[Step]) -> None:
-        self.subject = subject
+    def __init__(self, subject: LoadedSubject, steps: Sequence[Step], before: "LoadedCase | None" = None) -> None:
+        """`before` is the case without the steps that the user has asked for, and `steps` are then those."""
+        self.subject, self.before = subject, before
         self._model: Recent[onnx.ModelProto] = Recent()  # shared with the same case on other inputs
         self._ranges = cache(lambda: shape_ranges(subject, subject.model))  # and so are these
-        self.rewriters = [(step, rewriter_for(step)) for step in steps]
+        self._loss: Recent[Loss] = Recent()
+        self._is_the_example = True
+        self._own_rewriters = [(step, rewriter_for(step)) for step in steps]
+        self.rewriters: list[tuple[Step, Rewriter]] = [*(before.rewriters if before else ()), *self._own_rewriters]
         self.contracts = {rewriter.contract for _, rewriter in self.rewriters}
+        if before:
+            for _, rewriter in self._own_rewriters:
+                rewriter.example = lambda: before.input_sets[0].feeds
 
     @property
     def model(self) -> onnx.ModelProto:
@@ -60,8 +70,8 @@ class LoadedCase:
         return self._model.fetch(None, self._make_model)
 
     def _make_model(self) -> onnx.ModelProto:
-        model = self.subject.model
-        for step, rewriter in self.rewriters:
+        model = (self.before or self.subject).model
+        for step, rewriter in self._own_rewriters:
             project = rewriter.project if step.stage == Stage.TRANSFORM else ""
             try:
                 with during(step.stage, project):
@@ -73,17 +83,37 @@ class LoadedCase:
                 raise
         return model
 
+    @property
+    def keeps_to_the_spec(self) -> bool:
+        return all(rewriter.keeps_to_the_spec for _, rewriter in self.rewriters)
+
     @cached_property
     def input_sets(self) -> list[InputSet]:
         compares_values = Contract.STRUCTURE not in self.contracts
         sets = self.subject.input_sets(self.model)
         sets = [replace(one, compares_values=compares_values, ranges=self._ranges) for one in sets]
-        return [self.with_open_points(self.model, one) for one in sets]
+        sets = [self.with_open_points(self.model, one) for one in sets]
+        return self._held_to_the_contracts(sets, self.before) if self.before else sets
+
+    def _held_to_the_contracts(self, sets: list[InputSet], before: "LoadedCase") -> list[InputSet]:
+        pairs, is_reordered = zip(sets, before.input_sets, strict=True), Contract.REORDERS in self.contracts
+        sets = [_with_the_open_points_of(earlier, one, is_reordered) for one, earlier in pairs]
+        if self.contracts.isdisjoint(_LOSSY):
+            return sets
+        is_drawn = isinstance(self.subject, LoadedProgram)
+        is_calibrated = any(rewriter.calibrates for _, rewriter in self.rewriters)
+        loss = self._loss.fetch(None, partial(Loss, before.model, self.model, is_drawn, is_calibrated))
+        return [
+            loss.allowed_in(one, earlier.feeds, self._is_the_example and one.index == 0)
+            for one, earlier in zip(sets, before.input_sets, strict=True)
+            if loss.is_worth_a_run(earlier, before.input_sets[0])
+        ]
 
     def on(self, inputs: Sequence[Tensor]) -> "LoadedCase":
         """With other inputs, and without another export."""
         other = copy.copy(self)
-        other.subject = self.subject.on([to_array(tensor) for tensor in inputs])
+        other.before, other._is_the_example = self.before and self.before.on(inputs), False
+        other.subject = other.before.subject if other.before else self.subject.on(list(map(to_array, inputs)))
         vars(other).pop("input_sets", None)
         return other
 
@@ -112,6 +142,15 @@ class LoadedCase:
         return next((one for one in self.input_sets if one.index == failure.run), self.input_sets[0])
 
 
+def _with_the_open_points_of(earlier: InputSet, inputs: InputSet, is_reordered: bool) -> InputSet:
+    """A transform may have folded the node that is an open point, and has then taken one of the results that it may."""
+
+    def open_points(scopes: frozenset[Scope], reorders: bool) -> list[OpenElements]:
+        return [*inputs.open_points(scopes, reorders), *earlier.open_points(scopes, reorders or is_reordered)]
+
+    return replace(inputs, open_points=open_points)
+
+
 def load(case: Case, quick: bool = True, traced: bool = False) -> LoadedCase:
     """Raises `Rejected` for a program without a defined result.
 
@@ -126,7 +165,10 @@ def load(case: Case, quick: bool = True, traced: bool = False) -> LoadedCase:
     else:
         subject = _load_torch_model(case, quick, traced)
     steps = rewriting_steps(case)
-    loaded = _case.fetch((subject, steps), partial(LoadedCase, subject, steps))
+    implied = tuple(step for step in steps if step.stage != Stage.TRANSFORM)
+    loaded = _case.fetch((subject, implied), partial(LoadedCase, subject, implied))
+    if asked := steps[len(implied) :]:
+        loaded = _transformed.fetch((loaded, asked), partial(LoadedCase, subject, asked, loaded))
     if not case.inputs:
         return loaded
     return _with_other_inputs.fetch((loaded, case.inputs), partial(loaded.on, case.inputs))

@@ -10,22 +10,25 @@ from typing import NoReturn
 import numpy as np
 import onnx
 import onnx.parser
+import onnxruntime
 import torch
 
 from generators.catalogue import catalogue, find_op, libraries, ops_left_out, pattern_names
 from generators.program.program import PATTERN_PREFIX, Call, Leaf, Program, Ref
 from generators.program.values import from_array
+from oracles import messages
 from oracles.backends.base import Backend, Failed, Refused, Unavailable
 from oracles.backends.registry import BACKENDS
-from oracles.cases import BadInput, Step, program_case
+from oracles.cases import ALL_TRANSFORMS, BadInput, Step, program_case
 from oracles.checks.compare import compare
 from oracles.checks.tolerance import Spread
 from oracles.exporters.registry import EXPORTERS
 from oracles.pipeline.judging import judge
 from oracles.results.failures import Depth
-from oracles.results.installed import BackendInfo, ExporterInfo, Installation, Inventory
-from oracles.stages import Stage, enter
-from oracles.transforms.registry import rewriter_for, rewriter_names
+from oracles.results.installed import BackendInfo, ExporterInfo, Installation, Inventory, RewriterInfo
+from oracles.stages import Stage, StepFailed, enter
+from oracles.transforms.base import Rewriter
+from oracles.transforms.registry import rewriter_for, rewriters
 
 _X = np.array([[1, -2], [3, 4]], np.float32)
 _KNOWN_GOOD = {
@@ -74,9 +77,16 @@ def inventory() -> Inventory:
         spellings,
         pattern_names(),
         onnx.defs.onnx_opset_version(),
-        rewriter_names(),
+        tuple(map(_described, rewriters())),
         ops_left_out(),
     )
+
+
+def _described(rewriter: type[Rewriter]) -> RewriterInfo:
+    package = rewriter.package
+    problem = f"it needs {package}" if package and not _version(package) else ""
+    install = f"pip install {package}"
+    return RewriterInfo(name=rewriter.name, install=install, problem=problem, package=package, options=rewriter.options)
 
 
 def catalogue_names(names: Sequence[str]) -> list[str]:
@@ -132,10 +142,38 @@ def prove_backend(component: BackendInfo) -> BackendInfo:
     return replace(component, installation=installation)
 
 
-def _problem(backend: Backend, body: str, expected: np.ndarray) -> str:
+def prove_transform(component: RewriterInfo) -> RewriterInfo:
+    """It is usable if it takes any of the known-good models."""
+    if component.problem:
+        return component
+    enter(Stage.TRANSFORM, component.name)
+    rewriter, problem = rewriter_for(Step(component.name, component.options[-1])), ""
+    rewriter.example = lambda: {"x": _X}
+    for body in _KNOWN_GOOD:
+        try:
+            rewriter.apply(_known_good(body), "")
+        except (StepFailed, BadInput) as error:
+            problem = messages.summarize(messages.root_cause(error))
+            continue
+        version = _version(component.package) if component.package else ""
+        return replace(component, installation=Installation(version, "", Depth.CPU))
+    return replace(component, problem=f"it fails on known-good models: {problem}")
+
+
+def load_transforms(names: Sequence[str]) -> None:
+    for rewriter in rewriters():
+        if (rewriter.name in names or ALL_TRANSFORMS in names) and not _described(rewriter).problem:
+            rewriter(rewriter.options[0]).load()
+
+
+def _known_good(body: str) -> onnx.ModelProto:
     header = '<ir_version: 8, opset_import: ["": 17]> good (float[2, 2] x) => (float[2, 2] y)'
+    return onnx.parser.parse_model(f"{header} {{ {body} }}")
+
+
+def _problem(backend: Backend, body: str, expected: np.ndarray) -> str:
     try:
-        result = backend.run(onnx.parser.parse_model(f"{header} {{ {body} }}"), {"x": _X})
+        result = backend.run(_known_good(body), {"x": _X})
     except (Refused, Failed) as error:
         return str(error)
     failure = compare([expected], result.outputs, Spread)
@@ -143,6 +181,8 @@ def _problem(backend: Backend, body: str, expected: np.ndarray) -> str:
 
 
 def _version(package: str) -> str:
+    if package == "onnxruntime":  # whose builds are distributions of several names
+        return str(onnxruntime.__version__)
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:

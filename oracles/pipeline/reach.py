@@ -17,7 +17,7 @@ from generators.program.values import is_float
 from oracles.backends.base import Backend, Failed, Refused
 from oracles.backends.registry import WITNESSES
 from oracles.backends.running import node_values, run_on
-from oracles.checks import integer_kernels, reordering
+from oracles.checks import integer_kernels, reordering, shaders
 from oracles.checks.onnx_unspecified import Rule, Scope, rules_for
 from oracles.checks.seen_node import SeenNode
 from oracles.checks.tolerance import OpenElements, changed_elements, furthest_moves
@@ -45,7 +45,7 @@ def open_elements(
     model: onnx.ModelProto, feeds: Feeds, scopes: Collection[Scope], reorders: bool
 ) -> list[OpenElements]:
     """By both witnesses: at an open point they may go different ways, and then meet different ones."""
-    if not reorders and not _has_rules(model, scopes):
+    if not reorders and Scope.SHADERS not in scopes and not _has_rules(model, scopes):
         return []
     found = []
     for witness in WITNESSES:
@@ -56,6 +56,8 @@ def open_elements(
                 found.append(OpenElements(reordering.REASON, run.reach(extreme)))
             if reorders:
                 found += run.open_to_integer_kernels(scopes)
+            if Scope.SHADERS in scopes:
+                found += run.open_to_shaders(scopes)
     return found
 
 
@@ -100,17 +102,25 @@ class _Run:
         ]
 
     def open_to_integer_kernels(self, scopes: Collection[Scope]) -> Iterator[OpenElements]:
-        assert self.outputs is not None
         is_drawn = Scope.DRAWN_PROGRAMS in scopes
         if is_drawn and (saturating := integer_kernels.saturating_products(self.model, self.values)):
             yield OpenElements(integer_kernels.SATURATES, self.reach(saturating))
-        errors = integer_kernels.rounding_errors(self.model, self.values)
+        yield from self._off_by(integer_kernels.rounding_errors(self.model, self.values), integer_kernels.ROUNDS)
+
+    def open_to_shaders(self, scopes: Collection[Scope]) -> Iterator[OpenElements]:
+        if Scope.DRAWN_PROGRAMS in scopes and (odd := shaders.results_of_odd_floats(self.model, self.values)):
+            yield OpenElements(shaders.ASSUMES_FINITE, self.reach(odd))
+        yield from self._off_by(shaders.approximation_errors(self.model, self.values), shaders.APPROXIMATES)
+
+    def _off_by(self, errors: Mapping[str, np.ndarray], reason: str) -> Iterator[OpenElements]:
+        """What follows if these values are off by up to so much."""
+        assert self.outputs is not None
         runs = (
             [run for names in _together_and_alone(errors) for run in self._runs_with(names, _moved)] if errors else []
         )
         if runs and all([one.shape for one in run] == [one.shape for one in self.outputs] for run in runs):
             reached, bounds = changed_elements(self.outputs, runs), furthest_moves(self.outputs, runs)
-            yield OpenElements(integer_kernels.ROUNDS, reached, bounds=bounds)
+            yield OpenElements(reason, reached, bounds=bounds)
 
     def _bounds(self, masks: Mapping[str, np.ndarray]) -> Sequence[np.ndarray]:
         """How far the outputs move while these elements take other values from their own tensors."""

@@ -13,7 +13,7 @@ from oracles.backends.registry import witnesses_for
 from oracles.backends.running import node_values
 from oracles.cache import Recent
 from oracles.cases import Case, OnnxFile
-from oracles.onnx_graphs import graphs
+from oracles.onnx_graphs import graphs, layouts
 from oracles.onnx_graphs.cutting import Cutter
 from oracles.pipeline.loaded_case import load, load_torch_model
 from oracles.results.failures import Failure, Symptom
@@ -47,6 +47,14 @@ def cuttable_nodes(case: Case, failure: Failure) -> list[int]:
     """The positions of the nodes that compute something."""
     model, _ = _model_and_values(case, failure)
     return [i for i, node in enumerate(model.graph.node) if node.op_type != "Constant"]
+
+
+def node_types(case: Case) -> list[str]:
+    return [node.op_type for node in load(case).model.graph.node if node.op_type != "Constant"]
+
+
+def unusual_outputs(case: Case) -> str:
+    return layouts.unusual_outputs(load(case).model)
 
 
 def onnx_piece(case: Case, failure: Failure, positions: Collection[int]) -> Case | None:

@@ -9,19 +9,20 @@ from torch.utils import _pytree as pytree
 
 from generators.eager.execution import Rejected
 from generators.program.render import op_imports, render
-from oracles.cases import BadInput, Case
+from oracles.cases import BadInput, Case, Step
 from oracles.checks import spec
 from oracles.exporters.base import Default
-from oracles.onnx_graphs import weights
+from oracles.onnx_graphs import literals, weights
 from oracles.pipeline.backend_runs import backend_behind
 from oracles.pipeline.loaded_case import LoadedCase, load, load_torch_model
-from oracles.repro import endings, literals, user_source
+from oracles.repro import endings, user_source
 from oracles.results.failures import Failure, Flaw
-from oracles.results.repro import Repro
+from oracles.results.repro import Repro, Start
 from oracles.stages import Stage, StepFailed, during
 from oracles.subjects.base import InputSet
 from oracles.subjects.script import LoadedScript
 from oracles.subjects.torch_model import LoadedTorchModel
+from oracles.transforms.base import Rewriter
 
 _PRELUDE = """\
 # Exits 1 while the bug is there (or dies by its signal), 0 once it is fixed, 2 if it could not run.
@@ -50,8 +51,8 @@ _LIBRARIES |= {
 }
 
 
-def build_repro(case: Case, failure: Failure, *, from_onnx: bool, plugins: Sequence[str], look_inside: bool) -> Repro:
-    """`from_onnx` starts the script from the finished model. Without `look_inside`, the backend never sees that."""
+def build_repro(case: Case, failure: Failure, *, start: Start, plugins: Sequence[str], look_inside: bool) -> Repro:
+    """Without `look_inside`, the backend never sees the model."""
     try:
         loaded = load(case)
         model = _whole(loaded.model) if failure.has_model else None
@@ -66,19 +67,21 @@ def build_repro(case: Case, failure: Failure, *, from_onnx: bool, plugins: Seque
         with during(Stage.RUN, failure.backend):
             shown = model if look_inside else onnx.ModelProto()
             backend = runner.script(shown, inputs.feeds, failure.optimized)
-    if model and (from_onnx or not (case.exporter or case.steps)):
+    if model and (start == Start.FINISHED_MODEL or not (case.exporter or case.steps)):
         definitions = ""
         values = f"onnx_model = {literals.model_source(model)}\n" + _literal_values(failure, inputs)
     else:
-        start = _from_torch if case.exporter else _from_file
-        definitions, values = start(case, loaded, failure, inputs)
+        source = _from_torch if case.exporter and start != Start.UNTRANSFORMED_MODEL else _from_file
+        definitions, values = source(case, loaded, failure, inputs)
         values = f"onnx_model = export()\n{values}" if model else values
     is_masked = model and look_inside and _checker_stops_earlier(model, failure)
     ending = endings.ending_for_a_type(failure) if is_masked else endings.ending_for(failure, backend)
     parts = [definitions, backend, values + ending]
-    if from_onnx or not case.exporter:  # a plugin matters only to the export
+    if start != Start.SUBJECT or not case.exporter:  # a plugin matters only to the export
         plugins = ()
     script = _with_imports("\n\n\n".join(part.strip() for part in parts if part) + "\n", plugins)
+    if loaded.before and start == Start.UNTRANSFORMED_MODEL:  # which is what its maintainers will want to load
+        model = _whole(loaded.before.model)
     if model is None:
         return Repro(script, b"", "")
     nodes = tuple((one.op_type, tuple(filter(None, one.input)), tuple(one.output)) for one in model.graph.node)
@@ -107,7 +110,7 @@ def _from_torch(case: Case, loaded: LoadedCase, failure: Failure, inputs: InputS
         source = user_source.model_source(subject.script, subject.user)
     else:
         source = render(case.program).partition("\n\n\n")[2]
-    definitions = [source, with_steps(subject.exporter.script(subject.request), loaded)]
+    definitions = [source, with_steps(subject.exporter.script(subject.request), loaded.rewriters)]
     if inputs is None:
         return "\n\n".join(definitions), ""
     dtypes = [array.dtype.name for array in (*inputs.feeds.values(), *(inputs.expected or ()))]
@@ -149,17 +152,18 @@ def _users_inputs(subject: LoadedTorchModel, run: int) -> str:
 
 
 def _from_file(case: Case, loaded: LoadedCase, failure: Failure, inputs: InputSet | None) -> tuple[str, str]:
-    original = f"def export():\n    return {literals.model_source(_whole(loaded.subject.model))}\n"
-    return with_steps(original, loaded), _literal_values(failure, inputs)
+    given = loaded.before or loaded
+    original = f"def export():\n    return {literals.model_source(_whole(given.model))}\n"
+    return with_steps(original, loaded.rewriters[len(given.rewriters) :]), _literal_values(failure, inputs)
 
 
-def with_steps(source: str, loaded: LoadedCase) -> str:
+def with_steps(source: str, rewriters: Sequence[tuple[Step, Rewriter]]) -> str:
     """Given source that defines `export()`, source in which that also takes the model through the steps."""
-    if not loaded.rewriters:
+    if not rewriters:
         return source
     parts, result = [source.replace("def export()", "def original()")], "original()"
-    for number, (_, rewriter) in enumerate(loaded.rewriters, 1):
-        parts.append(rewriter.script().replace("def transform(", f"def transform_{number}("))
+    for number, (step, rewriter) in enumerate(rewriters, 1):
+        parts.append(rewriter.script(step.skip).replace("def transform(", f"def transform_{number}("))
         result = f"transform_{number}({result})"
     return "\n\n".join([*parts, f"def export():\n    return {result}\n"])
 

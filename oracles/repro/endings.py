@@ -3,7 +3,17 @@
 import re
 import textwrap
 
-from oracles.results.failures import DEATHS, STEP_ERRORS, Failure, Flaw, Limit, OverLimit, Symptom
+from oracles.results.failures import (
+    DEATHS,
+    INTERFACE_FLAWS,
+    STEP_ERRORS,
+    Failure,
+    Flaw,
+    Kind,
+    Limit,
+    OverLimit,
+    Symptom,
+)
 from oracles.stages import Stage
 
 _STEP_ERROR = """\
@@ -61,6 +71,24 @@ actual = [dim.dim_value if dim.HasField("dim_value") else None for dim in dims]
 print(f"expected: shape {{list(expected.shape)}}\\nactual:   shape {{actual}}")
 sys.exit(0 if len(actual) == expected.ndim and all(a in (e, None) for a, e in zip(actual, expected.shape)) else 1)
 """
+_INTERFACE = """\
+def interface(graph):
+    weights = {{tensor.name for tensor in graph.initializer}}
+    inputs = [value for value in graph.input if value.name not in weights]
+    return {}
+
+expected, actual = interface(original().graph), interface(onnx_model.graph)
+print(f"expected: {{expected}}\\nactual:   {{actual}}")
+sys.exit(0 if actual == expected else 1)
+"""
+_PARTS_OF_THE_INTERFACE: dict[Kind, str] = {
+    Flaw.INPUT_NAMES: "[value.name for value in inputs]",
+    Flaw.OUTPUT_NAMES: "[value.name for value in graph.output]",
+    Flaw.INPUT_TYPES: (
+        '[(one.elem_type, [dim.dim_value if dim.HasField("dim_value") else "?" for dim in one.shape.dim])\n'
+        "            for one in (value.type.tensor_type for value in inputs)]"
+    ),
+}
 _COUNT = """\
 actual = len({outputs})
 print(f"expected: {count} outputs\\nactual:   {{actual}} outputs")
@@ -125,6 +153,8 @@ def ending_for(failure: Failure, backend_source: str) -> str:
         return _survival(failure)
     if failure.symptom in STEP_ERRORS:
         return _STEP_ERROR.format(step=failure.stage, fragment=_fragment(failure))
+    if failure.kind in INTERFACE_FLAWS:
+        return _INTERFACE.format(_PARTS_OF_THE_INTERFACE[failure.kind])
     if failure.symptom == Symptom.INVALID_MODEL:
         return _UNTRANSLATED.format(node=failure.node) if failure.kind == Flaw.UNTRANSLATED else _INVALID
     if failure.mismatch is None:

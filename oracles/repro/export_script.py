@@ -66,10 +66,11 @@ def export_script(case: Case, summary: str, model_path: str, folder: str, plugin
     external = "" if weights.fits_a_protobuf(loaded.model) else ', save_as_external_data=True, location="model.data"'
     ending.append(f'onnx.save(onnx_model, os.path.join(HERE, "model.onnx"){external})')
     start = [f"os.chdir({folder})", *(_PLUGIN.format(path=path) for path in plugin_paths)]
+    export = with_steps(subject.exporter.script(subject.request), loaded.rewriters)
     parts = [
         "\n".join([*start, user_source.model_source(subject.script, subject.user, model_path)]),
-        with_steps(subject.exporter.script(subject.request), loaded),
-        *_definitions_used_by("\n".join(ending)),
+        export,
+        *_definitions_used_by("\n".join([export, *ending])),
         "\n".join(ending),
     ]
     body = "\n\n\n".join(part.strip() for part in parts) + "\n"

@@ -10,7 +10,7 @@ import torch
 
 from generators.eager.execution import torch_to_array
 from oracles.cases import Script
-from oracles.repro import literals
+from oracles.onnx_graphs import literals
 from oracles.subjects import model_driver
 from oracles.subjects.script_folder import MODULE_NAME
 from oracles.subjects.user_model import UserModel

@@ -10,6 +10,7 @@ from oracles.results.failures import CodeLocation
 EXPORTER, EXPORT_OPTIMIZER, ONNX, UNDETERMINED = "exporter", "onnxscript-optimizer", "onnx", "undetermined"
 MODEL = "model"  # the user's own code
 FILE = "file"  # a shipped file that differs from its original, whatever has made it so
+NODES = " nodes"  # ends the name of a pass that is a tool's whole work on one type of node
 IMPLICIT_CASTS_PASS = "_jit_pass_onnx_scalar_type_analysis"  # of the TorchScript exporter
 
 
@@ -83,6 +84,10 @@ class NamedCause:
 Site = Pass | Function | Node | TorchOp | Divergence | NamedCause
 
 
+def is_of_a_type_of_node(site: Site | None) -> bool:
+    return isinstance(site, Pass) and site.name.endswith(NODES)
+
+
 @dataclass(frozen=True)
 class Translation:
     """Where one ONNX node came from."""
@@ -128,6 +133,8 @@ class Blame:
     translators: tuple[CodeLocation, ...] = ()
     backend_view: str = ""  # what the backend made of the model
     fault: Fault | None = None  # within the export
+    nodes: tuple[str, ...] = ()  # the types of the fewest ONNX nodes that a transform gets wrong
+    layout: str = ""  # or else how the outputs are wired, if no nodes fail without that
 
     @property
     def functions(self) -> list[CodeLocation]:

@@ -55,11 +55,15 @@ class Flaw(StrEnum):
     FLOAT32_PRECISION = "float32 precision"
     LOST_WRITE = "lost write"
     INTERFACE = "interface"  # a shipped file has other inputs or outputs than its original
+    INPUT_NAMES = "input names"  # a transform has changed these, or their order
+    OUTPUT_NAMES = "output names"
+    INPUT_TYPES = "input types"  # their dtypes, shapes or dynamic axes
     SHAPE_RANGE = "range of shapes"  # a backend takes the model for single shapes, and not for their whole range
     OVERFLOW = "overflow"  # of float16, or of a quantizer's range
 
 
 TYPE_FLAWS = (Flaw.TYPE_NOT_ALLOWED, Flaw.TYPES_DIFFER)
+INTERFACE_FLAWS = (Flaw.INPUT_NAMES, Flaw.OUTPUT_NAMES, Flaw.INPUT_TYPES)
 
 
 @dataclass(frozen=True)

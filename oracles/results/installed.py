@@ -16,11 +16,11 @@ class Installation:
 
 @dataclass(frozen=True, kw_only=True)
 class Component:
-    """An exporter or a backend, as found on this machine."""
+    """An exporter, a transform or a backend, as found on this machine."""
 
     name: str
     install: str  # the command that installs it
-    cost: float  # rough milliseconds per small case
+    cost: float = 0.0  # rough milliseconds per small case
     installation: Installation | None = None  # once it has got known-good models right
     problem: str = ""  # why it cannot be used
 
@@ -41,6 +41,12 @@ class ExporterInfo(Component):
 class BackendInfo(Component):
     is_used_unasked: bool
     reruns_are_cheap: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class RewriterInfo(Component):
+    package: str
+    options: tuple[str, ...]  # those that a campaign tries
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,7 @@ class Inventory:
     spellings: Mapping[str, tuple[str, ...]]  # of every catalogued op, the plainest first
     patterns: tuple[str, ...]
     newest_opset: int
-    transforms: tuple[str, ...] = ()
+    transforms: tuple[RewriterInfo, ...] = ()
     ops_left_out: Mapping[str, str] = field(default_factory=dict)  # for want of a package, each with the reason
 
     def exporter(self, name: str) -> ExporterInfo:

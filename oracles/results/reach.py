@@ -1,6 +1,6 @@
 """What a case can reach inside the libraries. Each is a short text, which corpora store."""
 
-BRANCH, RULE, PASS = "branch", "rule", "pass"
+BRANCH, RULE, PASS, REMOVAL = "branch", "rule", "pass", "removal"
 
 
 def branch(file: str, function: str, start: int, end: int) -> str:
@@ -15,6 +15,11 @@ def rule(name: str) -> str:
 
 def backend_pass(backend: str, name: str) -> str:
     return f"{PASS} {backend} {name}"
+
+
+def removal(transform: str, node: str) -> str:
+    """A transform has left fewer nodes of this type. Few tools tell which of their passes have fired."""
+    return f"{REMOVAL} {transform} {node}"
 
 
 def is_an_optimization(place: str) -> bool:

@@ -1,6 +1,15 @@
 """A failure, made ready for a report. Plain data that imports nothing heavy."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Start(Enum):
+    """Where a script starts. Maintainers further down the way need no PyTorch."""
+
+    SUBJECT = auto()
+    UNTRANSFORMED_MODEL = auto()
+    FINISHED_MODEL = auto()
 
 
 @dataclass(frozen=True)

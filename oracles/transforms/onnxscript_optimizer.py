@@ -17,15 +17,17 @@ from onnxscript import ir
 
 def transform(model):
     program = torch.onnx.ONNXProgram(ir.from_proto(model), None)
-    program.optimize()
+    {}program.optimize()
     return program.model_proto
 """
+_WITHOUT_A_RULE = "with without_rule({!r}):\n        "  # export.py defines it
 
 
 @register_transform
 class OnnxscriptOptimizer(Rewriter):
     name = EXPORT_OPTIMIZER
     switched_off = "without onnxscript's optimizer (optimize=False)"
+    package = "onnxscript"
 
     def apply(self, model: onnx.ModelProto, skip: str) -> onnx.ModelProto:
         with watching_rules(skip):
@@ -37,8 +39,8 @@ class OnnxscriptOptimizer(Rewriter):
             _optimize(model)
         return fired
 
-    def script(self) -> str:
-        return _SCRIPT
+    def script(self, skip: str) -> str:
+        return _SCRIPT.format(_WITHOUT_A_RULE.format(skip) if skip else "")
 
 
 def _optimize(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 from functools import cache
 
-from oracles.cases import BadInput, Step
+from oracles.cases import ALL_TRANSFORMS, BadInput, Step
 from oracles.transforms.base import TRANSFORMS, Rewriter, Transform
 
 
@@ -21,12 +21,18 @@ def rewriter_for(step: Step) -> Rewriter:
     return transform
 
 
-def rewriter_names() -> tuple[str, ...]:
+def rewriters() -> list[type[Rewriter]]:
     """The transforms that a user can ask for."""
-    return tuple(sorted(name for name, transform in _transforms().items() if issubclass(transform, Rewriter)))
+    return [transform for _, transform in sorted(_transforms().items()) if issubclass(transform, Rewriter)]
+
+
+def rewriter_names() -> tuple[str, ...]:
+    return tuple(rewriter.name for rewriter in rewriters())
 
 
 def _unknown(step: Step) -> BadInput:
+    if step.transform == ALL_TRANSFORMS:
+        return BadInput(f"--transform {ALL_TRANSFORMS} is for `fuzz run`: here, name each one")
     return BadInput(f"there is no transform {step.transform!r}: choose from {', '.join(rewriter_names())}")
 
 

@@ -8,12 +8,16 @@ from oracles.results.blame import ONNX
 from oracles.stages import StepFailed, under_test
 from oracles.transforms.base import Rewriter, register_transform
 
+_OLDEST_TRIED = 11
+
 
 @register_transform
 class VersionConverter(Rewriter):
     name = "version-converter"
     project = ONNX
     switched_off = "before onnx.version_converter converts the model"
+    package = "onnx"
+    options = tuple(map(str, range(_OLDEST_TRIED, onnx.defs.onnx_opset_version() + 1)))
 
     def __init__(self, option: str) -> None:
         newest = onnx.defs.onnx_opset_version()
@@ -33,5 +37,5 @@ class VersionConverter(Rewriter):
                 raise StepFailed from NotImplementedError(f"onnx.version_converter: {reason}")
             raise
 
-    def script(self) -> str:
+    def script(self, skip: str) -> str:
         return f"def transform(model):\n    return onnx.version_converter.convert_version(model, {self.opset})\n"

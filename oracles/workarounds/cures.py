@@ -51,6 +51,15 @@ class Rewritten:
 
 
 @dataclass(frozen=True)
+class WithoutPass:
+    step: Step
+    name: str
+
+    def __str__(self) -> str:
+        return f"with {self.name} left out of {self.step}"
+
+
+@dataclass(frozen=True)
 class WithoutTransform:
     step: Step
 
@@ -75,7 +84,8 @@ class OtherExporter:
         return f"with the {self.exporter} exporter at opset {self.opset}"
 
 
-Cure = WithoutRule | WithoutOptimizer | WithoutGrad | Rewritten | WithoutTransform | OtherOpset | OtherExporter
+OfTheExport = WithoutRule | WithoutOptimizer | WithoutGrad | Rewritten | OtherOpset | OtherExporter
+Cure = OfTheExport | WithoutPass | WithoutTransform
 Cures = tuple[Cure, ...]  # that are applied together
 C = TypeVar("C", bound=Cure)
 
@@ -121,6 +131,8 @@ def cured(case: Case, cures: Cures) -> Case:
     case = replace(case, subject=CuredScript(case.subject.script, case.subject.inputs, cures))
     for cure in cures:
         match cure:
+            case WithoutPass(step, name):
+                case = case.skipping(case.steps.index(step), name)
             case WithoutTransform(step):
                 case = replace(case, steps=tuple(other for other in case.steps if other != step))
             case OtherOpset(opset):

@@ -10,7 +10,7 @@ from oracles.cases import BadInput
 from oracles.repro.building import build_repro
 from oracles.results.blame import Blame
 from oracles.results.failures import CodeLocation, Symptom
-from oracles.results.repro import Repro
+from oracles.results.repro import Repro, Start
 from tests.support import specimen
 
 
@@ -79,4 +79,4 @@ def test_a_report_keeps_to_githubs_limits(tmp_path, lines, fits):
 def test_a_program_that_is_no_longer_valid_gets_a_reason_and_no_script(worker):
     stored = specimen("bitwise_not")  # of float32
     with pytest.raises(BadInput, match="no longer valid"):
-        worker.call(build_repro, stored.case, stored.failure, from_onnx=False, plugins=(), look_inside=True)
+        worker.call(build_repro, stored.case, stored.failure, start=Start.SUBJECT, plugins=(), look_inside=True)

@@ -7,6 +7,7 @@ from oracles.blame.decide import blame
 from oracles.cases import Case, Script, program_case
 from oracles.repro.building import build_repro
 from oracles.results.blame import Node, Pass
+from oracles.results.repro import Start
 from tests.support import V0, V1, X, call, plant, plugin, program, run_script
 
 ORT = ("onnxruntime",)
@@ -119,7 +120,7 @@ def test_the_script_of_a_wrong_type_shows_that_and_not_another_fault_beside_it(w
     other = plant(tmp_path, "sin", "return g.op('Sin', x, axis_i=0)", "other.py")
     worker = worker_with(both)
     (failure,) = worker.judge(SIN, ORT).failures
-    repro = worker.call(build_repro, SIN, failure, from_onnx=False, plugins=["both.py"], look_inside=True)
+    repro = worker.call(build_repro, SIN, failure, start=Start.SUBJECT, plugins=["both.py"], look_inside=True)
     (tmp_path / "repro.py").write_text(repro.script)
     shown = run_script(tmp_path / "repro.py", both)
     assert (shown.returncode, "X is tensor(float)" in shown.stdout) == (1, True)

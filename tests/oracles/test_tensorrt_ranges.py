@@ -15,6 +15,7 @@ from oracles.pipeline.judging import judge
 from oracles.pipeline.loaded_case import load
 from oracles.repro.building import build_repro
 from oracles.results.failures import Flaw, Verdict
+from oracles.results.repro import Start
 
 pytest.importorskip("tensorrt_rtx")
 RTX = BACKENDS["tensorrt-rtx"]
@@ -67,4 +68,7 @@ def test_a_range_that_does_not_build_is_a_gap_and_the_values_are_still_compared(
     assert (gap.verdict, gap.kind, judgement.inputs_judged) == (Verdict.GAP, Flaw.SHAPE_RANGE, 1)
     assert "from [1, 4] to [6, 4]" in gap.message
     with pytest.raises(SystemExit, match="1"):
-        exec(build_repro(case, gap, from_onnx=True, plugins=(), look_inside=True).script, {"__name__": "__main__"})
+        exec(
+            build_repro(case, gap, start=Start.FINISHED_MODEL, plugins=(), look_inside=True).script,
+            {"__name__": "__main__"},
+        )

@@ -40,7 +40,7 @@ class Toy(Rewriter):
         with under_test():
             return rewrite(model, skip)
 
-    def script(self):
+    def script(self, skip):
         return "import ctypes\\n" + inspect.getsource(rewrite) + "def transform(model):\\n    return rewrite(model)\\n"
 
 
@@ -82,7 +82,10 @@ def test_a_transforms_bug_is_stored_replayed_and_reported(check, fuzz, tmp_path,
     assert [name.lower() for name in row["ops"]] == [op]
     assert (row["verdict"], row["symptom"], row["blame"]) == ("bug", symptom, "toy")
     flags = "--corpus c.db --plugin toys.py"
-    assert fuzz(f"show {row['id']} {flags} --no-extent --json").json["site"] == ("swap" if op == "sin" else "")
+    assert (
+        fuzz(f"show {row['id']} {flags} --no-extent --json").json["site"]
+        == {"sin": "swap", "tan": "rewrite", "acos": ""}[op]
+    )
     assert fuzz(f"replay {flags} --json").json[0]["result"] == "still failing"
     if op != "acos" and suffix == "onnx":
         assert fuzz(f"report {flags}").status == 0
