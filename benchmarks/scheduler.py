@@ -37,7 +37,7 @@ CHOOSING = {
     "more turns for real ops and patterns": ("fresh_programs._weight_of", lambda *_: 1.0),
     "fewer rare dtypes with dynamo": ("aim.Aim.weight_in_a_corner", lambda *_: 1.0),
     "avoiding what fails": ("failure_rates.FailureRates.risk", lambda *_: 0.1),
-    "near misses": ("campaign._FEEDBACK_SHARE", 0.0),
+    "near misses": ("set_up._FEEDBACK_SHARE", 0.0),
 }
 ON_NEW_FINDINGS = {
     "trying findings with the other exporter": ("other_exporter._PER_JOB", 0),

@@ -220,7 +220,7 @@ def _in_a_pass(specimen: Specimen, name: str) -> Key:
 
 def _kernel(node: str) -> str:
     """Nodes that share their code."""
-    return re.sub(r"(?<=^Reduce).*|(?<=^Scatter)Elements|^(Max|Average)(?=Pool$)", "", node)
+    return re.sub(r"(?<=^Reduce).*|(?<=^Scatter)Elements|^(Max|Average|Lp)(?=Pool$)", "", node)
 
 
 def _has_nearly_0_or_1(specimen: Specimen) -> bool:

@@ -71,7 +71,7 @@ def _gives_a_forbidden_dtype(specimen: Specimen) -> bool:
 
 
 def _usual_dtypes(program: Program) -> tuple[str, ...]:
-    is_quantized = any("quantize" in op for op in program.ops)
+    is_quantized = any(re.search("[qQ]uantize|QLinear|Integer$", op) for op in program.ops)
     return _EVERYDAY_DTYPES + _QUANTIZED_DTYPES if is_quantized else _EVERYDAY_DTYPES
 
 

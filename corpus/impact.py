@@ -22,6 +22,14 @@ OLDEST_USUAL_OPSET = 11
 _HIGH_FROM, _MEDIUM_FROM = 12, 4  # points
 _CORNER = -15  # one leaves only the very worst above low
 _FLOATS = "floats"
+# The nodes of everyday vision and language models, quantized ones too.
+_USUAL_NODES = frozenset(
+    """Add ArgMax AveragePool BatchNormalization Cast Clip Concat ConstantOfShape Conv ConvTranspose CumSum
+    DequantizeLinear Div Equal Erf Exp Expand Flatten Gather Gelu Gemm GlobalAveragePool Greater HardSigmoid HardSwish
+    Identity InstanceNormalization LSTM LayerNormalization LeakyRelu Less MatMul MaxPool Mul Neg Not Pad Pow
+    QuantizeLinear Range ReduceMax ReduceMean ReduceSum Relu Reshape Resize ScatterND Shape Sigmoid Slice Softmax Split
+    Sqrt Squeeze Sub Tanh Tile TopK Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
+)
 
 
 class Reason(NamedTuple):
@@ -90,6 +98,10 @@ def _harm(specimen: Specimen) -> Reason:
 
 def _route(specimen: Specimen) -> Reason:
     is_a_backends = specimen.blame.is_on(specimen.failure.backend) or specimen.failure.optimized
+    if specimen.case.is_a_graph and specimen.failure.backend == "reference":
+        return Reason(-3, "it is in onnx.reference, which nobody ships")
+    if specimen.case.is_a_graph:
+        return Reason(5, "it is drawn in ONNX, and may be in a form that no exporter makes")
     if is_a_backends or specimen.is_a_transforms or not specimen.case.exporter:
         return Reason(10, "it does not depend on the exporter")
     if specimen.case.exporter == DEPRECATED_EXPORTER:
@@ -104,6 +116,9 @@ def _use(specimen: Specimen) -> Reason:
     ops = ops_that_matter(specimen)
     if not ops:
         return Reason(5, "many ops meet it")
+    if specimen.case.is_a_graph:
+        rare = [op for op in ops if op not in _USUAL_NODES]
+        return Reason(0, f"few models have {rare[0]} nodes") if rare else Reason(4, "everyday models have its nodes")
     uses = {op: _kind_of_numbers(specimen.traits.get(op, ())) for op in ops}
     count, op = min((_usage()["ops"].get(op, {}).get(kind, 0), op) for op, kind in uses.items())
     what, total = op if uses[op] == _FLOATS else f"{op} on {uses[op]}", _usage()["architectures"]

@@ -60,6 +60,17 @@ class ProgramSubject:
 
 
 @dataclass(frozen=True)
+class GraphSubject(ProgramSubject):
+    """A program of ONNX nodes, which needs no exporter."""
+
+    reference: ClassVar[str] = "the majority"
+
+
+def subject_of(program: Program) -> ProgramSubject:
+    return GraphSubject(program) if program.is_a_graph else ProgramSubject(program)
+
+
+@dataclass(frozen=True)
 class Script:
     """A user's torch model: a Python file that defines `model` and `inputs`, or a `.pt2` or TorchScript file."""
 
@@ -117,7 +128,7 @@ class Case:
     """The subject is exported, goes through the steps in order, and is then checked and run."""
 
     subject: Subject
-    exporter: str  # empty for an ONNX file
+    exporter: str  # empty for an ONNX file or graph
     opset: int
     steps: tuple[Step, ...] = ()
     # An export and a run imply steps of their own, such as an optimizer. Blame lists them all, to leave some out.
@@ -130,8 +141,12 @@ class Case:
         assert self.subject.program is not None, "the subject is a user's file"
         return self.subject.program
 
+    @property
+    def is_a_graph(self) -> bool:
+        return isinstance(self.subject, GraphSubject)
+
     def with_program(self, program: Program) -> "Case":
-        return replace(self, subject=ProgramSubject(program), inputs=())
+        return replace(self, subject=subject_of(program), inputs=())
 
     def before(self, position: int) -> "Case":
         return replace(self, steps=self.steps[:position])
@@ -152,4 +167,4 @@ def inputs_beside(model: Path) -> Path:
 
 
 def program_case(program: Program, exporter: str, opset: int) -> Case:
-    return Case(ProgramSubject(program), exporter, opset)
+    return Case(subject_of(program), exporter, opset)

@@ -11,6 +11,7 @@ _REFUSAL = re.compile(
     r"|only (\w+ )?supports?|supports? only|only supported|no support for|not support\b|please use opset"
     r"|no onnx function found|no decompositions registered|cannot be exported|unable to export|no adapter"
     r"|expected node type .onnx::constant|because it is not constant|conflicts between user-specified ranges"
+    r"|expected \S+ to be an? (initializer|constant)"
     r"|\bonly\b[^.]* (is|are) (currently )?supported|only works (on|with|for)"
     r"|complex\w+ is an unexpected tensor scalar type|unknown number type: complex",
     re.IGNORECASE,

@@ -3,12 +3,13 @@
 import subprocess
 import sys
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from corpus.findings import Specimen
-from generators.program.program import Body, Call, Leaf, Program, Ref
+from generators.program.program import ONNX_NODE, Body, Call, Leaf, Program, Ref
 from generators.program.traits import trait_from_key
 from generators.program.values import from_array
 from oracles.cases import program_case
@@ -76,3 +77,14 @@ def run_script(path, *args):
     guard = "import runpy, sys; sys.modules.update(dict.fromkeys(['fuzzer', 'corpus', 'oracles', 'generators']))"
     code = f"{guard}; sys.argv = sys.argv[1:]; runpy.run_path(sys.argv[0], run_name='__main__')"
     return subprocess.run([sys.executable, "-c", code, path, *args], capture_output=True, text=True, check=False)
+
+
+def node(op, *args, **kwargs):
+    return Call(op, ONNX_NODE, args, tuple(kwargs.items()))
+
+
+def graph(inputs, *nodes):
+    """Of float32 inputs. Each node has one result, and the last one's is the output."""
+    leaves = (Leaf(f"x{i}", from_array(np.array(values, np.float32))) for i, values in enumerate(inputs))
+    calls = tuple(replace(one, results=(f"v{i}",)) for i, one in enumerate(nodes))
+    return Program(tuple(leaves), calls, calls[-1].results)

@@ -133,7 +133,7 @@ def _code(specimen: Specimen, repro: Repro | None) -> dict[str, Any]:
     return {
         "case": _case(specimen),
         "ordinary": specimen.ordinary and _case(specimen.ordinary),
-        "graph": "The ONNX graph" if onnx_nodes else "The PyTorch graph",
+        "graph": "The ONNX graph" if onnx_nodes or specimen.case.is_a_graph else "The PyTorch graph",
         "nodes": nodes[:_NODES_DRAWN],
         "nodesLeftOut": max(len(nodes) - _NODES_DRAWN, 0),
         "script": _if_short(repro.script) if repro else "",

@@ -104,7 +104,7 @@ class Marker:
         fault = specimen.blame.fault
         inner = [specimen.core, fault.op.removeprefix("aten.").partition(".")[0] if fault else ""]
         reach = {op: False for op in inner if family(op) in self._families}
-        if specimen.case.subject.program is None:  # its ops, if it has any, are ONNX nodes
+        if specimen.case.subject.program is None or specimen.case.is_a_graph:  # its ops, if it has any, are ONNX nodes
             return reach
         needed = [op for index, op in enumerate(specimen.ops) if index not in specimen.stand_ins]
         for op in needed or specimen.ops:

@@ -102,7 +102,8 @@ def describe_place(blame: Blame) -> str:
 
 def describe_steps(case: Case) -> str:
     """For example "dynamo at opset 18, then onnxslim"."""
-    return ", then ".join([f"{case.exporter or 'an ONNX file'} at opset {case.opset}", *map(str, case.steps)])
+    start = case.exporter or ("an ONNX graph" if case.is_a_graph else "an ONNX file")
+    return ", then ".join([f"{start} at opset {case.opset}", *map(str, case.steps)])
 
 
 def _subject(specimen: Specimen, is_minimal: bool = True) -> str:
@@ -150,6 +151,10 @@ def _predicate(specimen: Specimen) -> str:
             return f"fails {where}: {_short(failure.message)}"
         case Symptom.RUNTIME_ERROR if specimen.blame.project in (EXPORTER, EXPORT_OPTIMIZER):
             return f"is exported to a model that {failure.backend} cannot run{after}: {_short(failure.message)}"
+        case Symptom.RUNTIME_ERROR if specimen.case.is_a_graph and isinstance(specimen.blame.site, NamedCause):
+            return (
+                f"cannot run in {place}, for a fault in {describe_site(specimen.blame.site)}: {_short(failure.message)}"
+            )
         case Symptom.RUNTIME_ERROR | Symptom.TRANSFORM_ERROR:
             return f"fails in {place}{_pass(specimen) if failure.optimized else ''}{after}: {_short(failure.message)}"
         case Symptom.SPECIALIZED:
@@ -212,6 +217,8 @@ def _difference(specimen: Specimen, where: str = "") -> str:
         precision = "has only float32 precision: it " if is_rounded and not where else ""
         return f"{precision}gives {actual}{where}, where {reference} gives {expected}"
     verb = "is exported as" if failure.kind == Flaw.DECLARED else "returns"  # what it computes may be wrong too
+    if failure.kind == Flaw.INFERRED and specimen.case.is_a_graph:
+        verb = "is inferred by ONNX as"
     shape = "shape " if failure.difference == Symptom.SHAPE and failure.kind != Flaw.OUTPUT_COUNT else ""
     return f"{verb} {shape}{mismatch.actual}{where}, where {reference} returns {mismatch.expected}"
 

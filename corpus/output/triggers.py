@@ -12,6 +12,7 @@ import numpy as np
 from corpus.corners import given_tensors, turns_on_its_shape
 from corpus.findings import Specimen
 from corpus.output.wording import listed
+from generators.program import graph_text
 from generators.program.program import AUTOCAST, LEAF_KINDS, Call, DType, Program, Tensor
 from generators.program.render import OPERATORS, render_expression, render_values
 from generators.program.traits import DTYPE_TRAITS, Trait
@@ -108,7 +109,9 @@ def _kinds(program: Program, tensors: Mapping[str, Tensor]) -> Iterator[str]:
     for kind in LEAF_KINDS[1:]:
         names = [name for leaf, name in zip(program.leaves, tensors, strict=True) if leaf.kind == kind]
         if names:
-            yield f"{listed(names)} as {'a ' + kind if len(names) == 1 else kind + 's'}"
+            word = graph_text.KINDS[kind] if program.is_a_graph else kind
+            article = "an" if word[0] in "io" else "a"
+            yield f"{listed(names)} as {f'{article} {word}' if len(names) == 1 else word + 's'}"
     for leaf, name in zip(program.leaves, tensors, strict=True):
         if any(call.reads().count(leaf.name) > 1 for call in program.calls):
             yield f"the same {name} twice"

@@ -13,7 +13,7 @@ from generators.program import codec
 from generators.program.codec import Blobs, Json
 from generators.program.program import InvalidProgram
 from generators.program.traits import AnyTrait, keys_of, trait_from_key
-from oracles.cases import Case, OnnxFile, ProgramSubject, Script, Step, Subject
+from oracles.cases import Case, OnnxFile, ProgramSubject, Script, Step, Subject, subject_of
 from oracles.results.blame import Blame, ExportStage, Fault, Function, Machinery, NamedCause, Node, Pass, Site, TorchOp
 from oracles.results.failures import (
     DEATHS,
@@ -155,7 +155,7 @@ def _subject_from_json(data: Json, blobs: Mapping[str, bytes]) -> Subject:
         program = codec.program_from_json(data["program"], blobs)
         if data["digest"] != program.digest and data["digest"] != format_1.digest(program):
             raise InvalidProgram("the program was changed after it was stored")
-        return ProgramSubject(program)
+        return subject_of(program)
     if "script" in data:
         return Script(data["script"], data.get("inputs", ""))
     feeds = tuple((name, codec.tensor_from_json(tensor, blobs)) for name, tensor in data["feeds"])

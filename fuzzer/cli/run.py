@@ -3,7 +3,7 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
@@ -21,7 +21,7 @@ from fuzzer.cli.settings import overrules
 from fuzzer.cli.terminal import Exit, count, say
 from fuzzer.recheck.prerequisites import UserFiles
 from fuzzer.search.events import Event, Found, InternalErrorSeen, Progress, Started
-from fuzzer.search.options import MAX_NODES, Options
+from fuzzer.search.options import MAX_NODES, Options, ProgramSource
 from fuzzer.workers.plugins import all_plugins, plugin_name
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
@@ -56,6 +56,10 @@ def run(
     transform: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME|all", help="Search for this tool's bugs: see `fuzz doctor`. Repeatable."),
+    ] = None,
+    source: Annotated[
+        list[ProgramSource] | None,
+        typer.Option(help="Draw torch programs, or graphs directly in ONNX. Repeatable.  [default: torch]"),
     ] = None,
     op: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Put this op in every program; of several, at least one.")
@@ -111,8 +115,9 @@ def run(
         max_nodes=max_nodes,
         plugins=all_plugins(plugin),
         transforms=tuple(transform or ()),
+        sources=tuple(dict.fromkeys(source or [ProgramSource.TORCH])),
     )
-    warm = Warm(options.exporters, options.opsets, options.transforms)
+    warm = Warm(options.exporters, options.opsets, options.transforms, ProgramSource.TORCH in options.sources)
     settings = WorkerSettings(flags.duration(case_time, "--case-time"), case_memory, options.plugins, warm)
     # A setting gives way to a flag that does not go with it.
     if overrules(context, "workers", "cluster"):
@@ -123,6 +128,8 @@ def run(
         known = baseline = None
     if fail_on == FailOn.NEVER and (known or baseline):
         raise BadInput("--known and --baseline need --fail-on new or --fail-on any")
+    if like and ProgramSource.ONNX in options.sources:
+        raise BadInput("--like searches near a torch model, and does not go with --source onnx")
     excused = known_ids(known)
     require_torch_models(like or ())
     with ExitStack() as stack:
@@ -259,8 +266,7 @@ class _Narrator:
                 self.started = event
                 installed = [(one.name, one.installation) for one in toolchain.backends if one.installation]
                 backends = ", ".join(f"{name} {it.version} ({it.depth.meaning})" for name, it in installed)
-                torch = toolchain.inventory.versions["torch"]
-                say(f"Seed {self._options.seed}. torch {torch} ({', '.join(exporters)}), {backends}.")
+                say(f"Seed {self._options.seed}. {_origins(exporters, toolchain.inventory.versions)}, {backends}.")
                 if toolchain.transforms:
                     say(f"Transforms: {', '.join(one.name for one in toolchain.transforms)}.")
                 for missing in toolchain.transforms_left_out:
@@ -279,6 +285,12 @@ class _Narrator:
                 limit = f" of {self._options.seconds:g}" if self._options.seconds else ""
                 counts = f"{count(event.cases, 'program')}, {count(len(event.new_ids), 'new bug')}"
                 self._update(f"{event.seconds:.0f}{limit} s: {counts}, {event.pending} waiting")
+
+
+def _origins(names: Sequence[str], versions: Mapping[str, str]) -> str:
+    exporters = [name for name in names if name != ProgramSource.ONNX]
+    origins = [f"torch {versions['torch']} ({', '.join(exporters)})"] if exporters else []
+    return ", ".join([*origins, f"graphs from onnx {versions['onnx']}"] if ProgramSource.ONNX in names else origins)
 
 
 def _summarize(

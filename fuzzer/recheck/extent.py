@@ -1,13 +1,13 @@
 """How far a finding reaches: its case at other opsets, in other dtypes and through the other exporters."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from corpus.findings import Extent, Instead, Specimen
 from generators.program.dtypes import DTYPES
 from generators.shrink.tensors import retyped
-from oracles.cases import Case
+from oracles.cases import OLDEST_OPSET, Case
 from oracles.pipeline.client import WorkerClient
 from oracles.results.failures import Judgement, Symptom, Verdict
 from oracles.results.installed import Inventory
@@ -38,11 +38,7 @@ def measure_extent(worker: WorkerClient, specimen: Specimen, inventory: Inventor
                 instead[str(key)] = _instead(judgement)
         return results
 
-    own = inventory.exporter(case.exporter)
-    tried = {case.opset, *own.opsets}
-    if case.opset not in own.opsets:
-        tried.update(own.converts_to)
-    opsets = {opset: replace(case, opset=opset) for opset in sorted(tried)}
+    opsets = {opset: replace(case, opset=opset) for opset in sorted({case.opset, *_other_opsets(case, inventory)})}
     dtypes = {
         dtype: case.with_program(retyped(program, first, dtype))
         for first in case.subject.dtypes[:1]
@@ -51,9 +47,16 @@ def measure_extent(worker: WorkerClient, specimen: Specimen, inventory: Inventor
     exporters = {
         other.name: replace(case, exporter=other.name, opset=other.nearest_opset(case.opset))
         for other in inventory.exporters
-        if other is not own
+        if case.exporter not in ("", other.name)
     }
     return Extent(fails_alike(opsets), fails_alike(dtypes), fails_alike(exporters), instead)
+
+
+def _other_opsets(case: Case, inventory: Inventory) -> Sequence[int]:
+    if case.is_a_graph:
+        return range(OLDEST_OPSET, inventory.newest_opset + 1)
+    own = inventory.exporter(case.exporter)
+    return own.opsets if case.opset in own.opsets else (*own.opsets, *own.converts_to)
 
 
 def _instead(judgement: Judgement) -> Instead:

@@ -49,7 +49,7 @@ def runnable(corpus: "Corpus", finding: Finding, toolchain: Toolchain, user_file
         raise BadInput(f"it needs the backend {backend}: {hint or 'there is none of that name'}")
     if case.exporter not in ("", *(exporter.name for exporter in inventory.exporters)):
         raise BadInput(f"there is no exporter {case.exporter!r}")
-    calls = case.subject.program.all_calls if case.subject.program else ()
+    calls = case.subject.program.all_calls if case.subject.program and not case.is_a_graph else ()
     if unknown := next((call.op for call in calls if call.op not in inventory.spellings), ""):
         reason = inventory.ops_left_out.get(unknown) or user_files.missing_plugins(finding)
         raise BadInput(reason or f"it calls {unknown!r}, which is not in the catalogue")

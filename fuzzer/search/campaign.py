@@ -13,40 +13,31 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from corpus.findings import Outcome
-from corpus.impact import OLDEST_USUAL_OPSET
 from corpus.store.corpus import Corpus
 from corpus.store.database import CorpusError
-from corpus.store.experience import Experience
 from fuzzer.search import like, sampling, tasks
 from fuzzer.search.bookkeeping import Bookkeeper
 from fuzzer.search.events import Found, InternalErrorSeen, Listener, Progress, Started
-from fuzzer.search.feedback import Feedback
-from fuzzer.search.fresh_programs import Space, fits
-from fuzzer.search.harvested_programs import HarvestedPrograms
+from fuzzer.search.fresh_programs import fits
 from fuzzer.search.lane import Lane
-from fuzzer.search.memory import Memory
 from fuzzer.search.options import Options
-from fuzzer.search.other_exporter import FindingsOfOtherExporters
-from fuzzer.search.scheduler import Scheduler
-from fuzzer.search.sources import Mixture, Proposal, Tried
+from fuzzer.search.set_up import SetUp
+from fuzzer.search.sources import Proposal, Tried
 from fuzzer.search.triage_queue import QueueEntry, Urgency
 from fuzzer.triage.failing_case import FailingCase
 from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.triage import TriageResult, is_on_topic, triage
 from fuzzer.workers.pool import Pool
-from fuzzer.workers.toolchain import assemble, opsets_by_exporter, require_exporters, take_inventory, with_transforms
-from generators.harvest.seeds import zoo_seeds
 from generators.program.program import InvalidProgram, Program
 from oracles.cases import BadInput, Case, program_case
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import InternalError
 from oracles.results.failures import Judgement, Verdict
-from oracles.results.installed import ExporterInfo
 
 T = TypeVar("T")
 
@@ -55,10 +46,6 @@ _SAVE_SECONDS = 5.0
 _LAST_LOCK_SECONDS = 2.0  # only counts are at stake then
 _MOST_FRUITLESS_DRAWS = 500  # in a row without a new program, after which there is taken to be none
 _CASES_PER_TRIAGE = 40  # a rough guess
-# Of a lane's programs. Mutating a seed takes longer than a cheap case does.
-_ZOO_SHARE, _ZOO_SHARE_IF_CHEAP = 0.1, 0.05
-_FEEDBACK_SHARE = 0.15
-_FEEDBACK_SHARE_FOR_TRANSFORMS = 0.35  # they leave most programs as they are
 
 
 @dataclass(frozen=True)
@@ -107,8 +94,9 @@ class Campaign:
             self._wind_up_early()
             raise
         if self._has_run_dry() and not self.progress.cases + self.progress.internal_errors:
+            judge = "PyTorch" if any(lane.exporter for lane in self._scheduler.lanes) else "ONNX"
             raise BadInput(
-                "PyTorch accepts no program of these ops with these dtypes: widen --op, --dtype or --max-nodes"
+                f"{judge} accepts no program of these ops with these dtypes: widen --op, --dtype or --max-nodes"
             )
         return self.progress
 
@@ -131,56 +119,16 @@ class Campaign:
         return [*under_way, *(entry for lane in self._scheduler.lanes for entry in lane.queue.waiting)]
 
     def _prepare(self) -> None:
-        options, pool, corpus = self._options, self._pool, self._corpus
-        inventory = take_inventory(pool)
-        opsets = opsets_by_exporter(inventory, options.exporters, options.opsets)
-        if options.transforms and not options.opsets:
-            opsets = {name: _usual_opsets(inventory.exporter(name)) for name in opsets}
-        space = options.space(pool, inventory)
-        known_ops = set(space.ops)
-        if self._models:
-            opsets, space = like.opsets_for(self._models, options, inventory), like.space_near(self._models, space)
-        self._focus = space.topic if options.ops or self._models else ()
-        # Another backend would take the time that is meant for the transforms.
-        toolchain = assemble(pool, inventory, options.backends or (["onnxruntime"] if options.transforms else []))
-        self._toolchain = toolchain = with_transforms(pool, toolchain, options.transforms)
-        require_exporters(pool, inventory, opsets)
-        self._scheduler = Scheduler(toolchain, opsets, space, options.seed)
-        origin = corpus.begin(options.seed, asdict(options) | {"plugins": None}, toolchain.versions(), options.plugins)
-        self._books = Bookkeeper(corpus, origin, self.progress, inventory)
-        self._environments: dict[Lane, str] = {}
-        self._memories: dict[Lane, Memory] = {}
-        for lane in self._scheduler.lanes:
-            plugins = dict.fromkeys(origin.plugins, "plugin")
-            self._environments[lane] = environment = corpus.environment(toolchain.versions(lane.backends) | plugins)
-            lane.remember(corpus.tallies(environment), inventory.exporter(lane.exporter).opsets)
-            if self._models:  # nothing of a user's model is kept but its findings
-                lane.sources = [HarvestedPrograms(like.seeds_of(self._models), space, lane.rng, alone_first=True)]
-            else:
-                self._add_sources(lane, space, Experience(corpus, lane.name, environment))
+        set_up = SetUp(self._options, self._corpus, self._pool, self._models)
+        self._toolchain, self._scheduler, self._focus = set_up.toolchain, set_up.scheduler, set_up.topic
+        self._environments, self._memories = set_up.environments, set_up.memories
+        self._books = Bookkeeper(self._corpus, set_up.origin, self.progress, self._toolchain.inventory)
         for entry in self._books.pending():
-            home, ops = self._scheduler.lane_for(entry.failing), set(entry.failing.case.subject.ops)
-            if home and entry.failing.case.opset in home.opsets and ops & set(space.focus) and ops <= known_ops:
-                home.queue.push(entry)
-        self.progress.depths = {one.name: one.installation.depth for one in toolchain.backends if one.installation}
-        self._tell(Started(toolchain, tuple(opsets)))
-
-    def _add_sources(self, lane: Lane, space: Space, experience: Experience) -> None:
-        feedback = Feedback(space, lane.rng, lane.pace, lane.fresh.runs_are_cheap)
-        self._memories[lane] = Memory(experience, lane.fresh, feedback)
-        zoo = HarvestedPrograms(zoo_seeds(), space, lane.rng)
-        drawn = Mixture(lane.fresh, zoo, _ZOO_SHARE if lane.pace.is_costly else _ZOO_SHARE_IF_CHEAP, lane.rng)
-        share = _FEEDBACK_SHARE_FOR_TRANSFORMS if lane.transforms else _FEEDBACK_SHARE
-        lane.sources = [Mixture(drawn, feedback, share, lane.rng)]
-        # Findings come in an order that depends on the clock, and with a focus only its ops are wanted.
-        if (
-            lane.is_fast
-            and not lane.converts
-            and self._heeds_the_clock
-            and not self._options.ops
-            and not lane.transforms
-        ):
-            lane.sources.append(FindingsOfOtherExporters(lane.exporter))
+            if lane := set_up.lane_for_an_inherited(entry.failing):
+                lane.queue.push(entry)
+        backends = self._toolchain.backends
+        self.progress.depths = {one.name: one.installation.depth for one in backends if one.installation}
+        self._tell(Started(self._toolchain, tuple(dict.fromkeys(lane.origin for lane in self._scheduler.lanes))))
 
     def _save(self, waiting: Sequence[QueueEntry] = ()) -> None:
         with self._corpus.writing():
@@ -254,7 +202,7 @@ class Campaign:
     def _finish(self, future: Future[Any]) -> None:
         job = self._running[future]
         seconds = time.monotonic() - job.started
-        self.progress.by_exporter[job.lane.exporter].seconds += seconds
+        self.progress.by_exporter[job.lane.origin].seconds += seconds
         if self._heeds_the_clock:
             job.lane.charge(seconds - job.guess, job.urgency)
             if job.entry and job.lane.transforms:
@@ -296,7 +244,7 @@ class Campaign:
         if lane.transforms:
             plans = lane.transforms.plan(len(cases), opset, lane.queue.waiting)
             return [tasks.ToJudge(case, steps=steps) for case, steps in zip(cases, plans, strict=True)]
-        is_screened = self._toolchain.inventory.exporter(lane.exporter).can_skip_its_capture
+        is_screened = bool(lane.exporter) and self._toolchain.inventory.exporter(lane.exporter).can_skip_its_capture
         return [
             tasks.ToJudge(case, is_screened and case.program.is_traceable and self._audit_sample.takes_the_next())
             for case in cases
@@ -334,7 +282,7 @@ class Campaign:
         for its_case, its_judgement in result.transformed if lane.transforms else [(case, judgement)]:
             self._note_failures(lane, proposal, its_case, its_judgement, seconds)
         outcome = _outcome(judgement)
-        for counts in (self.progress, self.progress.by_exporter[lane.exporter]):
+        for counts in (self.progress, self.progress.by_exporter[lane.origin]):
             counts.cases += 1
             counts.nodes += len(ops)
         if outcome == Outcome.GAP:
@@ -365,7 +313,7 @@ class Campaign:
         lane.observe(tried)
         if memory := self._memories.get(lane):
             memory.note(tried)
-        for op, dtype in tried.settled:
+        for op, dtype in tried.settled if lane.exporter else ():  # the map has torch ops only
             self._books.tally(self._environments[lane], lane.cell(tried.opset, op, dtype), tried.outcome)
 
     def _on_triaged(self, lane: Lane, entry: QueueEntry, started: float, result: TriageResult) -> None:
@@ -389,10 +337,6 @@ class Campaign:
     def _report_internal_error(self, error: BaseException) -> None:
         self.progress.internal_errors += 1
         self._tell(InternalErrorSeen(error))
-
-
-def _usual_opsets(exporter: ExporterInfo) -> list[int]:
-    return [opset for opset in exporter.opsets if opset >= OLDEST_USUAL_OPSET]
 
 
 def _outcome(judgement: Judgement) -> Outcome:

@@ -3,7 +3,7 @@
 import random
 
 from fuzzer.search.sweep import Sweep
-from generators.grow.builder import grow_the_best
+from generators.grow.builder import Builder, grow_the_best
 from generators.grow.near_misses import near_miss
 from generators.grow.recipe import Recipe
 from generators.harvest.mutation import program_near
@@ -20,7 +20,7 @@ def draw(recipe: Recipe, seed: int, sweep: Sweep, drafts: int) -> Program | None
     enter(Stage.EAGER)
     op = recipe.required[0]
     below = random.Random(seed).randrange
-    return _noted(grow_the_best(below, recipe, drafts, lambda one: sweep.worth(facets_of(one, op))))
+    return _noted(grow_the_best(below, recipe, drafts, lambda one: sweep.worth(facets_of(one, op)), Builder))
 
 
 def mutate(seed: Seed, recipe: Recipe, rng_seed: int) -> Program | None:

@@ -48,7 +48,7 @@ class Progress:
 @dataclass(frozen=True)
 class Started:
     toolchain: Toolchain
-    exporters: tuple[str, ...]
+    exporters: tuple[str, ...]  # with "onnx" for graphs that are drawn directly
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,10 @@ from oracles.remote import in_worker
 from oracles.results.reach import is_an_optimization
 
 if TYPE_CHECKING:
-    from fuzzer.search import drawing
+    from fuzzer.search import drawing, drawing_graphs
 else:
     drawing = in_worker("fuzzer.search.drawing")
+    drawing_graphs = in_worker("fuzzer.search.drawing_graphs")
 
 _EXAMPLES_OF_AN_OPTIMIZATION = 8  # each with other ops
 _OPTIMIZATION_SHARE = 0.8  # of the near misses; the sweep sees to most branches
@@ -32,9 +33,12 @@ class ToVary:
     program: Program
     recipe: Recipe
     rng_seed: int
+    opset: int
     lone_op = None
 
     def draw(self, worker: WorkerClient) -> Program | None:
+        if self.program.is_a_graph:
+            return worker.attempt(drawing_graphs.vary, self.program, self.recipe, self.opset, self.rng_seed)
         return worker.attempt(drawing.vary, self.program, self.recipe, self.rng_seed)
 
 
@@ -61,7 +65,7 @@ class Feedback:
         while len(proposals) < count and self._to_try_again:
             proposals.append(Given(self._to_try_again.pop()))
         while len(proposals) < count and (self._by_optimization or self._of_branches):
-            proposals.append(self._near_miss())
+            proposals.append(self._near_miss(opset))
         return proposals
 
     def observe(self, observation: Observation) -> None:
@@ -97,7 +101,7 @@ class Feedback:
         dtype = program.leaves[0].value.dtype if program.leaves else space.dtypes[0]
         return is_on_topic and dtype in space.dtypes and len(program.calls) <= space.max_nodes
 
-    def _near_miss(self) -> ToVary:
+    def _near_miss(self, opset: int) -> ToVary:
         """One whose near misses keep failing is mostly left alone: each is dear to recognise."""
         rng, space = self._rng, self._space
         for _ in range(_TRIES):
@@ -109,7 +113,7 @@ class Feedback:
                 break
         dynamic = (1.0 if program.is_dynamic else _DYNAMIC_SHARE) if self._pace.has_time_for_dynamic_axes else 0.0
         recipe = Recipe(space.max_nodes, space.ops, (), space.dtypes, dynamic=dynamic, hard_values=self._hard_values)
-        return ToVary(program, recipe, rng.getrandbits(63))
+        return ToVary(program, recipe, rng.getrandbits(63), opset)
 
 
 def _ops_of(program: Program) -> tuple[str, ...]:

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from corpus.findings import Cell, Impact, Outcome
+from fuzzer.search.fresh_graphs import FreshGraphs
 from fuzzer.search.fresh_programs import FreshPrograms
+from fuzzer.search.options import ProgramSource
 from fuzzer.search.pace import Pace
 from fuzzer.search.sources import Observation, Proposal, Source
 from fuzzer.search.transform_turns import TransformTurns
@@ -27,10 +29,10 @@ class Lane:
     Converted models have a lane of their own too, since many are refused.
     """
 
-    exporter: str
+    exporter: str  # empty where graphs are drawn in ONNX
     backends: tuple[str, ...]
     opsets: Mapping[int, float]  # each with its weight
-    fresh: FreshPrograms
+    fresh: FreshPrograms | FreshGraphs
     pace: Pace
     rng: random.Random
     share: float = 1.0
@@ -45,10 +47,15 @@ class Lane:
     _recent_worth: float = 0.0
 
     @property
+    def origin(self) -> str:
+        """Of its models."""
+        return self.exporter or ProgramSource.ONNX
+
+    @property
     def name(self) -> str:
         """Under which the corpus keeps what it has tried."""
         steps = (" converted" if self.converts else "") + (" transformed" if self.transforms else "")
-        return f"{self.exporter}{steps} {'+'.join(self.backends)}"
+        return f"{self.origin}{steps} {'+'.join(self.backends)}"
 
     def takes(self, failing: FailingCase) -> bool:
         case = failing.case
@@ -106,6 +113,7 @@ class Lane:
 
     def remember(self, tallies: Mapping[tuple[Cell, Outcome], int], own_opsets: tuple[int, ...]) -> None:
         """Learn from earlier campaigns. `own_opsets` are those that the exporter targets."""
+        assert isinstance(self.fresh, FreshPrograms), "only torch ops are tallied"
         for (cell, outcome), count in tallies.items():
             is_converted = cell.opset not in own_opsets
             if cell == self.cell(cell.opset, cell.op, cell.dtype) and is_converted == self.converts:

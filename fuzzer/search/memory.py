@@ -2,13 +2,14 @@
 
 from corpus.store.experience import Experience
 from fuzzer.search.feedback import Feedback
+from fuzzer.search.fresh_graphs import FreshGraphs
 from fuzzer.search.fresh_programs import FreshPrograms
 from fuzzer.search.sources import Given, Tried
 from generators.program.program import Program
 
 
 class Memory:
-    def __init__(self, experience: Experience, fresh: FreshPrograms, feedback: Feedback) -> None:
+    def __init__(self, experience: Experience, fresh: FreshPrograms | FreshGraphs, feedback: Feedback) -> None:
         self._experience, self._fresh, self._feedback = experience, fresh, feedback
         self._swept: set[str] = set()  # since the last save
         self._given: list[Program] = []

@@ -20,5 +20,8 @@ class FindingsOfOtherExporters:
     def observe(self, observation: Observation) -> None:
         match observation:
             # A missing cast is left out: there are hundreds, and the search meets them at once anyway.
-            case Specimen(case, failure) if case.exporter != self._exporter and failure.kind != Flaw.TYPE_NOT_ALLOWED:
+            case Specimen(case, failure) if failure.kind != Flaw.TYPE_NOT_ALLOWED and case.exporter not in (
+                "",
+                self._exporter,
+            ):
                 self._programs.append(case.program)

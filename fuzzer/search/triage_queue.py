@@ -50,10 +50,10 @@ class QueueEntry:
 
 
 class TriageQueue:
-    def __init__(self, slow_backends: tuple[str, ...] = (), takes_all: bool = False) -> None:
+    def __init__(self, own_backends: tuple[str, ...] = (), takes_all: bool = False) -> None:
         """`takes_all` is for a campaign that has nothing better to do than what is of low impact."""
         self.seconds = dict.fromkeys(Urgency, 0.0)
-        self._slow_backends, self._takes_all = slow_backends, takes_all
+        self._own_backends, self._takes_all = own_backends, takes_all
         self._heaps: dict[Urgency, list[tuple[tuple[int, ...], QueueEntry]]] = {urgency: [] for urgency in Urgency}
         self._kinds: Counter[int] = Counter()  # of all that was ever queued
         self._arrivals = itertools.count()
@@ -88,7 +88,7 @@ class TriageQueue:
     def _urgency(self, entry: QueueEntry) -> Urgency:
         if entry.sampled_from:
             return Urgency.SAMPLE
-        if self._slow_backends and entry.failing.failure.backend not in self._slow_backends:
+        if self._own_backends and entry.failing.failure.backend not in self._own_backends:
             return Urgency.ELSEWHERE
         specimen = unexamined(entry.failing)
         corners = [*likely_corners(specimen), *suspected_corners(specimen)]

@@ -13,6 +13,7 @@ from fuzzer.triage.onnx_pieces import with_its_nodes
 from oracles.blame.decide import blame
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import in_worker
+from oracles.results.blame import Blame, Node
 
 if TYPE_CHECKING:
     from fuzzer.triage import in_eager
@@ -50,6 +51,18 @@ def _blamed(
     blamed = blame(worker, case, failing.failure, witnesses)
     stand_ins = tuple(index for index, op in enumerate(ops) if op in substitutes)
     needed = [index for index in range(len(ops)) if index not in stand_ins]
+    if case.is_a_graph:
+        return with_its_nodes(worker, Specimen(case, failing.failure, _at_its_node(blamed, failing), failing.traits))
     core = worker.attempt(in_eager.core_of, case.program, needed[-1]) if case.subject.program and needed else ""
     specimen = Specimen(case, failing.failure, blamed, failing.traits, stand_ins, core or "")
     return with_its_nodes(worker, with_mechanism(worker, specimen))
+
+
+def _at_its_node(blamed: Blame, failing: FailingCase) -> Blame:
+    """Of a minimal graph more is known than of a node that is cut out: which of its attributes the failure needs."""
+    ops, site = failing.case.subject.ops, blamed.site
+    if site is None and len(ops) == 1 and blamed.is_on(failing.failure.backend) and not failing.failure.optimized:
+        site = Node(ops[0])
+    if not isinstance(site, Node):
+        return blamed
+    return replace(blamed, site=site, traits=tuple(sorted(failing.traits.get(site.name, ()), key=str)))

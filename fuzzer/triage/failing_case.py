@@ -19,7 +19,7 @@ class FailingCase:
 
     def is_converted(self, inventory: Inventory) -> bool:
         """Whether the model is exported at another opset, and converted to this one."""
-        return self.case.opset not in inventory.exporter(self.case.exporter).opsets
+        return bool(self.case.exporter) and self.case.opset not in inventory.exporter(self.case.exporter).opsets
 
     def is_irreducible(self, inventory: Inventory) -> bool:
         """Whether it is plain, with no experiment, that there is neither a call nor a conversion to take out."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from corpus.findings import Specimen
 from fuzzer.triage.failing_case import FailingCase
+from fuzzer.triage.graph_shrinker import with_smaller_tensors
 from fuzzer.workers.toolchain import Toolchain
 from oracles.blame.decide import blame
 from oracles.pipeline.client import WorkerClient
@@ -31,7 +32,7 @@ def subgraphs(worker: WorkerClient, whole: Specimen, toolchain: Toolchain) -> It
         if not pieces.fails(rest):
             return
         nodes = _fewest(rest, pieces.fails)
-        piece = pieces.failing[tuple(nodes)]
+        piece = with_smaller_tensors(worker, pieces.failing[tuple(nodes)])
         blamed = blame(worker, piece.case, piece.failure, toolchain.witnesses)
         if blamed.project == UNDETERMINED and is_a_backends(whole):  # PyTorch was one more witness for the whole
             blamed = replace(blamed, project=whole.blame.project, evidence=(*whole.blame.evidence, *blamed.evidence))
@@ -62,6 +63,8 @@ def with_its_nodes(worker: WorkerClient, specimen: Specimen) -> Specimen:
         evidence = (*blamed.evidence, f"The model has {layout}, and none of its nodes fails without that.")
         site = None if is_of_a_type_of_node(blamed.site) else blamed.site
         return replace(specimen, blame=replace(blamed, layout=layout, evidence=evidence, site=site))
+    if piece and (of_the_piece := blame(worker, piece.case, piece.failure)).project == blamed.project:
+        blamed = of_the_piece  # a report shows the piece, which need not have what the pass of the whole has met
     nodes = piece.case.subject.ops if piece else worker.attempt(submodels.node_types, given)
     return replace(specimen, blame=replace(blamed, nodes=tuple(dict.fromkeys(nodes or ()))))
 

@@ -52,8 +52,11 @@ class Shrinker:
     def _values_of(self, run: int) -> dict[str, Tensor]:
         key = self.program.digest, run
         if key not in self._values:
-            self._values[key] = self._worker.attempt(in_eager.values_of, self.program, run) or {}
+            self._values[key] = self._trace(run) or {}
         return self._values[key]
+
+    def _trace(self, run: int) -> dict[str, Tensor] | None:
+        return self._worker.attempt(in_eager.values_of, self.program, run)
 
     def run(self, passes: Sequence[ShrinkPass], exports: int = _ATTEMPTS) -> None:
         """Until a whole round of the passes brings nothing. After a success, a pass goes on from where it was.

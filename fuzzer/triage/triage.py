@@ -9,6 +9,7 @@ from corpus import identity
 from corpus.findings import Specimen, Trigger
 from fuzzer.triage.examination import examine
 from fuzzer.triage.failing_case import FailingCase
+from fuzzer.triage.graph_shrinker import GraphShrinker
 from fuzzer.triage.known_triggers import KnownTriggers
 from fuzzer.triage.layer_forms import replace_layers, with_keywords_of
 from fuzzer.triage.ordinary_case import with_an_ordinary_case
@@ -74,7 +75,28 @@ def triage(
         return TriageResult(examine(worker, failing, toolchain.witnesses, known.findings))
     # Each experiment in which a hang shows would take the whole time limit. Its confirmation still does.
     with worker.runner.hurried() if failing.failure.symptom == Symptom.TIMEOUT else nullcontext():
+        if failing.case.is_a_graph:
+            return _triage_a_graph(worker, failing, known, toolchain)
         return _triage_a_program(worker, failing, known, toolchain, focus)
+
+
+def _triage_a_graph(
+    worker: WorkerClient, failing: FailingCase, known: KnownTriggers, toolchain: Toolchain
+) -> TriageResult:
+    """What else the shrinker meets is dropped: nothing vouches for a candidate that fails in another way."""
+    shrinker, inventory = GraphShrinker(worker, failing), toolchain.inventory
+    if not failing.is_irreducible(inventory):
+        shrinker.reduce()
+    reduced = shrinker.best
+    if finding := known.recognise(reduced.outline(inventory)):
+        return TriageResult(known_as=finding)
+    needs_its_opset = not shrinker.move_to_the_usual_opset()
+    shrinker.shrink()
+    for candidate in _distinct([shrinker.best, reduced]):
+        if specimen := examine(worker, candidate, toolchain.witnesses, known.findings):
+            triggers = _triggers(reduced, candidate, specimen, inventory)
+            return TriageResult(replace(specimen, spares_the_default_opset=needs_its_opset), triggers=triggers)
+    return TriageResult()
 
 
 def _triage_a_program(

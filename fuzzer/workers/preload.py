@@ -55,7 +55,7 @@ def _warm_up(wanted: system.Warm) -> None:
     inventory = probing.inventory()
     with contextlib.suppress(BadInput):  # the main process reports it
         opsets = opsets_by_exporter(inventory, wanted.exporters, wanted.opsets)
-        for exporter in named(inventory.exporters, opsets, "exporter"):
+        for exporter in named(inventory.exporters, opsets if wanted.exports else (), "exporter"):
             probing.prove_exporter(exporter)
         probing.load_transforms([Step.parse(name).transform for name in wanted.transforms])
 

@@ -29,6 +29,7 @@ class Warm(NamedTuple):
     exporters: tuple[str, ...] = ()
     opsets: tuple[int, ...] = ()
     transforms: tuple[str, ...] = ()
+    exports: bool = True
 
 
 def process_context(warm: Warm | None) -> Any:

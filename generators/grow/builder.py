@@ -25,6 +25,7 @@ from generators.program.render import AUGMENTED, OPERATORS
 
 # The one source of every decision: given n, a number from 0 to n - 1.
 Below = Callable[[int], int]
+NewBuilder = Callable[[Below, Recipe], "Builder"]
 
 _FIRST_CALL_TRIES = 25
 _LATER_CALL_TRIES = 3
@@ -36,15 +37,17 @@ def grow(below: Below, recipe: Recipe) -> Program | None:
 
     It has at most `recipe.nodes` ops, unless its first op alone needs more. A pattern counts as one.
     """
-    builder = _filled_builder(below, recipe)
+    builder = _filled_builder(below, recipe, Builder)
     return builder.finish() if builder else None
 
 
-def grow_the_best(below: Below, recipe: Recipe, drafts: int, worth: Callable[[Program], float]) -> Program | None:
+def grow_the_best(
+    below: Below, recipe: Recipe, drafts: int, worth: Callable[[Program], float], new_builder: NewBuilder
+) -> Program | None:
     """Of so many drafts, or fewer if they are long. Only the best gets its further inputs, which cost the most."""
     found: list[tuple[Builder, Program]] = []
     while sum(len(draft.calls) for _, draft in found) < drafts:
-        builder = _filled_builder(below, recipe)
+        builder = _filled_builder(below, recipe, new_builder)
         if builder is None or (draft := builder.draft()) is None:
             break
         found.append((builder, draft))
@@ -54,13 +57,13 @@ def grow_the_best(below: Below, recipe: Recipe, drafts: int, worth: Callable[[Pr
     return builder.complete(best)
 
 
-def _filled_builder(below: Below, recipe: Recipe) -> "Builder | None":
+def _filled_builder(below: Below, recipe: Recipe, new_builder: NewBuilder) -> "Builder | None":
     if recipe.in_a_pattern and (builder := _with_a_pattern(below, recipe)):
         return builder
     free = max(recipe.nodes - len(recipe.required), 0)
     # Required ops may come late, to see other ops' results. If they then do not fit, they go first.
     for lead in dict.fromkeys([below(free + 1) if recipe.required else 0, 0]):
-        builder = Builder(below, recipe)
+        builder = new_builder(below, recipe)
         builder.fill(lead)
         if all(builder.attempt(name, recipe.nodes) for name in recipe.required):
             builder.fill(recipe.nodes)
@@ -109,12 +112,7 @@ class Builder:
         for tries in range(_LATER_CALL_TRIES if self._calls else _FIRST_CALL_TRIES):
             before = list(self._leaves), list(self._calls), dict(self._values), self._uncounted
             with suppress(Rejected):
-                if name in patterns():
-                    self._add_pattern(name)
-                elif form := self._form_of(name):
-                    form(self._draw)
-                else:
-                    self._add_op(name)
+                self._add(name)
                 if self.recipe.is_ordinary and tries < _FIRST_CALL_TRIES // 2:  # after that, the op may need one
                     require(not self._is_at_an_edge())
                 # A lone op may bring helpers beyond the limit: an in-place op cannot do without its clone.
@@ -122,6 +120,14 @@ class Builder:
                     return True
             self._leaves, self._calls, self._values, self._uncounted = before
         return False
+
+    def _add(self, name: str) -> None:
+        if name in patterns():
+            self._add_pattern(name)
+        elif form := self._form_of(name):
+            form(self._draw)
+        else:
+            self._add_op(name)
 
     def _form_of(self, name: str) -> Pattern | None:
         """None for the op's own declaration, which has the share that its forms leave."""

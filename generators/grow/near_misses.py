@@ -174,6 +174,16 @@ def _in_another_dtype(program: Program, recipe: Recipe, rng: random.Random) -> P
     return retyped(program, program.leaves[0].value.dtype, rng.choice(recipe.dtypes))
 
 
+# These need no catalogue, and leave the numbers among the arguments alone.
+CHANGES_OF_OPERANDS: tuple[Change, ...] = (
+    _without_a_keyword,
+    _with_operands_swapped,
+    _with_another_kind_of_leaf,
+    _with_another_rank,
+    _with_another_length,
+    _with_another_constant,
+    _in_another_dtype,
+)
 _CHANGES: tuple[Change, ...] = (
     _with_another_number,
     _with_another_number,

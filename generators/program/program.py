@@ -1,4 +1,4 @@
-"""A program: a torch graph as plain data, with the concrete values that it runs on."""
+"""A program: a torch or ONNX graph as plain data, with the concrete values that it runs on."""
 
 import hashlib
 import itertools
@@ -53,6 +53,7 @@ LEAF_KINDS: tuple[LeafKind, ...] = ("input", "constant", "buffer", "parameter")
 
 # A keyword that any call may carry. It is not passed on: the call runs under `torch.autocast` to its dtype.
 AUTOCAST = "autocast"
+ONNX_NODE = "onnx"  # the spelling of a call that is a node, in a program that is drawn directly in ONNX
 PATTERN_PREFIX = "pattern:"  # by which the name of a pattern differs from an op's
 
 
@@ -214,6 +215,14 @@ class Program:
     @property
     def layer_state(self) -> tuple[Tensor, ...]:
         return tuple(tensor for layer in self.layers for _, tensor in layer.state)
+
+    @property
+    def is_a_graph(self) -> bool:
+        """Whether its calls are ONNX nodes.
+
+        Then a constant is an initializer, a buffer is a Constant node, and a parameter is also an input.
+        """
+        return any(call.spelling == ONNX_NODE for call in self.calls[:1])
 
     @property
     def has_bodies(self) -> bool:

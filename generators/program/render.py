@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from generators.program import quantized_layers
+from generators.program import graph_text, quantized_layers
 from generators.program.dtypes import ALL_DTYPES
 from generators.program.program import (
     AUTOCAST,
+    ONNX_NODE,
     Arg,
     Body,
     Call,
@@ -58,7 +59,10 @@ _STATE_KEY = re.compile(r"\w+(\.\w+)*", re.ASCII)
 
 
 def render(program: Program) -> str:
-    """A file in the form that `fuzz check` takes: it defines `model` and `inputs`."""
+    """A file in the form that `fuzz check` takes: it defines `model` and `inputs`. For ONNX nodes, only a listing."""
+    if program.is_a_graph:
+        lines = [*map(_graph_leaf, program.leaves), *graph_text.node_lines(program.calls)]
+        return "\n".join([*lines, f"return {', '.join(program.outputs)}\n"])
     source = render_class(program)
     imports = IMPORTS + _NN_IMPORT if " nn." in source else IMPORTS
     imports += op_imports(source)
@@ -70,6 +74,12 @@ def render(program: Program) -> str:
     if dynamic := {i: list(leaf.dynamic_axes) for i, leaf in enumerate(inputs) if leaf.dynamic_axes}:
         lines.append(f"dynamic_axes = {dynamic}")
     return "\n".join(lines) + "\n"
+
+
+def _graph_leaf(leaf: Leaf) -> str:
+    dims = ["?" if axis in leaf.dynamic_axes else str(size) for axis, size in enumerate(leaf.value.shape)]
+    kind = graph_text.KINDS.get(leaf.kind, leaf.kind)
+    return f"{leaf.name}: {leaf.value.dtype}[{', '.join(dims)}] = {render_values(to_array(leaf.value))}  # {kind}"
 
 
 def op_imports(source: str) -> str:
@@ -164,6 +174,8 @@ def _bare(names: Arg, attributes: Attributes) -> str:
 
 
 def render_expression(call: Call, attributes: Attributes = _NONE) -> str:
+    if call.spelling == ONNX_NODE:
+        return graph_text.node_text(call)
     args = [_arg(arg, attributes) for arg in call.args]
     keywords = [f"{_name(key)}={_arg(value, attributes)}" for key, value in call.kwargs if key != AUTOCAST]
     if call.layer:  # in a title, its constructor stands for it

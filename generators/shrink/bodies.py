@@ -6,7 +6,7 @@ from itertools import count
 
 from generators.program.program import Arg, Body, Call, LeafKind, Program, Ref, atoms, map_atoms
 from generators.shrink import arguments, graph
-from generators.shrink.order import COPY
+from generators.shrink.order import COPY, COPYING_NODE
 from generators.shrink.problem import Problem
 
 
@@ -114,7 +114,8 @@ def _simpler_bodies(problem: Problem, body: Body) -> Iterator[Body]:
             yield rest
         # A result must not be a parameter itself, so a copy may have to stay.
         for source in dict.fromkeys([*parameters, *operands]) if len(call.results) == 1 else ():
-            copy = Call(COPY, problem.spellings[COPY][0], (source,), results=call.results)
+            op = COPYING_NODE if problem.program.is_a_graph else COPY
+            copy = Call(op, problem.spellings[op][0], (source,), results=call.results)
             yield _with_call(body, call, copy)
         for source in operands if call.results else ():
             yield _reading(rest, dict.fromkeys(call.results, source))

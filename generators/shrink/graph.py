@@ -102,9 +102,9 @@ def with_call(program: Program, old: Call, new: Call) -> Program:
 
 
 def leaves_for(problem: Problem, values: Mapping[str, str], kind: LeafKind) -> list[Leaf] | None:
-    """`values` has, for the name of each new leaf, that of the value which it is to hold. None if a run is rejected."""
+    """`values` has, for the name of each new leaf, that of the value which it is to hold. None if one is unknown."""
     runs = problem.program.run_count if kind == "input" else 1
-    if not all(problem.values(run) for run in range(runs)):
+    if not all(problem.values(run) and problem.values(run).keys() >= set(values.values()) for run in range(runs)):
         return None
     leaves = []
     for name, value in values.items():

@@ -11,7 +11,7 @@ from generators.program.program import LEAF_KINDS, DType, Program, Tensor
 from generators.program.values import as_real, convert, to_array
 
 Spellings = Mapping[str, Sequence[str]]
-COPY = "clone"  # as plain as an op can be
+COPY, COPYING_NODE = "clone", "Identity"  # as plain as an op can be
 
 
 def is_simpler(one: Program, other: Program, spellings: Spellings) -> bool:
@@ -28,7 +28,7 @@ def _structure(program: Program, spellings: Spellings) -> tuple[int, ...]:
     return (
         len(bodies),
         len(calls),
-        sum(call.op != COPY for body in bodies for call in body.calls),
+        sum(call.op not in (COPY, COPYING_NODE) for body in bodies for call in body.calls),
         sum(call.mutates for call in calls),
         len(program.outputs),
         sum(len(leaf.dynamic_axes) + len(leaf.more_values) for leaf in leaves),

@@ -185,6 +185,7 @@ def is_gap(message: str) -> bool:
     named_limits = (
         "official released onnx opset",
         "is not a registered function/op",
+        "is not defined for",
         "!node_provider_type.empty()",  # no provider has a kernel for it
     )
     return messages.is_refusal(message) or any(limit in message for limit in named_limits)

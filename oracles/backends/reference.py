@@ -46,7 +46,7 @@ class Reference(Backend):
         return Result([Output.of(np.asarray(array)) for array in arrays], Depth.CPU)
 
     def script(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool = False) -> str:
-        if _runs_as_written(model):
+        if runs_as_written(model):
             return _SCRIPT
         return inspect.getsource(reference_driver).partition("\n\n")[2]  # without the docstring
 
@@ -62,7 +62,7 @@ def refusal_or_failure(error: Exception) -> Refused | Failed:
     return (Refused if refused or messages.is_refusal(summary) else Failed)(summary, Depth.CPU)
 
 
-def _runs_as_written(model: onnx.ModelProto) -> bool:
+def runs_as_written(model: onnx.ModelProto) -> bool:
     """Whether `onnx.reference` by itself does what we do, so that a short script shows the same."""
     opset = graphs.opset_of(model)
     ops = {node.op_type for graph in graphs.all_graphs(model.graph) for node in graph.node if node.input}

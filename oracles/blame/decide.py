@@ -23,7 +23,17 @@ from oracles.results.blame import (
     Opinion,
     Pass,
 )
-from oracles.results.failures import DEATHS, SILENT, STEP_ERRORS, CodeLocation, Failure, Judgement, Symptom, Verdict
+from oracles.results.failures import (
+    DEATHS,
+    SILENT,
+    STEP_ERRORS,
+    CodeLocation,
+    Failure,
+    Flaw,
+    Judgement,
+    Symptom,
+    Verdict,
+)
 from oracles.stages import Stage
 
 if TYPE_CHECKING:
@@ -74,6 +84,9 @@ class _Inquiry:
             return (
                 self._raiser(failure.project, failure.raised_in) if failure.raised_in else self._blame(failure.project)
             )
+        if failure.kind == Flaw.INFERRED and failure.project == ONNX and not case.steps:
+            reason = "ONNX Runtime and onnx.reference agree with each other, and not with what ONNX infers."
+            return self._in_onnxs_inference() or self._blame(ONNX, reason)
         if failure.project == MODEL:
             return self._blame(MODEL, "The transform does as it should, and the values do not fit the precision.")
         if failure.backend and failure.project:  # a tool whose own runtime does not run its model
@@ -83,6 +96,8 @@ class _Inquiry:
             flaw := self._ask("Looking for a flaw in the model", experiments.hidden_flaw, case, failure)
         ):
             self.evidence.append(flaw)
+            if case.is_a_graph and not case.steps:  # it declares only what ONNX has inferred
+                return self._in_onnxs_inference() or self._blame(UNDETERMINED)
             return self._maker_of_the_model()
         if failure.optimized and self._ask("Running it unoptimized", experiments.passes_unoptimized, case, failure):
             whole = self._spelled_out()
@@ -93,6 +108,8 @@ class _Inquiry:
             return self._maker_of_the_model()
         if failure.symptom in DEATHS:
             return self._backend(f"It happens inside {failure.backend}.")
+        if case.is_a_graph and not case.steps:
+            return self._outvoted()
         if failure.backend != _FAST_WITNESS or failure.symptom == Symptom.ACCEPTS_INVALID:
             return self._backend("ONNX Runtime or onnx.reference gives the expected result for the same model.")
         witnesses = [name for name in dict.fromkeys([_REFERENCE, *backends]) if name != failure.backend]
@@ -157,6 +174,17 @@ class _Inquiry:
         elif failure.symptom in (Symptom.RUNTIME_ERROR, Symptom.SHAPE) and not decided.site:
             found = self._ask(doing, onnx_definitions.wrong_inference, case, failure)
         return replace(found[0], evidence=(*self.evidence, *found[0].evidence)) if found else None
+
+    def _in_onnxs_inference(self) -> Blame | None:
+        found = self._ask("Trying ONNX's own inference", onnx_definitions.wrong_inference, self.case, self.failure)
+        return replace(found[0], evidence=(*self.evidence, *found[0].evidence)) if found else None
+
+    def _outvoted(self) -> Blame:
+        """In a graph, whose expected outputs are a majority's."""
+        votes = self._ask("Counting the opinions", experiments.votes_against, self.case, self.failure)
+        self.evidence += votes or ["ONNX Runtime and onnx.reference, or one of them and a third backend, agree."]
+        decided = self._backend()
+        return (self._in_onnxs_definitions(decided) if self.failure.backend == _FAST_WITNESS else None) or decided
 
     def _weigh_for_a_file(self, heard: Sequence[Opinion], against_model: bool) -> Blame:
         """The expected outputs are a majority's already. What is left to ask is whether a step has spoiled them."""

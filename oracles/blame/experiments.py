@@ -17,9 +17,11 @@ from oracles.blame.library_habits import ExportFacts, Located, site_in_the_expor
 from oracles.cache import Recent
 from oracles.cases import Case, Step
 from oracles.checks.compare import as_number, fits
+from oracles.checks.onnx_unspecified import Scope
 from oracles.checks.preconditions import broken_precondition
 from oracles.onnx_graphs import graphs, weights
 from oracles.onnx_graphs.cutting import nodes_as_model, single_nodes
+from oracles.pipeline import reach
 from oracles.pipeline.backend_runs import differences_in, is_right, try_backend
 from oracles.pipeline.implied_steps import ways_to_run
 from oracles.pipeline.judging import fault_behind_a_refusal, judge
@@ -101,6 +103,8 @@ def hidden_flaw(case: Case, failure: Failure) -> str:
     is_rejected = failure.symptom == Symptom.RUNTIME_ERROR and not failure.optimized
     if is_rejected and (flaw := broken_precondition(model, _completed(model, inputs.feeds, values))):
         return flaw
+    if is_rejected and (reason := reach.open_error(model, inputs.feeds, [Scope.WITHOUT_TORCH], failure.node)):
+        return f"The model runs into what the spec leaves open: {reason}."
     if fault := fault_behind_a_refusal(case, loaded, failure):
         return fault[1]
     if not is_right(model, inputs, witness):

@@ -4,15 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from oracles.backends.base import Backend
-from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE
+from oracles.backends.reference import runs_as_written
+from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE, witnesses_for
 from oracles.backends.running import node_values
 from oracles.cases import BadInput
 from oracles.checks.onnx_unspecified import open_attributes, rounds_a_pool_up, window_in_the_padding
+from oracles.checks.open_in_graphs import is_a_stated_limit, why_the_value_is_open
+from oracles.checks.preconditions import broken_precondition
 from oracles.pipeline import reach
 from oracles.pipeline.backend_runs import is_right, try_backend, unspecified
 from oracles.pipeline.loaded_case import LoadedCase
 from oracles.results.failures import Failure, Miscomputed, Symptom, Verdict
 from oracles.subjects.base import InputSet
+from oracles.subjects.graph import LoadedGraph
 from oracles.subjects.onnx_file import LoadedOnnxFile
 from oracles.transforms.backend_optimizer import BackendOptimizer
 
@@ -21,6 +25,11 @@ def corroborate(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure:
     """For a bug. It may come back as unspecified, or as the fast witness's if the model itself is in doubt."""
     if reason := _why_it_may_raise(loaded, inputs, failure):
         return unspecified(failure, reason)
+    if isinstance(loaded.subject, LoadedGraph):
+        if not failure.optimized and is_a_stated_limit(failure.message):
+            return replace(failure, verdict=Verdict.GAP)
+        if reason := _why_a_graph_shows_nothing(loaded, inputs, failure):
+            return unspecified(failure, reason)
     if failure.optimized:
         return _in_the_shared_optimizer(loaded, inputs, backend) or failure
     if isinstance(loaded.subject, LoadedOnnxFile):
@@ -42,6 +51,21 @@ def _in_the_shared_optimizer(loaded: LoadedCase, inputs: InputSet, backend: Back
         return None
     own = try_backend(loaded.model, inputs, BACKENDS[owner], BackendOptimizer.step(owner))
     return own if own and own.verdict == Verdict.BUG and is_right(loaded.model, inputs, BACKENDS[owner]) else None
+
+
+def _why_a_graph_shows_nothing(loaded: LoadedCase, inputs: InputSet, failure: Failure) -> str:
+    if inputs.expected is None:
+        return "neither witness runs the model"
+    if failure.backend == REFERENCE.name and not runs_as_written(loaded.model):
+        return "onnx.reference has no code of its own for this version of the op"
+    if failure.symptom not in (Symptom.VALUE, Symptom.RUNTIME_ERROR):
+        return ""
+    drawn = loaded.before or loaded
+    model = drawn.model
+    values = node_values(model, drawn.input_sets[0].feeds, witnesses_for(failure)[0])
+    if failure.symptom == Symptom.VALUE:
+        return why_the_value_is_open(model, values, failure)
+    return broken_precondition(model, values)
 
 
 def _without_torch(loaded: LoadedCase, inputs: InputSet, failure: Failure) -> Failure:

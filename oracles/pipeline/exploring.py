@@ -3,6 +3,7 @@
 import gc
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import onnx
@@ -23,7 +24,7 @@ _RARE_COLLECTIONS = (50_000, 10, 10)
 def explore(case: Case, backends: Sequence[str]) -> Judgement:
     gc.set_threshold(*_RARE_COLLECTIONS)
     reached: set[str] = set()
-    with EXPORTERS[case.exporter].noting_reach(reached):
+    with EXPORTERS[case.exporter].noting_reach(reached) if case.exporter else nullcontext():
         judgement = screen(case, backends)
     for name in judgement.depths:
         with during(Stage.RUN, name, optimized=True):

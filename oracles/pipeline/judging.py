@@ -18,12 +18,12 @@ from oracles.checks.compare import compare
 from oracles.checks.interface import changed_interface, still_takes_the_feeds
 from oracles.checks.tolerance import Spread
 from oracles.checks.unrunnable import makers_fault
-from oracles.comparing.noise import QUANTIZED, low_precisions
 from oracles.exporters.freezing import Freeze
 from oracles.exporters.registry import EXPORTERS
 from oracles.onnx_graphs import graphs
 from oracles.pipeline.backend_runs import BackendRun, run_backend, try_backend
 from oracles.pipeline.corroboration import accepts_invalid, corroborate
+from oracles.pipeline.fit_for_a_transform import why_it_tests_no_transform
 from oracles.pipeline.implied_steps import ways_to_run
 from oracles.pipeline.loaded_case import LoadedCase, load
 from oracles.refusals import diagnose_transform
@@ -44,7 +44,6 @@ from oracles.results.outputs import Output
 from oracles.stages import Stage, StepFailed, during
 from oracles.subjects.base import InputSet
 from oracles.subjects.source_lines import line_in_frames
-from oracles.transforms.base import Contract
 
 _before: Recent[Judgement] = Recent()  # a campaign gives one model to many transforms
 
@@ -64,24 +63,13 @@ def _judge(case: Case, backends: Sequence[str], until: Failure | None, quick: bo
         loaded = load(case, quick, traced)
     except Rejected as reason:
         return Judgement(rejected=str(reason) or "PyTorch rejects the program")
-    if loaded.before and case.subject.program and (why := _why_it_tests_no_transform(case, loaded, backends)):
-        return Judgement(rejected=why)
+    if (before := loaded.before) and case.subject.program:
+        names = tuple(dict.fromkeys([FAST_WITNESS.name, *backends]))
+        hearing = _Hearing(replace(case, steps=(), is_spelled_out=False), before, quick=True, until=None)
+        untransformed = _before.fetch((before, names), partial(hearing.judgement, [BACKENDS[name] for name in names]))
+        if why := why_it_tests_no_transform(loaded, before, untransformed):
+            return Judgement(rejected=why)
     return _Hearing(case, loaded, quick, until).judgement([BACKENDS[name] for name in backends])
-
-
-def _why_it_tests_no_transform(case: Case, loaded: LoadedCase, backends: Sequence[str]) -> str:
-    """A transform must be given a model that is right, and that somebody might give it."""
-    before, names = loaded.before, tuple(dict.fromkeys([FAST_WITNESS.name, *backends]))
-    assert before is not None
-    bare = replace(case, steps=(), is_spelled_out=False)
-    judgement = _before.fetch((before, names), partial(judge_loaded, bare, before, [BACKENDS[one] for one in names]))
-    if flaw := next((one for one in judgement.failures if one.verdict != Verdict.UNSPECIFIED), None):
-        return f"it goes wrong before the transform: {flaw.message}"
-    if not graphs.real_inputs(before.model):
-        return "its model has no inputs"
-    if Contract.QUANTIZED in loaded.contracts and QUANTIZED in low_precisions(before.model):
-        return "its model is quantized already"
-    return ""
 
 
 def judge_loaded(case: Case, loaded: LoadedCase, backends: Sequence[Backend]) -> Judgement:
@@ -92,7 +80,8 @@ def judge_loaded(case: Case, loaded: LoadedCase, backends: Sequence[Backend]) ->
 def describe(case: Case, has_model: bool) -> Judgement:
     """For a case that takes its worker down: what can be said without a backend, or even without a model."""
     subject = load(case).subject
-    judgement = judge(case, (), quick=True) if has_model else Judgement(operand_dtypes=subject.operand_dtypes())
+    can_be_checked = has_model and not case.is_a_graph  # which has passed the checks, and whose vote would die again
+    judgement = judge(case, (), quick=True) if can_be_checked else Judgement(operand_dtypes=subject.operand_dtypes())
     return replace(judgement, traits={0: subject.traits()})
 
 
@@ -145,7 +134,8 @@ class _Hearing:
             self._add(change)
             if not still_takes_the_feeds(before.model, self._loaded.model):
                 return
-        needs_a_check = self._loaded.subject.is_held_to_the_spec and not self._case.inputs  # its own have come first
+        may_break_the_spec = self._loaded.subject.is_held_to_the_spec or before is not None
+        needs_a_check = may_break_the_spec and not self._case.inputs  # its own have come first
         flaw = _check_model(self._loaded) if needs_a_check else None
         if flaw is None:
             for backend in backends:

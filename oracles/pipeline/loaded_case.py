@@ -24,6 +24,7 @@ from oracles.pipeline.implied_steps import export_call, rewriting_steps
 from oracles.results.failures import Failure
 from oracles.stages import Stage, StepFailed, during
 from oracles.subjects.base import InputSet, LoadedSubject
+from oracles.subjects.graph import LoadedGraph
 from oracles.subjects.onnx_file import LoadedOnnxFile
 from oracles.subjects.program import LoadedProgram
 from oracles.subjects.script import LoadedScript
@@ -43,6 +44,7 @@ _small_programs: Recent[LoadedProgram] = Recent(16)
 _large_program: Recent[LoadedProgram] = Recent()
 _script: Recent[LoadedScript] = Recent()
 _onnx_file: Recent[LoadedOnnxFile] = Recent()
+_graph: Recent[LoadedGraph] = Recent()
 _comparison: Recent[LoadedComparison] = Recent()
 _case: Recent["LoadedCase"] = Recent()
 _transformed: Recent["LoadedCase"] = Recent()
@@ -100,9 +102,8 @@ class LoadedCase:
         sets = [_with_the_open_points_of(earlier, one, is_reordered) for one, earlier in pairs]
         if self.contracts.isdisjoint(_LOSSY):
             return sets
-        is_drawn = isinstance(self.subject, LoadedProgram)
         is_calibrated = any(rewriter.calibrates for _, rewriter in self.rewriters)
-        loss = self._loss.fetch(None, partial(Loss, before.model, self.model, is_drawn, is_calibrated))
+        loss = self._loss.fetch(None, partial(Loss, before.model, self.model, self.subject.is_drawn, is_calibrated))
         return [
             loss.allowed_in(one, earlier.feeds, self._is_the_example and one.index == 0)
             for one, earlier in zip(sets, before.input_sets, strict=True)
@@ -134,7 +135,7 @@ class LoadedCase:
         holds = {
             Scope.ALWAYS: True,
             Scope.WITHOUT_TORCH: self.subject.torch_outputs is None,
-            Scope.DRAWN_PROGRAMS: isinstance(self.subject, LoadedProgram),
+            Scope.DRAWN_PROGRAMS: self.subject.is_drawn,
         }
         return frozenset(filter(holds.get, holds))
 
@@ -160,6 +161,9 @@ def load(case: Case, quick: bool = True, traced: bool = False) -> LoadedCase:
     subject: LoadedSubject
     if isinstance(case.subject, OnnxFile):
         subject = _onnx_file.fetch(case.subject, partial(LoadedOnnxFile, case.subject), afresh=not quick)
+    elif case.is_a_graph:
+        make = partial(LoadedGraph, case.program, case.opset, quick)
+        subject = _graph.fetch((case.program, case.opset), make, afresh=not quick)
     elif isinstance(case.subject, Comparison):
         subject = _comparison.fetch(case.subject, partial(_load_comparison, case.subject, quick), afresh=not quick)
     else:

@@ -14,6 +14,7 @@ import onnxruntime
 import torch
 
 from generators.catalogue import catalogue, find_op, libraries, ops_left_out, pattern_names
+from generators.onnx_ops.catalogue import opsets_by_name
 from generators.program.program import PATTERN_PREFIX, Call, Leaf, Program, Ref
 from generators.program.values import from_array
 from oracles import messages
@@ -79,6 +80,7 @@ def inventory() -> Inventory:
         onnx.defs.onnx_opset_version(),
         tuple(map(_described, rewriters())),
         ops_left_out(),
+        opsets_by_name(),
     )
 
 

@@ -11,15 +11,17 @@ from generators.eager.execution import Rejected
 from generators.program.render import op_imports, render
 from oracles.cases import BadInput, Case, Step
 from oracles.checks import spec
+from oracles.checks.tolerance import Spread
 from oracles.exporters.base import Default
 from oracles.onnx_graphs import literals, weights
 from oracles.pipeline.backend_runs import backend_behind
 from oracles.pipeline.loaded_case import LoadedCase, load, load_torch_model
 from oracles.repro import endings, user_source
-from oracles.results.failures import Failure, Flaw
+from oracles.results.failures import DEATHS, Failure, Flaw
 from oracles.results.repro import Repro, Start
 from oracles.stages import Stage, StepFailed, during
 from oracles.subjects.base import InputSet
+from oracles.subjects.onnx_file import LoadedOnnxFile
 from oracles.subjects.script import LoadedScript
 from oracles.subjects.torch_model import LoadedTorchModel
 from oracles.transforms.base import Rewriter
@@ -60,7 +62,7 @@ def build_repro(case: Case, failure: Failure, *, start: Start, plugins: Sequence
         raise BadInput(f"its program is no longer valid: {reason}") from reason
     except StepFailed as error:
         raise BadInput("its model no longer exports: bring it up to date with `fuzz replay`") from error
-    inputs = loaded.inputs_of(failure) if failure.backend or failure.mismatch else None
+    inputs = _inputs_of(loaded, failure) if failure.backend or failure.mismatch else None
     backend = ""
     if model and inputs and failure.backend:
         runner = backend_behind(failure, model, inputs)
@@ -86,6 +88,13 @@ def build_repro(case: Case, failure: Failure, *, start: Start, plugins: Sequence
         return Repro(script, b"", "")
     nodes = tuple((one.op_type, tuple(filter(None, one.input)), tuple(one.output)) for one in model.graph.node)
     return Repro(script, literals.model_bytes(model), literals.model_text(model), nodes)
+
+
+def _inputs_of(loaded: LoadedCase, failure: Failure) -> InputSet:
+    """A vote on an ONNX model's outputs would meet its crash again, and that script needs only the feeds."""
+    if failure.symptom in DEATHS and isinstance(loaded.subject, LoadedOnnxFile) and not loaded.before:
+        return InputSet(0, loaded.subject.feeds, None, Spread)
+    return loaded.inputs_of(failure)
 
 
 def _whole(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -74,6 +74,7 @@ class Inventory:
     newest_opset: int
     transforms: tuple[RewriterInfo, ...] = ()
     ops_left_out: Mapping[str, str] = field(default_factory=dict)  # for want of a package, each with the reason
+    node_types: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # and patterns of them, with their opsets
 
     def exporter(self, name: str) -> ExporterInfo:
         return next(exporter for exporter in self.exporters if exporter.name == name)

@@ -40,6 +40,7 @@ class InputSet:
 
 class LoadedSubject(ABC):
     is_held_to_the_spec = True
+    is_drawn = False  # whether it is a program, and no model that somebody ships
 
     @property
     @abstractmethod

@@ -19,7 +19,7 @@ from oracles.results.failures import Failure, Symptom
 from oracles.results.outputs import Feeds, Output
 from oracles.stages import Stage, during
 from oracles.subjects.onnx_rounding import Reruns, narrow_spread
-from oracles.subjects.opinions import Vote, agree, outputs_of, vote_on
+from oracles.subjects.opinions import Electorate, Vote, agree, outputs_of, vote_on
 
 _CAN_BE_FED = frozenset([*DTYPES, "uint16", "uint32", "uint64"])
 
@@ -40,7 +40,8 @@ class Consensus:
         """Why a backend's failure is only one opinion against another, if it is."""
         # One that has backed a result alone, and gives another in the whole model, contradicts itself.
         doubts = [vote for vote in self.votes if not vote.is_settled and failure.backend not in vote.backers]
-        if failure.symptom == Symptom.RUNTIME_ERROR:  # for that, it is enough that both witnesses run the node
+        # Against another's error, it is enough that both witnesses run the node.
+        if failure.symptom == Symptom.RUNTIME_ERROR and failure.backend != REFERENCE.name:
             doubts = [vote for vote in doubts if FAST_WITNESS.name not in vote.backers]
         return doubts[0].summary if doubts and not self._is_undisputed(failure) else ""
 
@@ -60,16 +61,26 @@ class Consensus:
         return bool(np.ravel(is_alike)[mismatch.element])
 
 
-def find_consensus(model: onnx.ModelProto, feeds: Feeds, is_searched: bool = False) -> Consensus:
+def find_consensus(
+    model: onnx.ModelProto, feeds: Feeds, is_searched: bool = False, electorate: Electorate = Electorate.RUNTIMES
+) -> Consensus:
     """Reruns take 20 times as long as the rest. For a search's many inputs, they are spared where results are close."""
-    references, runtimes = _try(REFERENCE, model, feeds), _try(FAST_WITNESS, model, feeds)
+    references = _try(REFERENCE, model, feeds)
+    try:
+        runtimes = outputs_of(FAST_WITNESS, model, feeds)
+    except (Refused, Failed) as error:
+        runtimes = None
+        if (
+            isinstance(error, Refused) and electorate != Electorate.RUNTIMES
+        ):  # it lacks many kernels, and votes are slow
+            return Consensus(references, votes=[Vote("the model", (REFERENCE.name,), (), is_settled=False)])
     reruns = Reruns(model, feeds)
     if references is not None and runtimes is not None:
         narrow = cache(partial(narrow_spread, references)) if is_searched else None
         is_close = narrow and compare(references, [Output.of(array) for array in runtimes], narrow) is None
         if is_close or agree(references, runtimes, reruns):
             return Consensus(references, cache(partial(reruns.around, references)), narrow_spread=narrow)
-    expected, votes = _node_by_node(model, feeds)
+    expected, votes = _node_by_node(model, feeds, electorate)
     if expected is None:  # a node does not run alone, so one witness has to do for the whole
         witness, expected = (FAST_WITNESS, runtimes) if runtimes is not None else (REFERENCE, references)
         if expected is None:
@@ -87,7 +98,9 @@ def _try(witness: Backend, model: onnx.ModelProto, feeds: Feeds) -> list[np.ndar
     return None
 
 
-def _node_by_node(model: onnx.ModelProto, feeds: Feeds) -> tuple[list[np.ndarray] | None, list[Vote]]:
+def _node_by_node(
+    model: onnx.ModelProto, feeds: Feeds, electorate: Electorate
+) -> tuple[list[np.ndarray] | None, list[Vote]]:
     """Each node gets the values that were decided before it, so one wrong op does not spoil an opinion on the rest."""
     with during(Stage.CHECK):
         model = graphs.infer_afresh(model)
@@ -96,7 +109,7 @@ def _node_by_node(model: onnx.ModelProto, feeds: Feeds) -> tuple[list[np.ndarray
     for nodes, names in _pieces(model.graph):
         given = {name: values[name] for node in nodes for name in graphs.names_read(node) if name in values}
         given = {name: array for name, array in given.items() if not any(name in node.output for node in nodes)}
-        decided = vote_on(*nodes_as_model(nodes, model.opset_import, given, names))
+        decided = vote_on(*nodes_as_model(nodes, model.opset_import, given, names), electorate)
         if decided is None:
             return None, []
         outputs, vote = decided

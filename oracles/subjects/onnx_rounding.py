@@ -38,7 +38,7 @@ _SUMS = frozenset(
     Sum""".split()  # noqa: SIM905
 )
 # `onnx.reference` takes these one element at a time, which is too slow to do over and over.
-_SLOW = frozenset(["AveragePool", "Conv", "ConvTranspose", "Erf", "GridSample", "LpPool", "MaxPool", "Resize"])
+_SLOW = frozenset("AveragePool Conv ConvTranspose DeformConv Erf GridSample LpPool MaxPool Resize RoiAlign".split())  # noqa: SIM905
 _MASK = 1e4  # the least that models subtract to hide an element
 _TABLE_ERROR = 1.25 / 256  # between quantizers, Softmax is an integer kernel that works from a table of 8 bits
 _LAST_LAYERS = 3

@@ -1,8 +1,10 @@
 """A vote on what one node of an ONNX file computes."""
 
 import copy
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache, partial
 
 import numpy as np
@@ -12,6 +14,7 @@ from oracles.backends import tensorrt
 from oracles.backends.base import Backend, Failed, Refused, Unavailable
 from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE, WITNESSES
 from oracles.backends.running import run_on
+from oracles.backends.tensorrt.library import has_a_driver
 from oracles.checks.compare import compare, fits
 from oracles.checks.onnx_unspecified import Scope, rules_for
 from oracles.onnx_graphs import graphs
@@ -22,6 +25,15 @@ from oracles.subjects.onnx_rounding import Reruns
 
 SHAPE_INFERENCE = "shape inference"
 _CLEAR_LEAD = 2  # votes, after which no further backend is asked
+_VOTERS_IN_A_HURRY = 2
+
+
+class Electorate(Enum):
+    """Who is asked where the witnesses differ."""
+
+    RUNTIMES = auto()  # those that run a model on the CPU, until one side has a clear lead
+    WITH_TENSORRT = auto()  # its parsed network too
+    FIRST_MAJORITY = auto()  # the cheapest of those, until two agree. Good for searching, never for a finding
 
 
 @dataclass(frozen=True)
@@ -60,7 +72,9 @@ def agree(one: Sequence[np.ndarray], other: Sequence[np.ndarray], reruns: Reruns
     return compare(one, [Output.of(array) for array in other], cache(partial(reruns.around, one))) is None
 
 
-def vote_on(model: onnx.ModelProto, feeds: Feeds) -> tuple[list[np.ndarray], Vote] | None:
+def vote_on(
+    model: onnx.ModelProto, feeds: Feeds, electorate: Electorate = Electorate.RUNTIMES
+) -> tuple[list[np.ndarray], Vote] | None:
     """For a piece that ends in the node. None if neither witness runs it."""
     ballot = _Ballot(model, feeds)
     for witness in reversed(WITNESSES):
@@ -68,7 +82,7 @@ def vote_on(model: onnx.ModelProto, feeds: Feeds) -> tuple[list[np.ndarray], Vot
     if not ballot.sides:
         return None
     if ballot.lead < _CLEAR_LEAD:
-        ballot.hear_the_others()
+        ballot.hear_the_others(electorate)
     return ballot.result()
 
 
@@ -100,7 +114,7 @@ class _Ballot:
         else:
             side.backers.append(backend.name)
 
-    def hear_the_others(self) -> None:
+    def hear_the_others(self, electorate: Electorate) -> None:
         with during(Stage.CHECK):
             inferred = graphs.infer_afresh(self._model).graph.output
         claims = [Output(graphs.dtype_of(value) or "", graphs.shape_of(value)) for value in inferred]
@@ -117,10 +131,11 @@ class _Ballot:
         dtypes = {array.dtype.name for array in (*self._feeds.values(), *self.sides[0].outputs)}
         # An error at an open point, such as a division by zero, would be a crash in compiled code.
         is_risky = FAST_WITNESS.name in self._failing and _may_raise(self._model)
-        for backend in () if is_risky else _other_backends():
+        for backend in () if is_risky else _other_backends(electorate):
             if not dtypes.intersection(backend.narrows):
                 self.ask(backend, claims)
-            if self.lead >= _CLEAR_LEAD:
+            has_a_majority = any(len(side.backers) > 1 for side in self.sides)
+            if self.lead >= _CLEAR_LEAD or (has_a_majority and electorate == Electorate.FIRST_MAJORITY):
                 return
         # Against an error it is enough that the node is valid. At the edges, neither of the two checks that.
         is_plain = all(array.ndim and array.size for array in (*self._feeds.values(), *self.sides[0].outputs))
@@ -165,19 +180,24 @@ def _with_output_types(
     return typed
 
 
-def _other_backends() -> Iterator[Backend]:
+def _other_backends(electorate: Electorate) -> Iterator[Backend]:
     """The cheapest first. Another provider of ONNX Runtime shares too much with it to count as an opinion."""
-    for backend in sorted(BACKENDS.values(), key=lambda backend: backend.cost):
-        is_independent = not isinstance(backend, tuple(map(type, WITNESSES)))
-        # Merely asking TensorRT how far it gets would take up a GPU.
-        if is_independent and backend not in tensorrt.BACKENDS and _runs_on_the_cpu(backend):
-            yield backend
+    # Where there is a GPU, merely asking TensorRT how far it gets would take that up.
+    asks_tensorrt = electorate != Electorate.RUNTIMES and not has_a_driver()
+    voters = (
+        backend
+        for backend in sorted(BACKENDS.values(), key=lambda backend: backend.cost)
+        if not isinstance(backend, tuple(map(type, WITNESSES)))
+        and (asks_tensorrt or backend not in tensorrt.BACKENDS)
+        and _runs_on_the_cpu(backend)
+    )
+    return itertools.islice(voters, _VOTERS_IN_A_HURRY if electorate == Electorate.FIRST_MAJORITY else None)
 
 
 @cache
 def _runs_on_the_cpu(backend: Backend) -> bool:
     try:
         with during(Stage.RUN, backend.name):
-            return backend.probe().depth == Depth.CPU
+            return backend.probe().depth in (Depth.CPU, Depth.TRANSLATION)
     except Unavailable:
         return False

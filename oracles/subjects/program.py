@@ -31,6 +31,8 @@ def note_as_valid(program: Program) -> None:
 
 
 class LoadedProgram(LoadedTorchModel):
+    is_drawn = True
+
     def __init__(self, program: Program, call: ExportCall, quick: bool, traced: bool = False) -> None:
         """Raises `Rejected` for a program without a defined result.
 

@@ -130,3 +130,13 @@ def test_what_is_of_low_impact_gets_a_small_share_of_its_own():
     assert one.due_for_triage(searching=False) == Urgency.FORBIDDEN_DTYPE
     one.queue.push(entry())
     assert one.due_for_triage(searching=True) == Urgency.EVERYDAY
+
+
+def test_a_long_program_waits_only_if_it_is_dynamic():
+    first = entry()
+    static = program([[1]], *[call("torch.sin", X)] * 9)
+    dynamic = replace(static, leaves=(replace(static.leaves[0], dynamic_axes=(0,)),))
+    queue = TriageQueue()
+    for one, urgency in ((dynamic, Urgency.SLOW), (static, Urgency.EVERYDAY)):
+        queue.push(QueueEntry(replace(first.failing, case=first.failing.case.with_program(one))))
+        assert queue.due(None) == urgency

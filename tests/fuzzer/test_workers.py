@@ -49,3 +49,10 @@ def test_the_portable_path_runs_a_campaign(fuzz, worker_with, monkeypatch):
     assert worker_with().call(os.getppid) == os.getpid()  # and not a fork server
     ran = fuzz("run --opset 17 --backend onnxruntime --op abs --dtype float32 --cases 5 --workers 1 --json")
     assert (ran.status, ran.json["cases"]) == (0, 5)
+
+
+def test_a_hurried_call_has_a_shorter_limit(worker_with):
+    worker = worker_with(seconds=30)
+    with pytest.raises(Died) as death, worker.runner.hurried():
+        worker.call(exec, "while True: pass")
+    assert (death.value.kind.limit, death.value.kind.amount) == (Limit.TIME, 3)

@@ -138,3 +138,9 @@ def test_what_the_converter_turns_down_is_a_gap(worker_with):
     ]
     assert [one.verdict for one in judged("torch.exp")] == ["bug"]
     assert [one.verdict for one in judged("torch.asin")] == ["gap"]  # the real refusal: opset 6 has no Asin
+
+
+def test_a_runtime_is_right_to_refuse_a_division_by_zero_that_the_model_has_brought_in(worker_with, tmp_path):
+    by_zero = "return g.op('Div', x, g.op('Constant', value_t=torch.tensor(0)))"
+    worker, zeros = worker_with(plant(tmp_path, "neg", by_zero)), np.zeros(1, np.int64)
+    assert blamed(worker, program([zeros], call("torch.neg", X)), 17).project == "exporter"

@@ -74,7 +74,7 @@ class Other(Backend):
 def others(monkeypatch):
     """The further backends that are installed: none, until a test adds some."""
     installed = []
-    monkeypatch.setattr(opinions, "_other_backends", lambda: installed)
+    monkeypatch.setattr(opinions, "_other_backends", lambda electorate: installed)
     return installed
 
 
@@ -238,7 +238,7 @@ class Dying(type(REFERENCE)):
     def run(self, model, feeds, optimize=False):
         os.abort()
 
-opinions._other_backends = lambda: [Dying()]
+opinions._other_backends = lambda electorate: [Dying()]
 """
 
 

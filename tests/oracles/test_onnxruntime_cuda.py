@@ -80,11 +80,11 @@ def test_nodes_that_compute_on_shapes_may_run_on_the_cpu(provider, body):
 
 
 @pytest.mark.parametrize("body", ["s = Shape(x) t = Abs(s) u = Abs(x) y = Reshape(u, t)", in_a_branch("y = Abs(x)")])
-def test_a_node_that_computes_on_data_may_not_unless_optimized(provider, body):
+def test_a_node_that_computes_on_data_may_not_with_the_optimizer_or_without(provider, body):
     provider.on_cpu = {"Abs"}
-    with pytest.raises(Refused, match=r"Abs: .* to the CPU"):
-        OnnxRuntimeCuda().run(model_of(body), {"x": X})
-    assert OnnxRuntimeCuda().run(model_of(body), {"x": X}, optimize=True).outputs[0].values.tolist() == abs(X).tolist()
+    for optimize in (False, True):
+        with pytest.raises(Refused, match=r"Abs: .* to the CPU"):
+            OnnxRuntimeCuda().run(model_of(body), {"x": X}, optimize)
 
 
 def test_a_provider_that_does_not_load_names_the_missing_library(provider):

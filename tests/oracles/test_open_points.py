@@ -114,7 +114,7 @@ def test_what_onnx_leaves_open(case, mask):
 )
 def test_what_is_open_only_in_one_scope(case, scope, mask):
     assert opened(case, [scope]) == mask
-    assert not np.any(opened(case, set(Scope) - {scope}))
+    assert not np.any(opened(case, set(Scope) - {scope, Scope.SHADERS}))
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,14 @@ import builtins
 import collections
 import symtable
 
+import onnx.parser
 import pytest
 
-from oracles.backends.base import Unavailable
+from oracles.backends.base import Failed, Refused, Unavailable
 from oracles.backends.tensorrt import errors, library, script
-from oracles.backends.tensorrt.backend import TensorRT
+from oracles.backends.tensorrt.backend import TensorRT, _refusal_or_failure
 from oracles.backends.tensorrt.layers import RULES
+from oracles.results.failures import Depth
 
 FAILURES = [
     "MatMul: Shape Error (reshape changes volume to multiple of original non-zero volume. Reshaping [2,1,4] to [1,4].)",
@@ -67,3 +69,9 @@ def test_a_script_defines_every_name_that_it_uses(kinds, on_gpu):
     assert globals_read(table) - bound - set(dir(builtins)) == set()
     imports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)]
     assert not any("oracles" in ast.unparse(node) for node in imports)
+
+
+@pytest.mark.parametrize(("dtype", "verdict"), [("uint8", Refused), ("int32", Failed)])
+def test_a_garbled_error_is_a_refusal_only_on_uint8_weights(dtype, verdict):
+    model = onnx.parser.parse_model(f'<opset_import: ["": 17]> g (x) => (y) <{dtype}[1] w = {{1}}> {{ y = Add(x, w) }}')
+    assert type(_refusal_or_failure(FAILURES[-1], Depth.PARSE, model)) is verdict

@@ -7,6 +7,8 @@ import onnx.parser
 import pytest
 
 from oracles.cases import Step, program_case
+from oracles.checks.onnx_unspecified import Scope, rules_for
+from oracles.checks.seen_node import SeenNode
 from oracles.remote import in_worker
 from tests.support import V0, X, call, plant, plugin, program, run_script
 
@@ -155,3 +157,19 @@ def test_a_wrong_transform_is_refused(fuzz, tmp_path, line, words):
     save(tmp_path, LAYER)
     ran = fuzz(line)
     assert (ran.status, words in ran.err) == (2, True)
+
+
+@pytest.mark.parametrize(("first", "is_judged"), [(np.nan, False), (1.0, True)])
+def test_a_quantizer_is_not_calibrated_on_nan(worker, first, is_judged):
+    case = program_case(program([[first, 2.0]], call("torch.mul", X, X)), "torchscript", 17)
+    judgement = worker.judge(with_step(case, "ort-quantize-static"), ("onnxruntime",), quick=True)
+    assert bool(judgement.rejected) != is_judged
+
+
+@pytest.mark.parametrize(("weight", "is_a_bug"), [(127, False), (1, True)])
+def test_only_a_sum_of_bytes_that_saturates_is_open(weight, is_a_bug):
+    product = onnx.helper.make_node("MatMulInteger", ["a", "b"], ["y"])
+    operands = [np.full((1, 2), 255, np.uint8), np.full((2, 1), weight, np.int8)]
+    (rule,) = rules_for(product, [Scope.DRAWN_PROGRAMS])
+    assert rule.open_elements(SeenNode(product, 17, operands, (1, 1), None)).any() != is_a_bug
+    assert not rules_for(product, [Scope.ALWAYS, Scope.WITHOUT_TORCH])

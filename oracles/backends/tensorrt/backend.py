@@ -32,6 +32,13 @@ def _has_control_flow(model: onnx.ModelProto) -> bool:
     return any(attribute.HasField("g") for node in nodes for attribute in node.attribute)
 
 
+def _computes_on_uint8_weights(model: onnx.ModelProto) -> bool:
+    """TensorRT documents that it has uint8 only for inputs, outputs and quantizers."""
+    weights = {one.name for one in model.graph.initializer if one.data_type == onnx.TensorProto.UINT8}
+    others = (node for node in model.graph.node if not node.op_type.endswith(("QuantizeLinear", "DequantizeLinear")))
+    return any(weights.intersection(node.input) for node in others)
+
+
 def _refusal_or_failure(message: str, depth: Depth, model: onnx.ModelProto) -> Refused | Failed:
     if errors.is_out_of_memory(message):  # others may be using the GPU too
         return Refused(f"out of memory: {message}", depth)
@@ -41,6 +48,7 @@ def _refusal_or_failure(message: str, depth: Depth, model: onnx.ModelProto) -> R
         failed = not errors.names_a_limit(message)
     else:
         failed = errors.is_failure(message, _has_control_flow(model))
+        failed = failed and not (depth is Depth.PARSE and _computes_on_uint8_weights(model))
     return Failed(message, depth) if failed else Refused(message, depth)
 
 

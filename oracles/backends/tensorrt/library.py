@@ -16,14 +16,26 @@ class TensorRTError(RuntimeError):
     """TensorRT gave up on a model. The message is the first informative error."""
 
 
+def _driver() -> Any:
+    try:
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+
+
+def has_a_driver() -> bool:
+    return _driver() is not None
+
+
 def has_gpu() -> bool:
     """Ask the driver. This starts CUDA, which does not survive a fork."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    count = ctypes.c_int(0)
-    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+    driver, count = _driver(), ctypes.c_int(0)
+    return (
+        driver is not None
+        and driver.cuInit(0) == 0
+        and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
+        and count.value > 0
+    )
 
 
 def numpy_name(dtype: Any) -> str:

@@ -1,0 +1,104 @@
+"""From a campaign's options to its toolchain and its lanes, each with its sources of programs."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from corpus.impact import OLDEST_USUAL_OPSET
+from corpus.store.corpus import Corpus
+from corpus.store.experience import Experience
+from fuzzer.search import like
+from fuzzer.search.feedback import Feedback
+from fuzzer.search.fresh_programs import Space
+from fuzzer.search.harvested_programs import HarvestedPrograms
+from fuzzer.search.lane import Lane
+from fuzzer.search.memory import Memory
+from fuzzer.search.options import Options
+from fuzzer.search.other_exporter import FindingsOfOtherExporters
+from fuzzer.search.scheduler import Scheduler
+from fuzzer.search.sources import Mixture, Source
+from fuzzer.triage.failing_case import FailingCase
+from fuzzer.workers.pool import Pool
+from fuzzer.workers.toolchain import assemble, opsets_by_exporter, require_exporters, take_inventory, with_transforms
+from generators.harvest.seeds import zoo_seeds
+from oracles.cases import OLDEST_OPSET
+from oracles.results.installed import Inventory
+
+# Of a lane's programs. Mutating a seed takes longer than a cheap case does.
+_ZOO_SHARE, _ZOO_SHARE_IF_CHEAP = 0.1, 0.05
+_FEEDBACK_SHARE = 0.15
+_FEEDBACK_SHARE_FOR_TRANSFORMS = 0.35  # they leave most programs as they are
+
+
+class SetUp:
+    def __init__(self, options: Options, corpus: Corpus, pool: Pool, models: Sequence[like.LikedModel]) -> None:
+        """Raises `BadInput` before anything is written."""
+        self._options, self._models = options, models
+        inventory = take_inventory(pool)
+        opsets = self._opsets_by_exporter(inventory)
+        space, graphs = options.torch_space(pool, inventory), options.onnx_space(inventory)
+        if space and models:
+            space = like.space_near(models, space)
+        self.topic = space.topic if space and (options.ops or models) else ()
+        # Another backend would take the time that is meant for the transforms.
+        toolchain = assemble(pool, inventory, options.backends or (["onnxruntime"] if options.transforms else []))
+        self.toolchain = with_transforms(pool, toolchain, options.transforms)
+        self.scheduler = Scheduler(self.toolchain, options.seed)
+        self._spaces: dict[Lane, Space] = {}
+        if space:
+            require_exporters(pool, inventory, opsets)
+            self._spaces |= dict.fromkeys(self.scheduler.add_exporters(opsets, space), space)
+        if graphs:
+            oldest = OLDEST_USUAL_OPSET if options.transforms else OLDEST_OPSET
+            its_opsets = options.opsets or range(oldest, inventory.newest_opset + 1)
+            lanes = self.scheduler.add_graphs(its_opsets, graphs, not options.backends and not options.transforms)
+            self._spaces |= dict.fromkeys(lanes, graphs)
+        self.origin = corpus.begin(
+            options.seed, asdict(options) | {"plugins": None}, self.toolchain.versions(), options.plugins
+        )
+        self._known_ops = {*inventory.spellings, *inventory.node_types}
+        self.environments: dict[Lane, str] = {}
+        self.memories: dict[Lane, Memory] = {}
+        for lane in self.scheduler.lanes:
+            self._equip(lane, corpus)
+
+    def lane_for_an_inherited(self, failing: FailingCase) -> Lane | None:
+        """None if this campaign is not about a failure that an earlier one has left."""
+        lane, ops = self.scheduler.lane_for(failing), set(failing.case.subject.ops)
+        if lane is None or failing.case.opset not in lane.opsets:
+            return None
+        return lane if ops & set(self._spaces[lane].focus) and ops <= self._known_ops else None
+
+    def _opsets_by_exporter(self, inventory: Inventory) -> dict[str, list[int]]:
+        options = self._options
+        opsets = dict(opsets_by_exporter(inventory, options.exporters, options.opsets))
+        if self._models:
+            return dict(like.opsets_for(self._models, options, inventory))
+        if options.transforms and not options.opsets:
+            return {
+                name: [one for one in inventory.exporter(name).opsets if one >= OLDEST_USUAL_OPSET] for name in opsets
+            }
+        return opsets
+
+    def _equip(self, lane: Lane, corpus: Corpus) -> None:
+        space, plugins = self._spaces[lane], dict.fromkeys(self.origin.plugins, "plugin")
+        self.environments[lane] = environment = corpus.environment(self.toolchain.versions(lane.backends) | plugins)
+        if lane.exporter:
+            lane.remember(corpus.tallies(environment), self.toolchain.inventory.exporter(lane.exporter).opsets)
+        if self._models:  # nothing of a user's model is kept but its findings
+            lane.sources = [HarvestedPrograms(like.seeds_of(self._models), space, lane.rng, alone_first=True)]
+            return
+        feedback = Feedback(space, lane.rng, lane.pace, lane.fresh.runs_are_cheap)
+        self.memories[lane] = Memory(Experience(corpus, lane.name, environment), lane.fresh, feedback)
+        share = _FEEDBACK_SHARE_FOR_TRANSFORMS if lane.transforms else _FEEDBACK_SHARE
+        lane.sources = [Mixture(_new_programs(lane, space), feedback, share, lane.rng)]
+        # Findings come in an order that depends on the clock, and with a focus only its ops are wanted.
+        is_broad = self._options.cases is None and not self._options.ops and not lane.transforms
+        if is_broad and lane.exporter and lane.is_fast and not lane.converts:
+            lane.sources.append(FindingsOfOtherExporters(lane.exporter))
+
+
+def _new_programs(lane: Lane, space: Space) -> Source:
+    if not lane.exporter:
+        return lane.fresh
+    zoo = HarvestedPrograms(zoo_seeds(), space, lane.rng)
+    return Mixture(lane.fresh, zoo, _ZOO_SHARE if lane.pace.is_costly else _ZOO_SHARE_IF_CHEAP, lane.rng)

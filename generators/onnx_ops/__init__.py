@@ -1,0 +1,1 @@
+"""Programs of ONNX nodes, drawn from the schemas in `onnx.defs`."""

@@ -1,0 +1,1 @@
+"""What the schemas do not say of the ops, by family, and the patterns."""
