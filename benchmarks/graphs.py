@@ -35,9 +35,7 @@ def show_reach(corpus):
     ops = set(every_op())
     judged = ops & sweeps.keys()
     run = {op for op in judged if any(through for through, _ in sweeps[op].values())}
-    print(
-        f"ops: {len(judged)} of {len(ops)} judged ({len(judged) / len(ops):.0%}); not: {', '.join(sorted(ops - judged))}"
-    )
+    print(f"ops: {len(judged)} of {len(ops)} ({len(judged) / len(ops):.0%}); not: {', '.join(sorted(ops - judged))}")
     print(f"  {len(run)} ({len(run) / len(ops):.0%}) also ran in ONNX Runtime; not: {', '.join(sorted(judged - run))}")
 
 
@@ -73,9 +71,7 @@ def main():
     show_reach(options.corpus)
     (summary, cpu_seconds), bare = campaign(options.corpus, options.seconds), bare_loop()
     rate = summary["cases"] / cpu_seconds
-    print(
-        f"{rate:.0f} graphs for each CPU second, bare loop {bare:.0f}: {rate / bare:.3f}x ({summary['new_bugs']} new bugs)"
-    )
+    print(f"{rate:.0f} graphs a CPU second, bare loop {bare:.0f}: {rate / bare:.3f}x ({summary['new_bugs']} new bugs)")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A source of programs of ONNX nodes. Each op and pattern gets about the same time."""
+"""A source of programs of ONNX nodes. Each op gets about the same time, and a pattern more."""
 
 import random
 from collections import Counter, defaultdict
@@ -24,7 +24,7 @@ else:
     drawing_graphs = in_worker("fuzzer.search.drawing_graphs")
 
 _DTYPE_WEIGHTS = {"float32": 12, "int64": 3, "int32": 3, "float16": 2, "float64": 2}
-_WEIGHT_OF_A_PATTERN = 3.0
+_WEIGHT_OF_A_PATTERN, _WEIGHT_OF_A_PATTERN_IF_COSTLY = 10.0, 2.0  # an optimizer's bug needs several things at once
 _COST_OF_A_BUG, _COST_OF_NO_PROGRAM = 3.0, 4.0  # in average cases
 _COMPANY_SHARE = 0.1  # of the programs of an op that mostly passes
 _MOST_NODES = 4
@@ -76,7 +76,7 @@ class FreshGraphs:
     def _share_of(self, name: str) -> float:
         """An op of many forms needs more programs than `Sin` does."""
         if name.startswith(PATTERN_PREFIX):
-            return _WEIGHT_OF_A_PATTERN
+            return _WEIGHT_OF_A_PATTERN_IF_COSTLY if self._pace.is_costly else _WEIGHT_OF_A_PATTERN
         return self.sweeps[name].breadth if name in self.sweeps else 1.0
 
     def _mostly_passes(self, op: str) -> bool:

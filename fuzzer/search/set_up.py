@@ -26,7 +26,7 @@ from oracles.results.installed import Inventory
 # Of a lane's programs. Mutating a seed takes longer than a cheap case does.
 _ZOO_SHARE, _ZOO_SHARE_IF_CHEAP = 0.1, 0.05
 _FEEDBACK_SHARE = 0.15
-_FEEDBACK_SHARE_FOR_TRANSFORMS = 0.35  # they leave most programs as they are
+_FEEDBACK_SHARE_FOR_REWRITES = 0.35  # transforms leave most programs as they are, and an optimizer most graphs
 
 
 class SetUp:
@@ -89,7 +89,7 @@ class SetUp:
             return
         feedback = Feedback(space, lane.rng, lane.pace, lane.fresh.runs_are_cheap)
         self.memories[lane] = Memory(Experience(corpus, lane.name, environment), lane.fresh, feedback)
-        share = _FEEDBACK_SHARE_FOR_TRANSFORMS if lane.transforms else _FEEDBACK_SHARE
+        share = _FEEDBACK_SHARE_FOR_REWRITES if lane.transforms or not lane.exporter else _FEEDBACK_SHARE
         lane.sources = [Mixture(_new_programs(lane, space), feedback, share, lane.rng)]
         # Findings come in an order that depends on the clock, and with a focus only its ops are wanted.
         is_broad = self._options.cases is None and not self._options.ops and not lane.transforms

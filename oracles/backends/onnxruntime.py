@@ -186,6 +186,7 @@ def is_gap(message: str) -> bool:
         "official released onnx opset",
         "is not a registered function/op",
         "is not defined for",
+        "should be smaller than",
         "!node_provider_type.empty()",  # no provider has a kernel for it
     )
     return messages.is_refusal(message) or any(limit in message for limit in named_limits)

@@ -1,7 +1,7 @@
 """What a majority cannot decide in a graph that is drawn in ONNX. No PyTorch has kept such a program clear of it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,71 +9,49 @@ import onnx
 
 from generators.program.values import is_float
 from oracles.checks.compare import as_number
-from oracles.onnx_graphs.graphs import attributes_of
-from oracles.results.failures import Failure
+from oracles.checks.preconditions import broken_precondition
+from oracles.onnx_graphs.graphs import attributes_of, subgraphs
+from oracles.results.failures import Failure, Symptom
 
 _MAGNIFIED_ROUNDING = 1e-3
+_SUMMED_ROUNDING = 1e-6  # of the largest value in the graph
 
 
 @dataclass(frozen=True)
-class _WrongValue:
+class _Seen:
+    """A failure, with a witness's value for each tensor of the main graph."""
+
     graph: onnx.GraphProto
     values: Mapping[str, np.ndarray]
-    output: str
-    expected: float
-    actual: float
-    is_optimized: bool
+    failure: Failure
+
+    @property
+    def output(self) -> str:
+        assert self.failure.mismatch is not None
+        return str(self.graph.output[self.failure.mismatch.output].name)
+
+    @property
+    def numbers(self) -> tuple[float, float]:
+        """The expected one, and the wrong one."""
+        assert self.failure.mismatch is not None
+        return as_number(self.failure.mismatch.expected), as_number(self.failure.mismatch.actual)
 
     @property
     def error(self) -> float:
-        return abs(self.actual - self.expected)
+        return abs(self.numbers[0] - self.numbers[1])
 
-    def nodes(self, ending: str) -> list[onnx.NodeProto]:
-        return [node for node in self.graph.node if node.op_type.endswith(ending)]
+    def nodes(self, pattern: str) -> list[onnx.NodeProto]:
+        return [node for node in self.graph.node if re.fullmatch(pattern, node.op_type)]
 
-
-def why_the_value_is_open(model: onnx.ModelProto, values: Mapping[str, np.ndarray], failure: Failure) -> str:
-    """For a wrong value. `values` are a witness's, for each tensor of the main graph."""
-    mismatch = failure.mismatch
-    assert mismatch is not None
-    expected, actual = as_number(mismatch.expected), as_number(mismatch.actual)
-    wrong = _WrongValue(
-        model.graph, values, model.graph.output[mismatch.output].name, expected, actual, failure.optimized
-    )
-    return next((reason for reason, holds in _RULES.items() if holds(wrong)), "")
+    def magnitudes(self) -> Iterator[np.ndarray]:
+        return (np.abs(array.astype(np.float64)) for array in self.values.values() if is_float(array))
 
 
-def _meets_inf_or_nan(wrong: _WrongValue) -> bool:
-    return not all(np.isfinite(array.astype(np.float64)).all() for array in wrong.values.values() if is_float(array))
-
-
-def _is_a_normalizations_rounding(wrong: _WrongValue) -> bool:
-    return bool(wrong.nodes("Normalization")) and wrong.error < _MAGNIFIED_ROUNDING * max(abs(wrong.expected), 1)
-
-
-def _is_the_position_of_a_tie(wrong: _WrongValue) -> bool:
-    pools = (node for node in wrong.nodes("MaxPool") if wrong.output in node.output[1:])
-    given = (wrong.values.get(pool.input[0]) for pool in pools)
-    return any(array is not None and np.unique(array).size < array.size for array in given)
-
-
-def _is_a_step_of_a_merged_quantizer(wrong: _WrongValue) -> bool:
-    dequantized = {node.output[0] for node in wrong.nodes("DequantizeLinear")}
-    quantizers = [node for node in wrong.nodes("QuantizeLinear") if node.op_type == "QuantizeLinear"]
-    if not wrong.is_optimized or not any(node.input[0] in dequantized for node in quantizers):
-        return False
-    scales = [float(wrong.values[node.input[1]].max()) for node in quantizers if node.input[1] in wrong.values]
-    return wrong.error <= max(scales, default=0.0)
-
-
-def _is_beyond_a_sequence(wrong: _WrongValue) -> bool:
-    layers = (node for op in ("RNN", "GRU", "LSTM") for node in wrong.nodes(op) if any(node.input[4:5]))
-    return 0 in (wrong.expected, wrong.actual) and any(wrong.output == node.output[0] for node in layers)
-
-
-def _samples_cubically_beyond_the_edge(wrong: _WrongValue) -> bool:
-    samplers = map(attributes_of, wrong.nodes("GridSample"))
-    return any(b"cubic" in one.get("mode", b"") and one.get("padding_mode", b"zeros") != b"zeros" for one in samplers)
+def why_it_is_open(model: onnx.ModelProto, values: Mapping[str, np.ndarray], failure: Failure) -> str:
+    """`values` are a witness's."""
+    seen = _Seen(model.graph, values, failure)
+    rules = _FOR_ANY_FAILURE | _FOR_A_WRONG_VALUE if failure.symptom == Symptom.VALUE else _FOR_ANY_FAILURE
+    return broken_precondition(model, values) or next((reason for reason, holds in rules.items() if holds(seen)), "")
 
 
 def is_a_stated_limit(message: str) -> bool:
@@ -81,11 +59,64 @@ def is_a_stated_limit(message: str) -> bool:
     return bool(re.search(r"== \d+ was false\.?\s*$", message))
 
 
-_RULES: dict[str, Callable[[_WrongValue], bool]] = {
-    "the graph meets inf or NaN, of which the spec says little": _meets_inf_or_nan,
+def _meets_an_odd_float(seen: _Seen) -> bool:
+    least = np.finfo(np.float32).smallest_normal
+    return any((~np.isfinite(sizes) | ((sizes > 0) & (sizes < least))).any() for sizes in seen.magnitudes())
+
+
+def _counts_computed_floats(seen: _Seen) -> bool:
+    computed = {name for node in seen.graph.node if node.op_type != "Constant" for name in node.output}
+    counted = (node.input[0] for node in seen.nodes("NonZero|Unique"))
+    return any(name in computed and name in seen.values and is_float(seen.values[name]) for name in counted)
+
+
+def _is_a_normalizations_rounding(seen: _Seen) -> bool:
+    return bool(seen.nodes(".*Normalization")) and seen.error < _MAGNIFIED_ROUNDING * max(abs(seen.numbers[0]), 1)
+
+
+def _is_a_bodys_rounding(seen: _Seen) -> bool:
+    """`onnx.reference` does not run every body, and then nothing shows how far rounding can move its results."""
+    largest = max((float(sizes.max(initial=1)) for sizes in seen.magnitudes()), default=1.0)
+    return any(any(subgraphs(node)) for node in seen.graph.node) and seen.error < _SUMMED_ROUNDING * largest
+
+
+def _is_the_position_of_a_tie(seen: _Seen) -> bool:
+    given = (seen.values.get(pool.input[0]) for pool in seen.nodes("MaxPool") if seen.output in pool.output[1:])
+    return any(array is not None and np.unique(array).size < array.size for array in given)
+
+
+def _pads_by_less_than_nothing(seen: _Seen) -> bool:
+    windows = (one for one in map(attributes_of, seen.nodes(".*Pool")) if one.get("auto_pad", b"").startswith(b"SAME"))
+    return any(np.greater(one.get("strides", 1), one["kernel_shape"]).any() for one in windows)
+
+
+def _is_beyond_a_sequence(seen: _Seen) -> bool:
+    layers = (node for node in seen.nodes("RNN|GRU|LSTM") if any(node.input[4:5]))
+    return 0 in seen.numbers and any(seen.output == node.output[0] for node in layers)
+
+
+def _samples_cubically_beyond_the_edge(seen: _Seen) -> bool:
+    samplers = map(attributes_of, seen.nodes("GridSample"))
+    return any(b"cubic" in one.get("mode", b"") and one.get("padding_mode", b"zeros") != b"zeros" for one in samplers)
+
+
+def _is_a_step_of_merged_quantizers(seen: _Seen) -> bool:
+    dequantized, quantizers = {node.output[0] for node in seen.nodes("DequantizeLinear")}, seen.nodes("QuantizeLinear")
+    if not seen.failure.optimized or not any(node.input[0] in dequantized for node in quantizers):
+        return False
+    return seen.error <= sum(seen.values[node.input[1]].max() for node in quantizers if node.input[1] in seen.values)
+
+
+_FOR_ANY_FAILURE: dict[str, Callable[[_Seen], bool]] = {
+    "the graph meets inf, NaN or a subnormal number, of which the spec says little": _meets_an_odd_float,
+    "rounding decides which computed floats are zero or equal": _counts_computed_floats,
+}
+_FOR_A_WRONG_VALUE: dict[str, Callable[[_Seen], bool]] = {
     "a normalization magnifies rounding where the variance is small": _is_a_normalizations_rounding,
+    "a body rounds too": _is_a_bodys_rounding,
     "ONNX does not say which of equal elements a pool points to": _is_the_position_of_a_tie,
+    "ONNX's formula for SAME can give negative pads where the stride exceeds the window": _pads_by_less_than_nothing,
     "ONNX does not say what a recurrent layer gives beyond a sequence's length": _is_beyond_a_sequence,
     "ONNX does not say whether a cubic sample pads its place or each of its taps": _samples_cubically_beyond_the_edge,
-    "an optimizer may merge two quantizers in a row, and round once": _is_a_step_of_a_merged_quantizer,
+    "an optimizer may merge two quantizers in a row, and round once": _is_a_step_of_merged_quantizers,
 }

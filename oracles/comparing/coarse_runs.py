@@ -9,7 +9,7 @@ import onnx
 
 from oracles.comparing.stepper import Stepper
 from oracles.results.outputs import Feeds
-from oracles.subjects.onnx_rounding import EXACT_OPS
+from oracles.subjects.onnx_rounding import EXACT_OPS, HOLD_NUMBERS
 
 _RANDOM_RUNS = 12
 _HALF_STEP = 2.0**-10  # of a value
@@ -39,7 +39,7 @@ def _run(stepper: Stepper, feeds: Feeds, move: Move, is_quantized: bool) -> list
         # A quantizer leaves most constants as they are, such as the scales of a Resize.
         given = feeds if is_quantized else {**stepper.constants, **feeds}
         results = run(*(moved(one) if name in given else one for name, one in zip(node.input, inputs, strict=True)))
-        is_exact = is_quantized if node.op_type == "Constant" else node.op_type in EXACT_OPS
+        is_exact = is_quantized if node.op_type in HOLD_NUMBERS else node.op_type in EXACT_OPS
         return list(results if is_exact else map(moved, results))
 
     return stepper.outputs(feeds, hook)

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 
 from oracles.comparing import quantized_ops
-from oracles.subjects.onnx_rounding import EXACT_OPS
+from oracles.subjects.onnx_rounding import EXACT_OPS, HOLD_NUMBERS
 
 TURNS = 12
 _CODES = 1 << 16  # as many as 16 bits hold
@@ -50,7 +50,7 @@ class Dither:
             codes = np.nan_to_num(inputs[0] / step).astype(np.int16)
             operands[0] = (inputs[0] + step * self._moves(node.input[0], codes)).astype(inputs[0].dtype)
         results: Sequence[Any] = run(*operands)
-        if node.op_type in EXACT_OPS and node.op_type not in ("Constant", "Loop", "Scan"):
+        if node.op_type in EXACT_OPS and node.op_type not in (*HOLD_NUMBERS, "Loop", "Scan"):
             return results
         return list(map(self._half, filter(None, node.output), results))
 

@@ -9,7 +9,9 @@ import onnx
 
 from oracles.backends.base import Failed
 from oracles.checks.compare import MoreOpen, as_number
+from oracles.checks.integer_kernels import SATURATES
 from oracles.checks.tolerance import OpenElements, Spread
+from oracles.comparing import quantized_ops
 from oracles.comparing.coarse_runs import coarse_runs
 from oracles.comparing.criteria import OwnPrecision
 from oracles.comparing.noise import QUANTIZED, low_precisions
@@ -33,6 +35,7 @@ class Loss:
         """A user must hear of values that do not fit the precision. In a drawn program, they are nobody's bug."""
         self._precisions, self._is_drawn, self._is_calibrated = low_precisions(after), is_drawn, is_calibrated
         self._names = [output.name for output in after.graph.output]
+        self._may_saturate = any(map(quantized_ops.quantizes_inside, after.graph.node))  # where no rule can look
         self._is_small = len(before.graph.node) <= _FEW_NODES
         self._before, self._after = cache(partial(Stepper, before)), cache(lambda: Stepper(in_order(after)))
 
@@ -88,6 +91,8 @@ class Loss:
             return failure
         if self._is_drawn and (does_not_fit or not self._stays_in_range(earlier_feeds)):
             return _excused(failure, _OUT_OF_RANGE)
+        if self._is_drawn and self._may_saturate and failure.symptom == Symptom.VALUE:
+            return _excused(failure, SATURATES)
         return _with_a_tolerance(replace(failure, project=MODEL if does_not_fit else ""))
 
     def _stays_in_range(self, feeds: Feeds) -> bool:

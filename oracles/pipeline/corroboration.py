@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import onnx
+
 from oracles.backends.base import Backend
 from oracles.backends.reference import runs_as_written
-from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE, witnesses_for
+from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE
 from oracles.backends.running import node_values
 from oracles.cases import BadInput
 from oracles.checks.onnx_unspecified import open_attributes, rounds_a_pool_up, window_in_the_padding
-from oracles.checks.open_in_graphs import is_a_stated_limit, why_the_value_is_open
-from oracles.checks.preconditions import broken_precondition
+from oracles.checks.open_in_graphs import is_a_stated_limit
 from oracles.pipeline import reach
 from oracles.pipeline.backend_runs import is_right, try_backend, unspecified
 from oracles.pipeline.loaded_case import LoadedCase
 from oracles.results.failures import Failure, Miscomputed, Symptom, Verdict
+from oracles.results.outputs import Feeds
 from oracles.subjects.base import InputSet
 from oracles.subjects.graph import LoadedGraph
 from oracles.subjects.onnx_file import LoadedOnnxFile
@@ -41,7 +43,8 @@ def corroborate(loaded: LoadedCase, inputs: InputSet, backend: Backend, failure:
         return corroborate(loaded, inputs, FAST_WITNESS, own)
     if own is not None and not is_right(loaded.model, inputs, REFERENCE):
         return unspecified(failure, "neither ONNX Runtime nor onnx.reference confirms the expected result")
-    if reason := _pools_another_way(loaded, inputs, failure):
+    is_about_shapes = failure.symptom in (Symptom.SHAPE, Symptom.RUNTIME_ERROR)
+    if is_about_shapes and (reason := disputed_pool(loaded.model, inputs.feeds)):
         return unspecified(failure, reason)
     return failure
 
@@ -58,14 +61,8 @@ def _why_a_graph_shows_nothing(loaded: LoadedCase, inputs: InputSet, failure: Fa
         return "neither witness runs the model"
     if failure.backend == REFERENCE.name and not runs_as_written(loaded.model):
         return "onnx.reference has no code of its own for this version of the op"
-    if failure.symptom not in (Symptom.VALUE, Symptom.RUNTIME_ERROR):
-        return ""
-    drawn = loaded.before or loaded
-    model = drawn.model
-    values = node_values(model, drawn.input_sets[0].feeds, witnesses_for(failure)[0])
-    if failure.symptom == Symptom.VALUE:
-        return why_the_value_is_open(model, values, failure)
-    return broken_precondition(model, values)
+    assert isinstance(loaded.subject, LoadedGraph)
+    return loaded.subject.why_open(failure)
 
 
 def _without_torch(loaded: LoadedCase, inputs: InputSet, failure: Failure) -> Failure:
@@ -83,11 +80,10 @@ def _why_it_may_raise(loaded: LoadedCase, inputs: InputSet, failure: Failure) ->
     return open_attributes(model, node) or reach.open_error(model, inputs.feeds, loaded.scopes, node)
 
 
-def _pools_another_way(loaded: LoadedCase, inputs: InputSet, failure: Failure) -> str:
-    pools = rounds_a_pool_up(loaded.model)
-    if not pools or failure.symptom not in (Symptom.SHAPE, Symptom.RUNTIME_ERROR):
-        return ""
-    values = node_values(loaded.model, inputs.feeds, FAST_WITNESS)
+def disputed_pool(model: onnx.ModelProto, feeds: Feeds) -> str:
+    """Why the shape of one of its pools' results is open, if it is."""
+    pools = rounds_a_pool_up(model)
+    values = node_values(model, feeds, FAST_WITNESS) if pools else {}
     reasons = (window_in_the_padding(pool, values[pool.input[0]].shape) for pool in pools if pool.input[0] in values)
     return next(filter(None, reasons), "")
 

@@ -8,6 +8,7 @@ from oracles.backends.running import node_values
 from oracles.checks.compare import fits
 from oracles.comparing.noise import QUANTIZED, low_precisions
 from oracles.onnx_graphs import graphs
+from oracles.pipeline.corroboration import disputed_pool
 from oracles.pipeline.loaded_case import LoadedCase
 from oracles.results.failures import Judgement, Verdict
 from oracles.transforms.base import Contract
@@ -21,6 +22,8 @@ def why_it_tests_no_transform(loaded: LoadedCase, before: LoadedCase, judgement:
         return "its model has no inputs"
     if not _declares_its_outputs_truly(before):
         return "its model declares a shape that holds only for its example, and a transform may rely on that"
+    if reason := disputed_pool(before.model, before.input_sets[0].feeds):  # a tool may go by ONNX's formula
+        return reason
     if Contract.QUANTIZED in loaded.contracts and QUANTIZED in low_precisions(before.model):
         return "its model is quantized already"
     if any(rewriter.calibrates for _, rewriter in loaded.rewriters) and not _is_finite_on_its_example(before):

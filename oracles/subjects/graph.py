@@ -17,10 +17,12 @@ from generators.onnx_ops.writing import feeds_of, write_model
 from generators.program.program import Program, Tensor
 from generators.program.traits import TraitsByOp
 from oracles.backends.base import Failed, Refused
-from oracles.backends.registry import FAST_WITNESS, REFERENCE
+from oracles.backends.registry import FAST_WITNESS, REFERENCE, witnesses_for
+from oracles.backends.running import node_values
 from oracles.cases import OnnxFile
 from oracles.checks.compare import compare, fits
 from oracles.checks.onnx_unspecified import rounds_a_pool_up, window_in_the_padding
+from oracles.checks.open_in_graphs import why_it_is_open
 from oracles.checks.tolerance import Spread
 from oracles.onnx_graphs import graphs
 from oracles.results.blame import ONNX
@@ -87,11 +89,19 @@ class LoadedGraph(LoadedOnnxFile):
         expected, votes = self.consensus.expected, self.consensus.votes
         if expected is None or (failure := compare(expected, self._claims, Spread)) is None:
             return None
-        if not all(vote.is_settled for vote in votes):
-            reason = Excuse("no majority stands against what ONNX infers")
-            return replace(failure, verdict=Verdict.UNSPECIFIED, stage=Stage.CHECK, kind=reason)
+        is_settled = all(vote.is_settled for vote in votes)
+        if reason := self.why_open(failure) if is_settled else "no majority stands against what ONNX infers":
+            return replace(failure, verdict=Verdict.UNSPECIFIED, stage=Stage.CHECK, kind=Excuse(reason))
         message = f"{Flaw.INFERRED} {failure.message}"
         return replace(failure, stage=Stage.CHECK, kind=Flaw.INFERRED, message=message, project=ONNX)
+
+    def why_open(self, failure: Failure) -> str:
+        """Why the spec does not decide what the failure is about, if it does not."""
+        for witness in witnesses_for(failure):
+            values = node_values(self.model, self.feeds, witness)
+            if reason := why_it_is_open(self.model, values, failure):
+                return reason
+        return ""
 
     def input_space(self) -> InputSpace | None:
         return None

@@ -29,6 +29,7 @@ EXACT_OPS = MOVES | frozenset(
     MaxUnpool Min Neg OneHot ReduceMax ReduceMin ReverseSequence Round Scan Scatter SequenceAt Sign TopK Trilu Unique
     Where""".split()  # noqa: SIM905
 )
+HOLD_NUMBERS = ("Constant", "ConstantOfShape")  # which a converter to float16 rounds
 # One rounding of an exact result, or nearly: their error is relative.
 _RELATIVE = frozenset(["Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal", "Pow", "Exp", "DequantizeLinear", "Range"])
 _ARITHMETIC: dict[str, Callable[..., Any]] = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}

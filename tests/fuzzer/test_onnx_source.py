@@ -7,7 +7,7 @@ import onnx.parser
 import pytest
 
 from oracles.cases import program_case
-from oracles.checks.open_in_graphs import is_a_stated_limit, why_the_value_is_open
+from oracles.checks.open_in_graphs import is_a_stated_limit, why_it_is_open
 from oracles.results.failures import Failure, Flaw, Mismatch, Symptom, Verdict
 from tests.support import V0, X, Y, graph, node, plugin, run_script
 
@@ -71,7 +71,7 @@ def test_a_pools_position_is_open_only_among_equals(x, is_open):
         '<opset_import: ["": 17]> g (float[1, 1, 2] x) => (y, i) { y, i = MaxPool<kernel_shape = [2]>(x) }'
     )
     failure = Failure(Verdict.BUG, Symptom.VALUE, Flaw.PLAIN, "", mismatch=Mismatch(1, "1", "0"))
-    assert bool(why_the_value_is_open(model, {"x": np.array(x)}, failure)) == is_open
+    assert bool(why_it_is_open(model, {"x": np.array([[x]])}, failure)) == is_open
 
 
 @pytest.mark.parametrize(
@@ -84,12 +84,33 @@ def test_a_pools_position_is_open_only_among_equals(x, is_open):
         ('y = GridSample<mode = "cubic", padding_mode = "border">(x, x)', "0.5", True),
         ('y = GridSample<mode = "linear", padding_mode = "border">(x, x)', "0.5", False),
         ('y = GridSample<mode = "cubic">(x, x)', "0.5", False),
+        ('y = MaxPool<auto_pad = "SAME_UPPER", kernel_shape = [1], strides = [3]>(x)', "0.5", True),
+        ('y = MaxPool<auto_pad = "SAME_UPPER", kernel_shape = [3], strides = [3]>(x)', "0.5", False),
+        ("y = Loop<body = b () => () {}>(x)", "1.0000002", True),
+        ("y = Loop<body = b () => () {}>(x)", "1.0002", False),
     ],
 )
-def test_what_lies_beyond_a_sequence_or_a_cubic_edge_is_open(line, expected, is_open):
+def test_a_wrong_value_is_open_only_where_the_spec_is_silent(line, expected, is_open):
     model = onnx.parser.parse_model(f'<opset_import: ["": 20]> g (x) => (y) {{ {line} }}')
     failure = Failure(Verdict.BUG, Symptom.VALUE, Flaw.PLAIN, "", mismatch=Mismatch(0, expected, "1.0"))
-    assert bool(why_the_value_is_open(model, {}, failure)) == is_open
+    assert bool(why_it_is_open(model, {}, failure)) == is_open
+
+
+@pytest.mark.parametrize(
+    ("lines", "values", "is_open"),
+    [
+        ("y = Neg(x)", {"x": [1e-41]}, True),
+        ("y = Neg(x)", {"x": [1e-30]}, False),
+        ("a = Sin(x) y = NonZero(a)", {"a": [1.0]}, True),
+        ("y = NonZero(x)", {"x": [1.0]}, False),
+        ("y = PRelu(x, a)", {"x": [1.0], "a": [1.0, 2.0]}, True),
+        ("y = PRelu(x, a)", {"x": [1.0, 2.0], "a": [1.0]}, False),
+    ],
+)
+def test_a_wrong_shape_is_open_on_odd_floats_and_in_an_invalid_node(lines, values, is_open):
+    model = onnx.parser.parse_model(f'<opset_import: ["": 20]> g (x) => (y) {{ {lines} }}')
+    failure = Failure(Verdict.BUG, Symptom.SHAPE, Flaw.PLAIN, "", mismatch=Mismatch(0, "[1]", "[2]"))
+    assert bool(why_it_is_open(model, {key: np.float32(one) for key, one in values.items()}, failure)) == is_open
 
 
 def test_a_bare_check_of_one_number_is_a_limit_and_a_broken_invariant_is_not():
@@ -103,7 +124,7 @@ def test_merged_quantizers_are_excused_by_one_step_only():
         { a = DequantizeLinear(x, s) b = QuantizeLinear(a, s) y = DequantizeLinear(b, s) }""")
     near = Failure(Verdict.BUG, Symptom.VALUE, Flaw.PLAIN, "", optimized=True, mismatch=Mismatch(0, "1.0", "1.2"))
     failures = [near, replace(near, mismatch=Mismatch(0, "1.0", "1.5")), replace(near, optimized=False)]
-    assert [bool(why_the_value_is_open(model, {"s": np.array(0.25)}, one)) for one in failures] == [True, False, False]
+    assert [bool(why_it_is_open(model, {"s": np.array(0.25)}, one)) for one in failures] == [True, False, False]
 
 
 def test_a_piece_of_a_users_file_gets_small_tensors(fuzz, tmp_path):

@@ -173,3 +173,19 @@ def test_only_a_sum_of_bytes_that_saturates_is_open(weight, is_a_bug):
     (rule,) = rules_for(product, [Scope.DRAWN_PROGRAMS])
     assert rule.open_elements(SeenNode(product, 17, operands, (1, 1), None)).any() != is_a_bug
     assert not rules_for(product, [Scope.ALWAYS, Scope.WITHOUT_TORCH])
+
+
+@pytest.mark.parametrize(("transform", "is_a_bug"), [("ort-float16", False), ("halves", True)])
+def test_a_converter_may_round_the_number_that_a_tensor_is_filled_with(worker_with, transform, is_a_bug):
+    filled = program([[1.0, 2.0]], call("torch.full_like", X, 0.1), call("torch.maximum", V0, V0))
+    dynamic = replace(filled, leaves=(replace(filled.leaves[0], dynamic_axes=(0,)),))
+    case = with_step(program_case(dynamic, "torchscript", 17), transform)
+    bugs = worker_with(FAULTY).judge(case, ("onnxruntime",)).bugs
+    assert any(bug.symptom == "value" for bug in bugs) == is_a_bug
+
+
+@pytest.mark.parametrize(("length", "is_judged"), [(3, False), (4, True)])
+def test_a_tool_is_not_given_a_pool_whose_shape_is_disputed(worker_with, length, is_judged):
+    pooled = program([np.ones((1, 1, length), np.float32)], call("F.max_pool1d", X, 2, padding=1, ceil_mode=True))
+    judgement = worker_with(FAULTY).judge(with_step(program_case(pooled, "dynamo", 18), "swaps"), ("onnxruntime",))
+    assert bool(judgement.rejected) != is_judged
