@@ -10,11 +10,14 @@ import onnx
 from generators.program.values import is_float
 from oracles.checks.compare import as_number
 from oracles.checks.preconditions import broken_precondition
-from oracles.onnx_graphs.graphs import attributes_of, subgraphs
+from oracles.checks.tolerance import ulps
+from oracles.onnx_graphs.graphs import all_graphs, attributes_of, dtype_of, opset_of, subgraphs
+from oracles.onnx_graphs.node_kinds import MOVES
 from oracles.results.failures import Failure, Symptom
 
 _MAGNIFIED_ROUNDING = 1e-3
-_SUMMED_ROUNDING = 1e-6  # of the largest value in the graph
+_ROUNDINGS_IN_A_BODY = 2  # at the size of the largest value in the graph
+_FIRST_OPSET_WITH_A_DEFINED_MASK = 12
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class _Seen:
     """A failure, with a witness's value for each tensor of the main graph."""
 
     graph: onnx.GraphProto
+    opset: int
     values: Mapping[str, np.ndarray]
     failure: Failure
 
@@ -49,7 +53,7 @@ class _Seen:
 
 def why_it_is_open(model: onnx.ModelProto, values: Mapping[str, np.ndarray], failure: Failure) -> str:
     """`values` are a witness's."""
-    seen = _Seen(model.graph, values, failure)
+    seen = _Seen(model.graph, opset_of(model), values, failure)
     rules = _FOR_ANY_FAILURE | _FOR_A_WRONG_VALUE if failure.symptom == Symptom.VALUE else _FOR_ANY_FAILURE
     return broken_precondition(model, values) or next((reason for reason, holds in rules.items() if holds(seen)), "")
 
@@ -70,6 +74,21 @@ def _counts_computed_floats(seen: _Seen) -> bool:
     return any(name in computed and name in seen.values and is_float(seen.values[name]) for name in counted)
 
 
+def _has_an_early_mask(seen: _Seen) -> bool:
+    return seen.opset < _FIRST_OPSET_WITH_A_DEFINED_MASK and any(node.output[1:] for node in seen.nodes("Dropout"))
+
+
+def _has_a_doubtful_condition(seen: _Seen) -> bool:
+    """One that is no bool, or that a loop without a first one computes: the spec ignores that, and runtimes heed it."""
+    for loop in (node for graph in all_graphs(seen.graph) for node in graph.node if node.op_type == "Loop"):
+        body = attributes_of(loop)["body"]
+        for given, computed in zip(body.input[1:2], body.output[:1], strict=False):
+            is_passed_on = any(given.name in node.input and computed.name in node.output for node in body.node)
+            if dtype_of(computed) != "bool" or not (any(loop.input[1:2]) or is_passed_on):
+                return True
+    return False
+
+
 def _is_a_normalizations_rounding(seen: _Seen) -> bool:
     return bool(seen.nodes(".*Normalization")) and seen.error < _MAGNIFIED_ROUNDING * max(abs(seen.numbers[0]), 1)
 
@@ -77,7 +96,8 @@ def _is_a_normalizations_rounding(seen: _Seen) -> bool:
 def _is_a_bodys_rounding(seen: _Seen) -> bool:
     """`onnx.reference` does not run every body, and then nothing shows how far rounding can move its results."""
     largest = max((float(sizes.max(initial=1)) for sizes in seen.magnitudes()), default=1.0)
-    return any(any(subgraphs(node)) for node in seen.graph.node) and seen.error < _SUMMED_ROUNDING * largest
+    step = max((ulps(array.dtype.name) for array in seen.values.values() if is_float(array)), default=0.0)
+    return any(any(subgraphs(node)) for node in seen.graph.node) and seen.error < _ROUNDINGS_IN_A_BODY * step * largest
 
 
 def _is_the_position_of_a_tie(seen: _Seen) -> bool:
@@ -102,6 +122,9 @@ def _samples_cubically_beyond_the_edge(seen: _Seen) -> bool:
 
 def _is_a_step_of_merged_quantizers(seen: _Seen) -> bool:
     dequantized, quantizers = {node.output[0] for node in seen.nodes("DequantizeLinear")}, seen.nodes("QuantizeLinear")
+    for node in seen.graph.node:
+        if node.op_type in MOVES and node.input[0] in dequantized:
+            dequantized.update(node.output)
     if not seen.failure.optimized or not any(node.input[0] in dequantized for node in quantizers):
         return False
     return seen.error <= sum(seen.values[node.input[1]].max() for node in quantizers if node.input[1] in seen.values)
@@ -110,6 +133,8 @@ def _is_a_step_of_merged_quantizers(seen: _Seen) -> bool:
 _FOR_ANY_FAILURE: dict[str, Callable[[_Seen], bool]] = {
     "the graph meets inf, NaN or a subnormal number, of which the spec says little": _meets_an_odd_float,
     "rounding decides which computed floats are zero or equal": _counts_computed_floats,
+    "before opset 12, ONNX does not say what a Dropout's mask is outside training": _has_an_early_mask,
+    "runtimes differ from the spec on a loop's condition that is missing or no bool": _has_a_doubtful_condition,
 }
 _FOR_A_WRONG_VALUE: dict[str, Callable[[_Seen], bool]] = {
     "a normalization magnifies rounding where the variance is small": _is_a_normalizations_rounding,

@@ -20,8 +20,8 @@ from oracles.comparing.stepper import Result
 from oracles.comparing.subject import percent
 from oracles.comparing.trial import Trial
 from oracles.onnx_graphs import graphs
+from oracles.onnx_graphs.node_kinds import MOVES
 from oracles.results.blame import Divergence
-from oracles.subjects.onnx_rounding import MOVES
 
 _LEAST, _MOST = 2e-6, 1e-3  # of a relative error that counts as a difference at full precision
 _DILUTION = 30  # a difference may be so much smaller at first than it is in the output

@@ -18,12 +18,9 @@ from oracles.backends.base import Failed, Refused
 from oracles.backends.mixed_evaluator import Hook, run_mixed
 from oracles.checks.tolerance import MARGIN, NUDGED_RUNS, OpenElements, Spread, distance, ulps
 from oracles.onnx_graphs import graphs
+from oracles.onnx_graphs.node_kinds import MOVES
 from oracles.results.outputs import Feeds
 
-MOVES = frozenset(
-    """Compress Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity MaxPool Pad Relu Reshape
-    Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze""".split()  # noqa: SIM905
-)
 EXACT_OPS = MOVES | frozenset(
     """Abs Ceil Clip ConcatFromSequence Constant ConstantOfShape Dropout EyeLike Floor GlobalMaxPool Hardmax If Loop Max
     MaxUnpool Min Neg OneHot ReduceMax ReduceMin ReverseSequence Round Scan Scatter SequenceAt Sign TopK Trilu Unique

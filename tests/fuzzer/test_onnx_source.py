@@ -93,7 +93,7 @@ def test_a_pools_position_is_open_only_among_equals(x, is_open):
 def test_a_wrong_value_is_open_only_where_the_spec_is_silent(line, expected, is_open):
     model = onnx.parser.parse_model(f'<opset_import: ["": 20]> g (x) => (y) {{ {line} }}')
     failure = Failure(Verdict.BUG, Symptom.VALUE, Flaw.PLAIN, "", mismatch=Mismatch(0, expected, "1.0"))
-    assert bool(why_it_is_open(model, {}, failure)) == is_open
+    assert bool(why_it_is_open(model, {"other": np.float32([1])}, failure)) == is_open
 
 
 @pytest.mark.parametrize(
@@ -103,12 +103,18 @@ def test_a_wrong_value_is_open_only_where_the_spec_is_silent(line, expected, is_
         ("y = Neg(x)", {"x": [1e-30]}, False),
         ("a = Sin(x) y = NonZero(a)", {"a": [1.0]}, True),
         ("y = NonZero(x)", {"x": [1.0]}, False),
+        ("y = Loop<body = b (i, bool c) => (bool d) { d = Less(i, x) }>(x)", {}, True),
+        ("y = Loop<body = b (i, bool c) => (bool d) { d = Less(i, x) }>(x, x)", {}, False),
+        ("y = Loop<body = b (i, bool c) => (bool d) { d = Identity(c) }>(x)", {}, False),
+        ("y = Loop<body = b (i, bool c) => (int64 d) { d = Identity(i) }>(x, x)", {}, True),
+        ("a, y = Dropout(x)", {}, True),
+        ("y = Dropout(x)", {}, False),
         ("y = PRelu(x, a)", {"x": [1.0], "a": [1.0, 2.0]}, True),
         ("y = PRelu(x, a)", {"x": [1.0, 2.0], "a": [1.0]}, False),
     ],
 )
-def test_a_wrong_shape_is_open_on_odd_floats_and_in_an_invalid_node(lines, values, is_open):
-    model = onnx.parser.parse_model(f'<opset_import: ["": 20]> g (x) => (y) {{ {lines} }}')
+def test_a_wrong_shape_is_open_only_where_the_spec_is_silent_or_broken(lines, values, is_open):
+    model = onnx.parser.parse_model(f'<opset_import: ["": 11]> g (x) => (y) {{ {lines} }}')
     failure = Failure(Verdict.BUG, Symptom.SHAPE, Flaw.PLAIN, "", mismatch=Mismatch(0, "[1]", "[2]"))
     assert bool(why_it_is_open(model, {key: np.float32(one) for key, one in values.items()}, failure)) == is_open
 
@@ -121,7 +127,7 @@ def test_a_bare_check_of_one_number_is_a_limit_and_a_broken_invariant_is_not():
 
 def test_merged_quantizers_are_excused_by_one_step_only():
     model = onnx.parser.parse_model("""<opset_import: ["": 17]> g (uint8[1] x, float s) => (y)
-        { a = DequantizeLinear(x, s) b = QuantizeLinear(a, s) y = DequantizeLinear(b, s) }""")
+        { a = DequantizeLinear(x, s) m = Identity(a) b = QuantizeLinear(m, s) y = DequantizeLinear(b, s) }""")
     near = Failure(Verdict.BUG, Symptom.VALUE, Flaw.PLAIN, "", optimized=True, mismatch=Mismatch(0, "1.0", "1.2"))
     failures = [near, replace(near, mismatch=Mismatch(0, "1.0", "1.5")), replace(near, optimized=False)]
     assert [bool(why_it_is_open(model, {"s": np.array(0.25)}, one)) for one in failures] == [True, False, False]
