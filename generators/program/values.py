@@ -58,7 +58,7 @@ def make(dtype: str, shape: tuple[int, ...], value_class: str, seed: int) -> Ten
     if dtype in PARTS_OF:
         return Tensor(dtype, shape, make(PARTS_OF[dtype], (*shape, 2), value_class, seed).data)
     rng = np.random.default_rng(seed)
-    size = int(np.prod(shape))
+    dtype, size = STORAGE_OF.get(dtype, dtype), int(np.prod(shape))
     values = rng.integers(0, 2, size) if dtype == "bool" else VALUE_CLASSES[value_class](rng, dtype, size)
     return from_array(convert(values, dtype).reshape(shape))
 

@@ -1,5 +1,6 @@
 import random
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 
 from generators.catalogue import catalogue
@@ -7,6 +8,7 @@ from generators.eager import execution
 from generators.grow.builder import grow
 from generators.grow.recipe import Recipe
 from generators.grow.strategies import programs
+from generators.program import values
 from generators.program.program import Program
 from generators.program.render import render
 
@@ -77,3 +79,8 @@ def test_autocast_is_rendered_as_a_region() -> None:
 def test_the_public_strategy_yields_valid_programs(program: Program) -> None:
     assert 1 <= len(program.calls) <= 4
     execution.trace(program)
+
+
+@pytest.mark.parametrize("value_class", values.VALUE_CLASSES)
+def test_an_operand_beside_a_quantized_tensor_gets_the_dtype_of_its_codes(value_class):
+    assert values.make("quint8", (4,), value_class, 0).dtype == "uint8"
