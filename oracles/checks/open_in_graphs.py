@@ -74,6 +74,21 @@ def _counts_computed_floats(seen: _Seen) -> bool:
     return any(name in computed and name in seen.values and is_float(seen.values[name]) for name in counted)
 
 
+def _is_random(seen: _Seen) -> bool:
+    """Trial does not always show how far random values reach, as through a `Hardmax`."""
+    return bool(seen.nodes("Random.*|Bernoulli|Multinomial"))
+
+
+def _spreads_beyond_its_window(seen: _Seen) -> bool:
+    """The spec's size for the result would need negative pads."""
+    for node in seen.nodes("ConvTranspose"):
+        attributes, weights = attributes_of(node), seen.values.get(node.input[1])
+        is_padded = attributes.get("auto_pad", b"").startswith(b"SAME")
+        if is_padded and weights is not None and np.greater(attributes.get("strides", 1), weights.shape[2:]).any():
+            return True
+    return False
+
+
 def _has_an_early_mask(seen: _Seen) -> bool:
     return seen.opset < _FIRST_OPSET_WITH_A_DEFINED_MASK and any(node.output[1:] for node in seen.nodes("Dropout"))
 
@@ -133,10 +148,12 @@ def _is_a_step_of_merged_quantizers(seen: _Seen) -> bool:
 _FOR_ANY_FAILURE: dict[str, Callable[[_Seen], bool]] = {
     "the graph meets inf, NaN or a subnormal number, of which the spec says little": _meets_an_odd_float,
     "rounding decides which computed floats are zero or equal": _counts_computed_floats,
+    "ONNX's formulas for a transposed SAME disagree where the stride exceeds the window": _spreads_beyond_its_window,
     "before opset 12, ONNX does not say what a Dropout's mask is outside training": _has_an_early_mask,
     "runtimes differ from the spec on a loop's condition that is missing or no bool": _has_a_doubtful_condition,
 }
 _FOR_A_WRONG_VALUE: dict[str, Callable[[_Seen], bool]] = {
+    "the values are random": _is_random,
     "a normalization magnifies rounding where the variance is small": _is_a_normalizations_rounding,
     "a body rounds too": _is_a_bodys_rounding,
     "ONNX does not say which of equal elements a pool points to": _is_the_position_of_a_tie,

@@ -18,6 +18,7 @@ _ACCURACY = {
     # These are built from `exp` and `log`, whose error near 1 is absolute.
     **dict.fromkeys(["Log", "Erf", "Softplus", "Elu", "Selu", "Celu", "LogSoftmax", "ReduceLogSumExp"], 2.0**-20),
 }
+_ACCURACY_IN_HALF = 2.0**-7  # of `sin`, `cos` and `log`
 _HALF_ROUNDING = 2.0**-11
 _PERIODIC = ("Sin", "Cos", "Tan")
 _LARGEST_ANGLE = 1e3  # nothing is promised beyond pi, but drivers do well far beyond that
@@ -30,7 +31,9 @@ def approximation_errors(model: onnx.ModelProto, values: Values) -> dict[str, np
     errors = {}
     for node in model.graph.node:
         if (result := values.get(node.output[0])) is not None and is_float(result):
-            error = _ACCURACY.get(node.op_type, 0) * np.maximum(_sizes(result), 1)
+            is_a_half_function = node.op_type in _ACCURACY and result.dtype == np.float16
+            accuracy = _ACCURACY_IN_HALF if is_a_half_function else _ACCURACY.get(node.op_type, 0)
+            error = accuracy * np.maximum(_sizes(result), 1)
             if result.dtype == np.float16:  # the CPU provider computes a chain of these in float32
                 error = error + _HALF_ROUNDING * _sizes(result)
             if error.any():

@@ -26,7 +26,10 @@ def why_it_tests_no_transform(loaded: LoadedCase, before: LoadedCase, judgement:
         return reason
     if Contract.QUANTIZED in loaded.contracts and QUANTIZED in low_precisions(before.model):
         return "its model is quantized already"
-    if any(rewriter.calibrates for _, rewriter in loaded.rewriters) and not _is_finite_on_its_example(before):
+    calibrates = any(rewriter.calibrates for _, rewriter in loaded.rewriters)
+    if calibrates and "bfloat16" in low_precisions(before.model):
+        return "a calibration takes NumPy's arrays, and ONNX Runtime has none of bfloat16"
+    if calibrates and not _is_finite_on_its_example(before):
         return "no scale can be calibrated on inf or NaN"
     return ""
 

@@ -27,6 +27,7 @@ FAILURES = [
 REFUSALS = [
     "Internal Error (Could not find any implementation for node /conv/Conv.)",
     "Det: UNSUPPORTED_NODE in checkDet",
+    "Myelin attachExceptionMsgToGraph] MyelinCheckException: CHECK(is_constant()) failed.)",
     "Unsqueeze: Shape Error (unsqueeze axis is not a constant)",
     "ArgMax: API Usage Error (at least 2 dimensions are required for input.)",
     'DFT: creator && "Plugin not found, are the plugin name, version, and namespace correct?"',

@@ -159,9 +159,11 @@ def test_a_wrong_transform_is_refused(fuzz, tmp_path, line, words):
     assert (ran.status, words in ran.err) == (2, True)
 
 
-@pytest.mark.parametrize(("first", "is_judged"), [(np.nan, False), (1.0, True)])
-def test_a_quantizer_is_not_calibrated_on_nan(worker, first, is_judged):
-    case = program_case(program([[first, 2.0]], call("torch.mul", X, X)), "torchscript", 17)
+@pytest.mark.parametrize(
+    ("first", "dtype", "is_judged"), [(np.nan, "float32", False), (1.0, "bfloat16", False), (1.0, "float32", True)]
+)
+def test_a_quantizer_is_not_calibrated_on_nan_or_bfloat16(worker, first, dtype, is_judged):
+    case = program_case(program([np.array([first, 2.0], dtype)], call("torch.flip", X, (0,))), "torchscript", 17)
     judgement = worker.judge(with_step(case, "ort-quantize-static"), ("onnxruntime",), quick=True)
     assert bool(judgement.rejected) != is_judged
 

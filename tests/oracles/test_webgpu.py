@@ -14,6 +14,7 @@ import pytest
 from oracles.backends.onnxruntime import OnnxRuntime
 from oracles.backends.registry import BACKENDS
 from oracles.cases import program_case
+from oracles.checks.shaders import approximation_errors
 from oracles.pipeline.judging import judge
 from oracles.results.outputs import Output
 from tests.support import X, call, program
@@ -91,3 +92,9 @@ def test_the_real_provider_runs_what_it_takes_and_says_what_that_is(tmp_path):
     rows = json.loads(output_of("-m", "fuzzer", "check", *(f"{name}.onnx" for name in bodies), *flags))
     assert [row["verdict"] for row in rows] == ["pass", "pass", "gap"]
     assert output_of("-c", VIEW) == "Nodes on the WebGPU provider: Sin\nNodes left to the CPU: Cast, Neg\n"
+
+
+def test_only_a_function_has_the_wide_bound_of_half_precision():
+    model = onnx.parser.parse_model('<opset_import: ["": 17]> g (x) => (y) { a = Log(x) y = Add(a, a) }')
+    errors = approximation_errors(model, {"a": np.float16([1]), "y": np.float16([1])})
+    assert errors["y"] < 1e-3 < 2.0**-7 < errors["a"]

@@ -7,7 +7,7 @@ _LIMIT = re.compile(
     r"not (?:\w+ )?support|n't support|unsupported|only supports?|not implemented|no implementation|no runners"
     # A foreign node is what the parser took and TensorRT's compiler then failed on.
     r"|could not find any (?:implementation(?! for node \{ForeignNode)|supported)|plugin"
-    r"|not a constant|build.time constant|initializer|must have type|requires inputs with type",
+    r"|not a constant|is_constant\(|build.time constant|initializer|must have type|requires inputs with type",
     re.IGNORECASE,
 )
 _SHAPE = re.compile(r"Shape Error|reshape changes volume|rank is -1|-1 != \d|\d != -1|nbDims = -1")
