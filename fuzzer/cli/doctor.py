@@ -8,7 +8,7 @@ from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.process import WorkerSettings
 from fuzzer.workers.toolchain import prove_backend, prove_exporter, prove_transform, take_inventory
-from generators.program.program import PATTERN_PREFIX
+from oracles.cases import OLDEST_OPSET
 from oracles.results.installed import Component
 
 _FIRST_IMPORT_SECONDS = 180.0
@@ -53,8 +53,7 @@ def doctor(plugin: flags.Plugins = None, as_json: flags.AsJson = False) -> Exit:
             show((f"{'':45}{found.path}", "dim"))
         if found.warning:
             show(f"{'':45}", ("warning: ", "yellow"), found.warning)
-    drawn = [name for name in inventory.node_types if not name.startswith(PATTERN_PREFIX)]
-    show(f"\nBeside torch programs, `fuzz run --source onnx` draws graphs of {len(drawn)} ONNX ops.")
+    show(f"\n`fuzz run --source onnx` draws graphs directly, at opsets {OLDEST_OPSET}-{inventory.newest_opset}.")
     return Exit.DONE
 
 
