@@ -38,7 +38,8 @@ class SetUp:
         space, graphs = options.torch_space(pool, inventory), options.onnx_space(inventory)
         if space and models:
             space = like.space_near(models, space)
-        self.topic = space.topic if space and (options.ops or models) else ()
+        topics = [one.topic for one in (space, graphs) if one] if options.ops or models else []
+        self.topic = tuple(op for topic in topics for op in topic) if all(topics) else ()
         # Another backend would take the time that is meant for the transforms.
         toolchain = assemble(pool, inventory, options.backends or (["onnxruntime"] if options.transforms else []))
         self.toolchain = with_transforms(pool, toolchain, options.transforms)

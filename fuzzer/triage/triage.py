@@ -76,18 +76,20 @@ def triage(
     # Each experiment in which a hang shows would take the whole time limit. Its confirmation still does.
     with worker.runner.hurried() if failing.failure.symptom == Symptom.TIMEOUT else nullcontext():
         if failing.case.is_a_graph:
-            return _triage_a_graph(worker, failing, known, toolchain)
+            return _triage_a_graph(worker, failing, known, toolchain, focus)
         return _triage_a_program(worker, failing, known, toolchain, focus)
 
 
 def _triage_a_graph(
-    worker: WorkerClient, failing: FailingCase, known: KnownTriggers, toolchain: Toolchain
+    worker: WorkerClient, failing: FailingCase, known: KnownTriggers, toolchain: Toolchain, focus: Collection[str]
 ) -> TriageResult:
     """What else the shrinker meets is dropped: nothing vouches for a candidate that fails in another way."""
     shrinker, inventory = GraphShrinker(worker, failing), toolchain.inventory
     if not failing.is_irreducible(inventory):
         shrinker.reduce()
     reduced = shrinker.best
+    if not is_on_topic(reduced, focus):
+        return TriageResult(is_off_topic=True)
     if finding := known.recognise(reduced.outline(inventory)):
         return TriageResult(known_as=finding)
     needs_its_opset = not shrinker.move_to_the_usual_opset()

@@ -6,6 +6,9 @@ import numpy as np
 import onnx.parser
 import pytest
 
+from fuzzer.triage.failing_case import FailingCase
+from fuzzer.triage.known_triggers import KnownTriggers
+from fuzzer.triage.triage import triage
 from oracles.cases import program_case
 from oracles.checks.open_in_graphs import is_a_stated_limit, why_it_is_open
 from oracles.results.failures import Failure, Flaw, Mismatch, Symptom, Verdict
@@ -37,6 +40,16 @@ def test_a_script_holds_the_model_as_text_and_passes_without_the_fault(fuzz, tmp
 def test_where_the_reference_is_the_odd_one_out_the_finding_is_onnxs(worker_with, fuzz):
     fuzz(f"run --op Elu --backend onnxruntime --backend reference {AIMED}")
     assert {(one["blame"], one["tracker"]) for one in fuzz("list --json").json} == {("reference", "onnx/onnx")}
+
+
+@pytest.mark.parametrize(("focus", "is_dropped"), [("Neg", True), ("LeakyRelu", False)])
+def test_a_failure_that_does_not_need_the_asked_op_is_dropped(worker_with, toolchain, focus, is_dropped):
+    worker, case = (
+        worker_with(FAULTY),
+        program_case(graph([[1.0]], node("Neg", X), node("LeakyRelu", V0, alpha=0.5)), "", 17),
+    )
+    failing = FailingCase(case, worker.judge(case, ("onnxruntime",), quick=True).bugs[0], {})
+    assert triage(worker, failing, KnownTriggers(), toolchain, [focus]).is_off_topic == is_dropped
 
 
 def test_a_crash_gets_its_report(fuzz, tmp_path):
