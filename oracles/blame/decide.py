@@ -173,11 +173,11 @@ class _Inquiry:
             found = self._ask(doing, onnx_definitions.invalid_function_body, case, failure, decided.site.name)
         elif failure.symptom in (Symptom.RUNTIME_ERROR, Symptom.SHAPE) and not decided.site:
             found = self._ask(doing, onnx_definitions.wrong_inference, case, failure)
-        return replace(found[0], evidence=(*self.evidence, *found[0].evidence)) if found else None
+        return self._first_of(found)
 
     def _in_onnxs_inference(self) -> Blame | None:
         found = self._ask("Trying ONNX's own inference", onnx_definitions.wrong_inference, self.case, self.failure)
-        return replace(found[0], evidence=(*self.evidence, *found[0].evidence)) if found else None
+        return self._first_of(found)
 
     def _outvoted(self) -> Blame:
         """In a graph, whose expected outputs are a majority's."""
@@ -284,7 +284,7 @@ class _Inquiry:
 
     def _within_the_export(self, experiment: Callable[[Case, Failure], list[Blame]], case: Case) -> Blame | None:
         found = self._ask("Trying the stages of the export", experiment, case, self.failure)
-        return replace(found[0], evidence=(*self.evidence, *found[0].evidence)) if found else None
+        return self._first_of(found)
 
     def _raiser(self, project: str, location: CodeLocation) -> Blame:
         return replace(self._blame(project), site=Function(location.function), translators=(location,))
@@ -307,6 +307,10 @@ class _Inquiry:
         """Whether the failure shows in an experiment. Where the failure is a death, so is a death a yes."""
         answer = self._ask(doing, experiment, *args, **kwargs)
         return True if answer is None and self.failure.symptom in DEATHS else answer
+
+    def _first_of(self, found: Sequence[Blame] | None) -> Blame | None:
+        """An experiment's answer, after the evidence so far."""
+        return replace(found[0], evidence=(*self.evidence, *found[0].evidence)) if found else None
 
     def _blame(self, project: str, reason: str = "") -> Blame:
         return Blame(project, (*self.evidence, reason) if reason else tuple(self.evidence))

@@ -1,7 +1,7 @@
 """What ONNX leaves open. Each rule sees one node with its values, and gives the open elements of its outputs."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeVar
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx
 
+from generators.program.program import Tensor
 from generators.program.values import is_float
 from oracles.checks.seen_node import SeenNode
 from oracles.onnx_graphs.graphs import all_graphs, attributes_of, opset_of
@@ -83,6 +84,11 @@ def rounds_a_pool_up(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     pools = [node for node in model.graph.node if node.op_type in _POOLS and attributes_of(node).get("ceil_mode")]
     explicit = [node for node in pools if attributes_of(node).get("auto_pad", b"NOTSET") in (b"NOTSET", b"VALID")]
     return explicit if opset_of(model) < 22 else []
+
+
+def first_window_in_the_padding(pools: Iterable[onnx.NodeProto], values: Mapping[str, np.ndarray | Tensor]) -> str:
+    reasons = (window_in_the_padding(pool, values[pool.input[0]].shape) for pool in pools if pool.input[0] in values)
+    return next(filter(None, reasons), "")
 
 
 def window_in_the_padding(pool: onnx.NodeProto, shape: Sequence[int]) -> str:

@@ -10,7 +10,7 @@ from oracles.backends.reference import runs_as_written
 from oracles.backends.registry import BACKENDS, FAST_WITNESS, REFERENCE
 from oracles.backends.running import node_values
 from oracles.cases import BadInput
-from oracles.checks.onnx_unspecified import open_attributes, rounds_a_pool_up, window_in_the_padding
+from oracles.checks.onnx_unspecified import first_window_in_the_padding, open_attributes, rounds_a_pool_up
 from oracles.checks.open_in_graphs import is_a_stated_limit
 from oracles.pipeline import reach
 from oracles.pipeline.backend_runs import is_right, try_backend, unspecified
@@ -83,9 +83,7 @@ def _why_it_may_raise(loaded: LoadedCase, inputs: InputSet, failure: Failure) ->
 def disputed_pool(model: onnx.ModelProto, feeds: Feeds) -> str:
     """Why the shape of one of its pools' results is open, if it is."""
     pools = rounds_a_pool_up(model)
-    values = node_values(model, feeds, FAST_WITNESS) if pools else {}
-    reasons = (window_in_the_padding(pool, values[pool.input[0]].shape) for pool in pools if pool.input[0] in values)
-    return next(filter(None, reasons), "")
+    return first_window_in_the_padding(pools, node_values(model, feeds, FAST_WITNESS)) if pools else ""
 
 
 def accepts_invalid(loaded: LoadedCase, failures: Sequence[Failure], flaw: Failure) -> Failure | None:

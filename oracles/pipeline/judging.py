@@ -43,6 +43,7 @@ from oracles.results.failures import (
 from oracles.results.outputs import Output
 from oracles.stages import Stage, StepFailed, during
 from oracles.subjects.base import InputSet
+from oracles.subjects.opinions import claims_of
 from oracles.subjects.source_lines import line_in_frames
 
 _before: Recent[Judgement] = Recent()  # a campaign gives one model to many transforms
@@ -263,7 +264,7 @@ def _check_model(loaded: LoadedCase) -> Failure | None:
         failure = spec.check_nodes(inferred)
         if failure is None and expected is not None:
             types = [Output(graphs.dtype_of(value) or "", None) for value in inferred.graph.output]
-            claims = [Output(graphs.dtype_of(value) or "", graphs.shape_of(value)) for value in model.graph.output]
+            claims = claims_of(model.graph.output)
             failure = _check_claims(expected, types, Flaw.INFERRED) or _check_claims(expected, claims, Flaw.DECLARED)
         return failure or spec.check_fully(model)
 

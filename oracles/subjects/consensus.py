@@ -70,9 +70,8 @@ def find_consensus(
         runtimes = outputs_of(FAST_WITNESS, model, feeds)
     except (Refused, Failed) as error:
         runtimes = None
-        if (
-            isinstance(error, Refused) and electorate != Electorate.RUNTIMES
-        ):  # it lacks many kernels, and votes are slow
+        # It lacks many kernels, and votes are slow.
+        if isinstance(error, Refused) and electorate != Electorate.RUNTIMES:
             return Consensus(references, votes=[Vote("the model", (REFERENCE.name,), (), is_settled=False)])
     reruns = Reruns(model, feeds)
     if references is not None and runtimes is not None:

@@ -20,18 +20,18 @@ from oracles.backends.base import Failed, Refused
 from oracles.backends.registry import FAST_WITNESS, REFERENCE, witnesses_for
 from oracles.backends.running import node_values
 from oracles.cases import OnnxFile
-from oracles.checks.compare import compare, fits
-from oracles.checks.onnx_unspecified import rounds_a_pool_up, window_in_the_padding
+from oracles.checks.compare import compare
+from oracles.checks.onnx_unspecified import first_window_in_the_padding, rounds_a_pool_up
 from oracles.checks.open_in_graphs import why_it_is_open
 from oracles.checks.tolerance import Spread
 from oracles.onnx_graphs import graphs
 from oracles.results.blame import ONNX
 from oracles.results.failures import Excuse, Failure, Flaw, Verdict
-from oracles.results.outputs import Feeds, Output
+from oracles.results.outputs import Feeds
 from oracles.stages import Stage, during
 from oracles.subjects.consensus import Consensus, find_consensus
 from oracles.subjects.onnx_file import LoadedOnnxFile
-from oracles.subjects.opinions import Electorate, outputs_of
+from oracles.subjects.opinions import Electorate, claims_of, fit_the_claims, outputs_of
 
 _OBJECTIONS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError)
 
@@ -46,13 +46,11 @@ class LoadedGraph(LoadedOnnxFile):
         self.program, self._opset = program, opset
         self._electorate = Electorate.FIRST_MAJORITY if quick else Electorate.WITH_TENSORRT
         inferred = _inferred(write_model(program, opset))
-        self._claims = [Output(graphs.dtype_of(one) or "", graphs.shape_of(one)) for one in inferred.graph.output]
+        self._claims = claims_of(inferred.graph.output)
         self.model = self._checked(inferred)
-        for pool in rounds_a_pool_up(self.model):
-            if pool.input[0] in self.tensors and (
-                reason := window_in_the_padding(pool, self.tensors[pool.input[0]].shape)
-            ):
-                raise Rejected(reason)
+        pools = rounds_a_pool_up(self.model)
+        if pools and (reason := first_window_in_the_padding(pools, self.tensors)):
+            raise Rejected(reason)
         self.feeds = feeds_of(program, self.model)
 
     def _checked(self, model: onnx.ModelProto) -> onnx.ModelProto:
@@ -131,14 +129,13 @@ def _run_if_valid(untyped: onnx.ModelProto, feeds: Feeds) -> Sequence[np.ndarray
     The reference comes first, since it never crashes, unless there is not even a rank to hold it to.
     """
     model = _inferred(untyped)
-    claims = [(graphs.dtype_of(value), graphs.shape_of(value)) for value in model.graph.output]
+    claims = claims_of(model.graph.output)
     arrays = None
-    has_ranks = all(shape is not None for _, shape in claims)
+    has_ranks = all(claim.shape is not None for claim in claims)
     for witness in (REFERENCE, FAST_WITNESS) if has_ranks else (FAST_WITNESS, REFERENCE):
         with suppress(Refused, Failed):
             arrays = outputs_of(witness, model, feeds)
-            pairs = zip(claims, arrays, strict=True)
-            if all(dtype == array.dtype.name and fits(shape, array.shape) for (dtype, shape), array in pairs):
+            if all(claim.dtype for claim in claims) and fit_the_claims(claims, arrays):
                 break
     if arrays is None:
         raise Rejected("neither witness runs the node")

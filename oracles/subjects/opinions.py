@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache, partial
@@ -106,7 +106,7 @@ class _Ballot:
         except Failed:
             self._failing.append(backend.name)
             return
-        if inferred and not _fit(inferred, outputs):
+        if inferred and not fit_the_claims(inferred, outputs):
             return
         side = next((side for side in self.sides if agree(side.outputs, outputs, self._reruns)), None)
         if side is None:
@@ -117,8 +117,8 @@ class _Ballot:
     def hear_the_others(self, electorate: Electorate) -> None:
         with during(Stage.CHECK):
             inferred = graphs.infer_afresh(self._model).graph.output
-        claims = [Output(graphs.dtype_of(value) or "", graphs.shape_of(value)) for value in inferred]
-        fitting = [side for side in self.sides if _fit(claims, side.outputs)]
+        claims = claims_of(inferred)
+        fitting = [side for side in self.sides if fit_the_claims(claims, side.outputs)]
         if not fitting:
             claims = []  # it is the odd one out
         elif len(fitting) < len(self.sides):
@@ -161,7 +161,11 @@ def _may_raise(model: onnx.ModelProto) -> bool:
     return any(rule.may_raise for node in nodes for rule in rules_for(node, list(Scope)))
 
 
-def _fit(claims: Sequence[Output], outputs: Sequence[np.ndarray]) -> bool:
+def claims_of(values: Iterable[onnx.ValueInfoProto]) -> list[Output]:
+    return [Output(graphs.dtype_of(value) or "", graphs.shape_of(value)) for value in values]
+
+
+def fit_the_claims(claims: Sequence[Output], outputs: Sequence[np.ndarray]) -> bool:
     pairs = zip(claims, outputs, strict=True)
     return all(claim.dtype in ("", array.dtype.name) and fits(claim.shape, array.shape) for claim, array in pairs)
 
