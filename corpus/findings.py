@@ -103,6 +103,22 @@ class Trigger:
 
 
 @dataclass(frozen=True)
+class Bisection:
+    """Since which release of a package a finding's script fails."""
+
+    package: str
+    last_good: str | None  # None if the oldest release that runs has it too
+    first_bad: str
+    skipped: tuple[str, ...] = ()  # the releases between the two, none of which could run it
+
+    @property
+    def words(self) -> str:
+        if self.last_good is None:
+            return f"already in {self.package} {self.first_bad}, the oldest release that runs it"
+        return f"a regression since {self.package} {self.first_bad}{' or earlier' if self.skipped else ''}"
+
+
+@dataclass(frozen=True)
 class Finding:
     """One row of the list."""
 
@@ -127,6 +143,7 @@ class Finding:
     found: str  # when, in ISO 8601
     note: str
     url: str
+    bisections: tuple[Bisection, ...] = ()
     # The rest is worked out from its specimen on reading, so that it improves for old findings too.
     cause: str = ""  # an id that it shares with the findings that one change would fix
     tracker: str | None = None  # as owner/repo
@@ -135,6 +152,10 @@ class Finding:
     impact: Impact = Impact.LOW
     impact_reasons: tuple[str, ...] = ()
     impact_points: int = 0  # which order the findings of one impact
+
+    @property
+    def regression(self) -> Bisection | None:
+        return next((one for one in self.bisections if one.last_good), None)
 
 
 class Instead(StrEnum):

@@ -8,7 +8,7 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 from corpus.corners import corners_of, likely_corners, needs_large_values, options_needed
-from corpus.findings import Impact, Specimen
+from corpus.findings import Bisection, Impact, Specimen
 from corpus.identity import ops_that_matter
 from corpus.numbers import is_slight
 from generators.program.program import family
@@ -52,7 +52,9 @@ class Rating:
         return Impact.MEDIUM if self.points >= _MEDIUM_FROM else Impact.LOW
 
 
-def rate(specimen: Specimen, opsets: Collection[int] = (), is_minimal: bool = True) -> Rating:
+def rate(
+    specimen: Specimen, opsets: Collection[int] = (), is_minimal: bool = True, regression: Bisection | None = None
+) -> Rating:
     """By its most ordinary case. `opsets` are others at which it has been seen.
 
     Until a failure `is_minimal`, it gets the benefit of the doubt: its opset and odd values may well not matter.
@@ -66,6 +68,8 @@ def rate(specimen: Specimen, opsets: Collection[int] = (), is_minimal: bool = Tr
     if is_minimal:
         reasons += _lesser_needs(specimen)
         reasons += [*_opset(specimen, max(specimen.case.opset, shown.case.opset, *opsets)), *_doubts(specimen)]
+    if regression:  # models that worked now break, and its owner has a change to look at
+        reasons.insert(0, Reason(4, f"it is {regression.words}"))
     return Rating(tuple(reasons))
 
 

@@ -47,6 +47,8 @@ class Report:
         title = self.finding.pattern if is_one_group and (is_a_habit or not is_one_cause) else self.finding.title
         is_deprecated = self.finding.blame == EXPORTER and self.finding.exporter == DEPRECATED_EXPORTER
         limits = ["dynamo=False"] if is_deprecated else []
+        if self.finding.regression:
+            limits.insert(0, self.finding.regression.words)
         if self.extent and (opsets := only_at_opsets(self.extent)):
             limits.append(opsets)
         ending = f" ({', '.join(limits)})" if limits else ""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from corpus import identity
-from corpus.findings import Cell, Extent, Finding, Hit, Outcome, Specimen, Status, Trigger, Versions
+from corpus.findings import Bisection, Cell, Extent, Finding, Hit, Outcome, Specimen, Status, Trigger, Versions
 from corpus.paths import messages_without_paths, texts_without_paths, without_paths
 from corpus.scripts import ScriptFile
 from corpus.store import changes, codec, rows, succession
@@ -187,6 +187,11 @@ class Corpus(CorpusReader):
         with self.writing():
             row = {"finding": finding, "environment": environment, "time": _now(), "result": result}
             self.file.insert("replays", row | {"message": without_paths(message)}, "replace")
+
+    def record_bisection(self, finding: str, bisection: Bisection) -> None:
+        with self.writing():
+            row = asdict(bisection) | {"finding": finding, "skipped": json.dumps(bisection.skipped), "time": _now()}
+            self.file.insert("bisections", row, "replace")
 
     def record_hits(self, origin: Origin, hits: Mapping[Hit, int]) -> None:
         with self.writing():

@@ -132,14 +132,24 @@ def _copy_case(target: Corpus, source: Corpus, finding: str, home: str) -> None:
 
 
 def _copy_the_rest(target: Corpus, source: Corpus, homes: Mapping[str, str]) -> None:
-    for table in ("environments", "campaigns", "aliases", "triggers", "replays", "hits", *_OF_THE_SEARCH):
+    for table in ("environments", "campaigns", "aliases", "triggers", "replays", "hits", "bisections", *_OF_THE_SEARCH):
         for row in _rows(target, source, table):
             if "finding" in row:
                 if row["finding"] not in homes:
                     continue
                 row["finding"] = homes[row["finding"]]
-            if not target.file.insert(table, row) and "count" in row:
+            if target.file.insert(table, row):
+                continue
+            if "count" in row:
                 _keep_the_larger_count(target, table, row)
+            elif table == "bisections":
+                _keep_the_later_bisection(target, row)
+
+
+def _keep_the_later_bisection(target: Corpus, row: Row) -> None:
+    sql = "delete from bisections where finding = ? and package = ? and time < ?"
+    target.file.execute(sql, row["finding"], row["package"], row["time"])
+    target.file.insert("bisections", row)
 
 
 def _keep_the_larger_count(target: Corpus, table: str, row: Row) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from corpus import causes, identity
-from corpus.findings import Cell, Extent, Finding, Outcome, Specimen, Status, Trigger, Versions
+from corpus.findings import Bisection, Cell, Extent, Finding, Outcome, Specimen, Status, Trigger, Versions
 from corpus.scripts import ScriptFile
 from corpus.store import codec, rows
 from corpus.store.changes import Change
@@ -217,7 +217,7 @@ class CorpusReader:
                 yield decoded
 
     def _finding(self, row: Row) -> Finding:
-        finding = rows.finding_from(row, self._extent(row))
+        finding = rows.finding_from(row, self._extent(row), self._bisections(row["id"]))
         try:
             with rows.reading(f"finding {finding.id}"):
                 data = codec.without_a_model(json.loads(self._specimen_text(finding.id)))
@@ -230,6 +230,14 @@ class CorpusReader:
             return codec.extent_from_json(json.loads(row["extent"]))
 
         return next(self.sound_rows([row], extent, "the extent of {id}"), None) if row["extent"] else None
+
+    def _bisections(self, finding: str) -> tuple[Bisection, ...]:
+        def bisection(row: Row) -> Bisection:
+            skipped = tuple(json.loads(row["skipped"]))
+            return rows.checked(Bisection(row["package"], row["last_good"], row["first_bad"], skipped))
+
+        stored = self.file.query("select * from bisections where finding = ? order by package", finding)
+        return tuple(self.sound_rows(stored, bisection, "a bisection of {finding}"))
 
     def _environments(self, sql: str, *parameters: str) -> dict[str, Versions]:
         stored = self.file.query(sql, *parameters)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from corpus import causes, identity, impact, owners
-from corpus.findings import Extent, Finding, Specimen, Status, Versions
+from corpus.findings import Bisection, Extent, Finding, Specimen, Status, Versions
 from corpus.output import titles
 from corpus.store import codec
 from corpus.store.database import Corrupt, Row
@@ -58,7 +58,7 @@ def description(specimen: Specimen) -> Row:
     }
 
 
-def finding_from(row: Row, extent: Extent | None) -> Finding:
+def finding_from(row: Row, extent: Extent | None, bisections: tuple[Bisection, ...]) -> Finding:
     if not _ID.fullmatch(row["id"]):
         raise ValueError("its id is not ten hexadecimal digits")
     opsets = {int(row["opset"]), *map(int, _split(row["hit_opsets"]))}
@@ -78,6 +78,7 @@ def finding_from(row: Row, extent: Extent | None) -> Finding:
         dtypes=tuple(dict.fromkeys(dtypes)),
         ops=tuple(json.loads(row["ops"])),
         plugins=tuple(json.loads(row["plugins"])),
+        bisections=bisections,
         group="g" + identity.short_id((row["pattern"],))[:5],
     )
     return checked(finding)
@@ -88,7 +89,7 @@ def interpreted(finding: Finding, specimen: Specimen | None) -> Finding:
     if specimen is None:
         return dataclasses.replace(finding, cause=causes.cause_of(finding.id, None))
     tracker = owners.tracker_of(specimen, finding.plugins)
-    rating = impact.rate(specimen, finding.opsets)
+    rating = impact.rate(specimen, finding.opsets, regression=finding.regression)
     return dataclasses.replace(
         finding,
         cause=causes.cause_of(finding.id, specimen),

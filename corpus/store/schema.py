@@ -3,10 +3,10 @@
 from sqlite_utils import Database, Migrations
 
 APPLICATION_ID = 0x4F584655  # "OXFU", in the SQLite header
-FORMAT = 4  # the number of migrations; kept as the file's user_version
+FORMAT = 5  # the number of migrations; kept as the file's user_version
 TABLES = (
     *("environments", "campaigns", "findings", "specimens", "blobs", "aliases"),
-    *("triggers", "hits", "replays", "tallies", "changes", "spares", "sweeps", "examples"),
+    *("triggers", "hits", "replays", "tallies", "changes", "spares", "sweeps", "examples", "bisections"),
 )
 
 migrations = Migrations("corpus")
@@ -67,3 +67,9 @@ def experience_of_the_search(db: Database) -> None:
     db.table("sweeps").create({"lane": str, "op": str, "environment": str, "counts": bytes}, pk=("lane", "op"))
     columns = {"lane": str, "digest": str, "environment": str, "places": str, "program": bytes}
     db.table("examples").create(columns, pk=("lane", "digest"))
+
+
+@migrations()
+def bisections(db: Database) -> None:
+    columns = dict.fromkeys(["finding", "package", "last_good", "first_bad", "skipped", "time"], str)
+    db.table("bisections").create(columns, pk=("finding", "package"))

@@ -16,7 +16,7 @@ def candidates(file: CorpusFile, specimen: Specimen) -> list[str]:
 
 def hand_over(file: CorpusFile, old: str, new: str) -> None:
     """All that is known of the old one, but its case and its status."""
-    for table in ("aliases", "triggers", "hits", "replays"):
+    for table in ("aliases", "triggers", "hits", "replays", "bisections"):
         file.execute(f"update or ignore {table} set finding = ? where finding = ?", new, old)
         file.execute(f"delete from {table} where finding = ?", old)
     file.insert("aliases", {"id": old, "finding": new}, "replace")

@@ -9,6 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from fuzzer.cli import (
+    bisect,
     browse,
     check,
     compare,
@@ -37,6 +38,7 @@ for command in (
     browse.list_,
     browse.show_,
     replay.replay,
+    bisect.bisect,
     report.report,
     check.check,
     compare.compare,

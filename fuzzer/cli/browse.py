@@ -176,6 +176,8 @@ def _show_finding(
     _row("blame", ", in ".join(filter(None, [blame.project, titles.describe_place(blame)])))
     for line in (*blame.evidence, *(f"See {source}" for source in blame.functions)):
         _row("", line)
+    for bisection in finding.bisections:
+        _row("since", bisection.words + (f"; {bisection.last_good} is good" if bisection.last_good else ""))
     _row("plugins", ", ".join(finding.plugins))
     _row("versions", ", ".join(f"{name} {version}" for name, version in details["versions"].items()))
     for entry in details["history"]:

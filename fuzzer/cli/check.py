@@ -17,6 +17,7 @@ from fuzzer.workers.toolchain import assemble, take_inventory
 from oracles.cases import BadInput, Step
 from oracles.given_sizes import GivenSizes
 from oracles.remote import in_worker
+from oracles.results.blame import MODEL
 
 if TYPE_CHECKING:
     from oracles.pipeline import probing
@@ -101,7 +102,9 @@ def check(
     with ExitStack() as stack:
         corpus = stack.enter_context(Corpus(corpus_path, create=True)) if corpus_path else None
         if baseline:
-            follow_ups.append(Baseline(stack.enter_context(OtherPython(baseline, plugins)), plugin_names).excuse)
+            other = stack.enter_context(OtherPython(baseline, plugins))
+            other.require_a_start()
+            follow_ups.append(Baseline(other, plugin_names).excuse)
         pool = stack.enter_context(Pool(min(workers or core_count(), len(files)), settings))
         inventory = take_inventory(pool)
         exporter_and_opset(inventory, exporter, opset)  # a wrong flag is one error, not one for each file
@@ -116,6 +119,7 @@ def check(
             follow_ups.append(Fixer(toolchain, budget or Budget(), ExportWriter(fix, inventory, settings)).fix)
         reader = Reader(inventory, exporter, opset, str(inputs.absolute()) if inputs else None, sizes, steps)
         outcome.take(Checker(toolchain, budget, reduce, follow_ups).check_all(pool, files, reader.read))
-    if not fix and any(row["verdict"] in ("bug", "gap") and is_a_torch_model(row["file"]) for row in outcome.rows):
+    curable = (row for row in outcome.rows if row["verdict"] in ("bug", "gap") and row["blame"] != MODEL)
+    if not fix and any(is_a_torch_model(row["file"]) for row in curable):
         outcome.write("To look for an export that works, add --fix DIR.")
     return outcome.close()

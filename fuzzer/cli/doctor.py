@@ -32,6 +32,7 @@ def doctor(plugin: flags.Plugins = None, as_json: flags.AsJson = False) -> Exit:
         for exporter in inventory.exporters:
             update(f"Trying {exporter.name}…")
             proved.append(_Proved("exporter", prove_exporter(pool, exporter), exporter.opsets))
+        proved += (_Proved("exporter", exporter) for exporter in inventory.exporters_left_out)
         for backend in inventory.backends:
             update(f"Trying {backend.name}…")
             proved.append(_Proved("backend", prove_backend(pool, backend)))

@@ -69,7 +69,7 @@ def file(
         )
         if not (gh := shutil.which("gh")):
             _show_link(issues, report.tracker.form, report.title, body, afterwards)
-        elif _agrees(f"File this in {repository}, in public and in your name? [y/N] "):
+        elif terminal.agrees(f"File this in {repository}, in public and in your name?"):
             url = _create_issue(gh, repository, report.title, body)
             show(f"Filed: {url}")  # before the corpus is written, which may fail
             for one in (finding, *twins):
@@ -91,13 +91,6 @@ def _fresh_report(corpus: "Corpus", finding: Finding, user_files: UserFiles) -> 
     if isinstance(report, BaseException):
         raise report
     return report
-
-
-def _agrees(question: str) -> bool:
-    try:
-        return input(question).strip().lower() in ("y", "yes")
-    except EOFError:
-        return False
 
 
 def _show_link(issues: str, form: str, title: str, body: str, afterwards: str) -> None:

@@ -18,10 +18,11 @@ from fuzzer.workers.process import WorkerSettings
 from oracles.results.failures import Verdict
 
 if TYPE_CHECKING:
-    from fuzzer.recheck.other_python import OtherPython
+    from fuzzer.recheck.other_python import OtherPython, ScriptRun
     from fuzzer.recheck.replay import Replayed, ReplayResult
 
-_COLUMN = 20
+_COLUMN = 15  # at least
+_MOST_DIFFERENCES = 3  # in a heading
 
 
 def replay(
@@ -50,12 +51,14 @@ def replay(
     user_files, seconds = UserFiles(all_plugins(plugin), flags.paths(script)), flags.duration(case_time, "--case-time")
     status = Exit.DONE
     done: dict[str, Replayed] = {}
-    theirs: dict[str, list[replaying.ReplayResult]] = {}
+    theirs: dict[str, list[ScriptRun]] = {}
     with Corpus(corpus_path) as corpus, ExitStack() as stack:
         named = dict.fromkeys(finding for name in ids or () for finding in corpus.named(name))
         findings = list(named or filter(_is_bug, corpus.findings()))
         update = stack.enter_context(terminal.progress("Loading PyTorch…"))
         others = [stack.enter_context(OtherPython(path, user_files.plugins)) for path in python or ()]
+        for other in others:
+            other.require_a_start()
         settings = WorkerSettings(seconds, case_memory, user_files.plugins, flags.exporters_of(findings))
         pool = stack.enter_context(flags.pool_for(findings, workers, settings))
         try:
@@ -81,7 +84,7 @@ def replay(
             [
                 terminal.finding_json(one.finding)
                 | {"result": one.result, "reason": one.message}
-                | {"elsewhere": dict(zip(map(str, python or ()), theirs.get(one.finding.id, ()), strict=False))}
+                | _elsewhere_as_json(others, theirs.get(one.finding.id, []))
                 for one in results
             ]
         )
@@ -100,22 +103,59 @@ def _show_news(results: list["Replayed"], everything: bool, write: Callable[...,
     write(f"{terminal.count(len(results), 'finding')} replayed{_tally([one.result for one in results])}.")
 
 
+def _elsewhere_as_json(others: list["OtherPython"], runs: list["ScriptRun"]) -> dict[str, dict[str, str]]:
+    by_python = {str(other.python): run for other, run in zip(others, runs, strict=False)}
+    return {
+        "elsewhere": {python: run.result for python, run in by_python.items()},
+        "elsewhere_reasons": {python: run.reason for python, run in by_python.items() if run.reason},
+    }
+
+
 def _show_table(
     results: list["Replayed"],
     others: list["OtherPython"],
-    theirs: "dict[str, list[ReplayResult]]",
+    theirs: "dict[str, list[ScriptRun]]",
     write: Callable[..., None],
 ) -> None:
-    heads = ["here", *(f"torch {other.versions.get('torch', 'missing')}" for other in others)]
-    write((f"{'':12}" + "".join(f"{head:{_COLUMN}}" for head in heads), "bold"))
+    heads = ["here", *_headings(others)]
+    widths = [max(len(head) + 2, _COLUMN) for head in heads]
+    write((f"{'':12}" + "".join(map(str.ljust, heads, widths)), "bold"))
     for one in results:
-        row = [one.result, *theirs.get(one.finding.id, ["-"] * len(others))]
-        cells = ((f"{cell:{_COLUMN}}", "dim" if cell == "still failing" else "bold") for cell in row)
+        runs = theirs.get(one.finding.id, [])
+        row: list[str] = [one.result, *(run.result for run in runs)]
+        row += ["-"] * (len(heads) - len(row))
+        cells = (
+            (cell.ljust(width), "dim" if cell == "still failing" else "bold")
+            for cell, width in zip(row, widths, strict=True)
+        )
         write((f"{one.finding.id:12}", "cyan"), *cells, one.finding.title)
+        for head, reason in zip(heads, [one.message, *(run.reason for run in runs)], strict=False):
+            if reason:
+                write((f"{'':12}{head}: {reason}", "dim"))
     write(f"here{_tally([one.result for one in results])}")
     for i, other in enumerate(others):
-        versions = ", ".join(f"{name} {version}" for name, version in other.versions.items())
-        write(f"{other.python} ({versions}){_tally([row[i] for row in theirs.values()])}")
+        write(f"{other.python}{_tally([runs[i].result for runs in theirs.values()])}")
+
+
+def _headings(others: list["OtherPython"]) -> list[str]:
+    """By the versions that differ from those here, or by its path where that would not tell it from another."""
+    from fuzzer.recheck.other_python import this_environment
+
+    here = this_environment().versions
+    headings = []
+    for other in others:
+        versions = other.environment.versions
+        differing = [
+            f"{name} {version}"
+            for name, version in versions.items()
+            if name in here and version.partition("+")[0] != here[name].partition("+")[0]
+        ]
+        differing.sort(key=lambda text: text.startswith("python "))
+        headings.append(", ".join(differing[:_MOST_DIFFERENCES]) + (", …" if differing[_MOST_DIFFERENCES:] else ""))
+    return [
+        heading if heading and headings.count(heading) == 1 else str(other.python)
+        for heading, other in zip(headings, others, strict=True)
+    ]
 
 
 def _tally(results: "list[ReplayResult]") -> str:

@@ -32,7 +32,7 @@ def defaults(commands: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         for name in commands if key in _FOR_EVERY_COMMAND else ["run"]:
             # `check` stores nothing unless it is told to on the spot.
             if (parameter := _parameters(commands[name]).get(key)) and (name, key) != ("check", "corpus"):
-                found[name][parameter.name] = _as_flag_values(written, value, parameter.multiple)
+                found[name][parameter.name] = _as_flag_values(written, value, parameter)
     return found
 
 
@@ -64,7 +64,10 @@ def _parameters(command: Any) -> dict[str, Any]:
     return {flag[2:]: parameter for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
 
 
-def _as_flag_values(key: str, value: Any, is_repeatable: bool) -> str | list[str]:
+def _as_flag_values(key: str, value: Any, parameter: Any) -> str | list[str]:
+    if parameter.is_flag and isinstance(value, bool):
+        return str(value)
+    is_repeatable = parameter.multiple
     items = value if isinstance(value, list) and is_repeatable else [value]
     if any(type(item) not in (str, int, float) for item in items):
         wanted = "a text or a number, or a list of them" if is_repeatable else "a text or a number"

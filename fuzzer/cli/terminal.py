@@ -8,6 +8,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from enum import IntEnum
 from functools import cache
 from pathlib import Path
@@ -73,7 +74,7 @@ def write_file(path: Path, content: bytes) -> None:
 
 
 def finding_json(finding: Finding) -> dict[str, Any]:
-    return dict(vars(finding))
+    return vars(finding) | {"bisections": list(map(asdict, finding.bisections))}
 
 
 def finding_line(finding: Finding) -> tuple[Part, ...]:
@@ -81,6 +82,8 @@ def finding_line(finding: Finding) -> tuple[Part, ...]:
     remarks = []
     if finding.status != Status.OPEN:
         remarks.append(str(finding.status))
+    if finding.regression:
+        remarks.append(finding.regression.words)
     if finding.rate < 1:
         remarks.append("flaky")
     if finding.depth == Depth.TRANSLATION:
@@ -129,6 +132,12 @@ def progress(first: str) -> Iterator[Callable[[str], None]]:
         yield update
     finally:
         is_over.set()
+
+
+def agrees(question: str) -> bool:
+    """No answer is a no."""
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def count(number: int, noun: str) -> str:

@@ -1,7 +1,6 @@
 """Excuses the bugs that a model has in another environment too."""
 
-import threading
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from corpus.findings import Specimen
@@ -19,7 +18,6 @@ from oracles.results.repro import Start
 class Baseline:
     other: OtherPython
     plugins: tuple[str, ...]  # their file names
-    _one_at_a_time: threading.Lock = field(default_factory=threading.Lock)
 
     def excuse(self, worker: WorkerClient, checked: Checked) -> Checked:
         problems, warnings = list(checked.problems), list(checked.warnings)
@@ -40,8 +38,7 @@ class Baseline:
         script = repro_of(worker, specimen, self.plugins, Start.SUBJECT).script
         if users_file := specimen.case.subject.script:
             script = f"import os\nos.chdir({str(Path(users_file).parent)!r})\n{script}"
-        with self._one_at_a_time:
-            result = self.other.run(specimen.failure.symptom, script)
-        if result == ReplayResult.COULD_NOT_RUN:
-            raise BadInput("its script does not run there")
-        return result == ReplayResult.STILL_FAILING
+        run = self.other.run(specimen.failure.symptom, script)
+        if run.result == ReplayResult.COULD_NOT_RUN:
+            raise BadInput(f"its script does not run there: {run.reason}")
+        return run.result == ReplayResult.STILL_FAILING

@@ -56,10 +56,10 @@ def replay(corpus: Corpus, pool: Pool, findings: Sequence[Finding], user_files: 
         except BadInput as error:
             damage = error if isinstance(error, Damaged) and finding.status.is_live else None
             yield _record(corpus, versions, Replayed(finding, ReplayResult.COULD_NOT_RUN, str(error), damage))
-    spares = {finding.id: _runnable_spares(corpus, finding, specimen) for finding, specimen in ready}
+    spares = {finding.id: runnable_spares(corpus, finding, specimen) for finding, specimen in ready}
 
     def rerun(worker: WorkerClient, pair: tuple[Finding, Specimen]) -> tuple[ReplayResult, str, list[Kept]]:
-        return _rerun_with_spares(worker, pair[1], spares[pair[0].id])
+        return rerun_with_spares(worker, pair[1], spares[pair[0].id])
 
     for (finding, _), task in pool.map(rerun, ready, toolchain.slots):
         if failed := task.exception():
@@ -78,7 +78,7 @@ def replay(corpus: Corpus, pool: Pool, findings: Sequence[Finding], user_files: 
         yield _record(corpus, versions, Replayed(finding, result, message))
 
 
-def _runnable_spares(corpus: Corpus, finding: Finding, leading: Specimen) -> list[Kept]:
+def runnable_spares(corpus: Corpus, finding: Finding, leading: Specimen) -> list[Kept]:
     """Those that need nothing more than the leading case does."""
     return [
         spare
@@ -88,7 +88,7 @@ def _runnable_spares(corpus: Corpus, finding: Finding, leading: Specimen) -> lis
     ]
 
 
-def _rerun_with_spares(
+def rerun_with_spares(
     worker: WorkerClient, specimen: Specimen, spares: Sequence[Kept]
 ) -> tuple[ReplayResult, str, list[Kept]]:
     """A fix for one spelling or dtype is no fix for the finding. Also returns the spare cases that show that."""

@@ -34,9 +34,14 @@ def find_extent(corpus: Corpus, pool: Pool, finding: Finding, user_files: UserFi
 
 
 def reports(
-    corpus: Corpus, pool: Pool, findings: Sequence[Finding], user_files: UserFiles, with_extent: bool = True
+    corpus: Corpus,
+    pool: Pool,
+    findings: Sequence[Finding],
+    user_files: UserFiles,
+    with_extent: bool = True,
+    from_the_subject: bool = False,
 ) -> Iterator[tuple[Finding, Report | BaseException]]:
-    """Each finding's report, or what kept it from being made."""
+    """Each finding's report, or what kept it from being made. By default a script starts at its owner's part."""
     if not findings:
         return
     toolchain = toolchain_for(pool, findings)
@@ -51,13 +56,13 @@ def reports(
         finding, specimen, extent = item
         if with_extent and not extent and not user_files.missing_plugins(finding):
             extent = measure_extent(worker, specimen, toolchain.inventory)
-        start = _start_for_its_owner(specimen)
+        start = Start.SUBJECT if from_the_subject else _start_for_its_owner(specimen)
         ordinary = specimen.ordinary if with_extent else None  # only a tracker's report shows either
         second = ""
         is_worth_a_script = not specimen.is_a_transforms or hides_the_harm(specimen)  # which holds a whole model
         if ordinary and ordinary.case.subject != specimen.case.subject and is_worth_a_script:
             second = repro_of(worker, ordinary, finding.plugins, start).script
-        if specimen.is_a_transforms and specimen.case.subject.program:
+        if start == Start.UNTRANSFORMED_MODEL and specimen.case.subject.program:
             finding, specimen = _in_onnxs_terms(worker, finding, specimen)
         repro = repro_of(worker, specimen, finding.plugins, start)
         return Report(finding, specimen, repro, extent, {}, ordinary_script=second)

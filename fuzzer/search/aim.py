@@ -21,6 +21,7 @@ class Manner:
 
 
 BROAD, AIMED = Manner(1, 0.4, 2), Manner(16, 0.7, 8)
+NEAR_A_CHANGE = Manner(1, 0.6, 1, 0.5)
 THRIFTY = Manner(1, 0.4, 3, 0.25)  # where programs are dear, and an everyday bug would be of high impact
 EVERYDAY = Manner(1, 0.75, 3, 0.25, 10)  # for transforms, which mostly rewrite chains of nodes in float32
 

@@ -73,6 +73,23 @@ class Bookkeeper:
             self.known.add(trigger, finding)
         return finding, is_news
 
+    def adopt(self, specimen: Specimen) -> str:
+        """A finding that is there keeps its own cases: this one may fail only with a change that is never merged."""
+        finding = self._corpus.id_for(identity.short_id(identity.signature(specimen)))
+        is_a_bug = specimen.failure.verdict == Verdict.BUG
+        if (
+            finding is None
+            or not self._corpus.is_sound(finding)
+            or self._corpus.finding(finding).status == Status.FIXED
+        ):
+            finding, is_news = self._corpus.add(specimen, self._origin)
+            if is_news and is_a_bug:
+                self._progress.new_ids.append(finding)
+        if is_a_bug:
+            self._progress.seen_ids.add(finding)
+        self._corpus.record_hits(self._origin, {Hit(finding, specimen.case.opset, ""): 1})
+        return finding
+
     def _keep_unconfirmed(self, entry: QueueEntry) -> None:
         """It is no bug, but may be the only trace of one that comes and goes. A death may be anyone's doing."""
         self._settle(entry, "")

@@ -17,12 +17,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from corpus.findings import Outcome
+from corpus.findings import Outcome, Specimen
 from corpus.store.corpus import Corpus
 from corpus.store.database import CorpusError
+from fuzzer.changes.change import Change
 from fuzzer.search import like, sampling, tasks
 from fuzzer.search.bookkeeping import Bookkeeper
-from fuzzer.search.events import Found, InternalErrorSeen, Listener, Progress, Started
+from fuzzer.search.events import Event, FailureSeen, Found, InternalErrorSeen, Listener, Progress, Started
 from fuzzer.search.fresh_programs import fits
 from fuzzer.search.lane import Lane
 from fuzzer.search.options import Options
@@ -37,6 +38,7 @@ from generators.program.program import InvalidProgram, Program
 from oracles.cases import BadInput, Case, program_case
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import InternalError
+from oracles.results import reach
 from oracles.results.failures import Judgement, Verdict
 
 T = TypeVar("T")
@@ -69,11 +71,13 @@ class Campaign:
         listener: Listener,
         started: float,
         models: Sequence[like.LikedModel] = (),
+        change: Change | None = None,
     ) -> None:
-        """`started` is the `time.monotonic()` from which the time limit counts. Given `models`, it stays near them."""
-        self._models = models
+        """`started` is the `time.monotonic()` that the time limit counts from. It stays near `models` or a `change`."""
+        self._models, self._change, self._watch = models, change, change.watch if change else ()
         self.progress = Progress(options.seed)
-        self._options, self._corpus, self._pool, self._tell, self._started = options, corpus, pool, listener, started
+        self._options, self._corpus, self._pool, self._started = options, corpus, pool, started
+        self.listeners = [listener]
         self._running: dict[Future[Any], _Job[Any]] = {}
         self._heeds_the_clock = options.cases is None  # or a seed would not repeat a run
         self._seen: set[int] = set()
@@ -100,6 +104,10 @@ class Campaign:
             )
         return self.progress
 
+    def adopt(self, specimen: Specimen) -> str:
+        """Stores what the listener has made of a failure, and returns the id of its finding."""
+        return self._books.adopt(specimen)
+
     def _wind_up(self) -> None:
         self._read_clock()
         self._save(self._waiting())
@@ -119,11 +127,11 @@ class Campaign:
         return [*under_way, *(entry for lane in self._scheduler.lanes for entry in lane.queue.waiting)]
 
     def _prepare(self) -> None:
-        set_up = SetUp(self._options, self._corpus, self._pool, self._models)
+        set_up = SetUp(self._options, self._corpus, self._pool, self._models, self._change)
         self._toolchain, self._scheduler, self._focus = set_up.toolchain, set_up.scheduler, set_up.topic
         self._environments, self._memories = set_up.environments, set_up.memories
         self._books = Bookkeeper(self._corpus, set_up.origin, self.progress, self._toolchain.inventory)
-        for entry in self._books.pending():
+        for entry in self._books.pending() if self._options.triages else ():
             if lane := set_up.lane_for_an_inherited(entry.failing):
                 lane.queue.push(entry)
         backends = self._toolchain.backends
@@ -214,7 +222,7 @@ class Campaign:
             self._corpus.warn_once(f"finding {job.entry.pending} is damaged: {error}")
         elif error:
             self._fruitless_draws += job.reserved
-            self._report_internal_error(error)
+            self.report_internal_error(error)
         else:
             result, deaths = future.result()
             self.progress.side_deaths += deaths
@@ -238,7 +246,7 @@ class Campaign:
             then, guess = partial(self._on_judged, lane, fresh), lane.pace.seconds_per_case * len(fresh)
             job = _Job(slot, lane, time.monotonic(), guess, then, reserved=len(fresh))
             orders = self._orders(lane, opset, [case for _, case in fresh])
-            self._submit(job, partial(tasks.judge_all, orders=orders, backends=lane.backends))
+            self._submit(job, partial(tasks.judge_all, orders=orders, backends=lane.backends, watch=self._watch))
 
     def _orders(self, lane: Lane, opset: int, cases: list[Case]) -> list[tasks.ToJudge]:
         if lane.transforms:
@@ -256,7 +264,7 @@ class Campaign:
         for (proposal, case), result in zip(fresh, results, strict=True):
             if isinstance(result, InternalError):
                 self._fruitless_draws += 1
-                self._report_internal_error(result)
+                self.report_internal_error(result)
             elif result.judgement.rejected:
                 self._fruitless_draws += 1
             else:
@@ -270,6 +278,10 @@ class Campaign:
         ends_in_its_lone_op = proposal.lone_op is not None and proposal.lone_op[0] == case.subject.ops[-1]
         for failure in judgement.failures:
             failing = FailingCase(case, failure, judgement.traits_of(failure))
+            if failure.verdict != Verdict.UNSPECIFIED:
+                self._tell(FailureSeen(failing))
+            if not self._options.triages:
+                continue
             if failure.verdict == Verdict.BUG:
                 leads = failure is judgement.bugs[0] and not case.steps
                 self._take_up(lane, QueueEntry(failing, leads_its_case=leads, is_slow=lane.pace.is_slow(seconds)))
@@ -294,6 +306,7 @@ class Campaign:
         calls = tuple(zip(ops, judgement.operand_dtypes, strict=False))
         is_blocked = any(not one.run and one.verdict != Verdict.UNSPECIFIED for one in judgement.failures)
         reached = judgement.reached.union(*(other.reached for _, other in result.transformed))
+        self.progress.lines_reached.update(place for place in reached if place.startswith(reach.LINE))
         self._learn(lane, Tried(proposal, case.opset, outcome, calls, case.program, is_blocked, reached, seconds))
 
     def _take_up(self, met_in: Lane, entry: QueueEntry) -> None:
@@ -334,9 +347,13 @@ class Campaign:
             if is_on_topic(other, self._focus):
                 self._take_up(lane, QueueEntry(other, met_while_shrinking=True))
 
-    def _report_internal_error(self, error: BaseException) -> None:
+    def report_internal_error(self, error: BaseException) -> None:
         self.progress.internal_errors += 1
         self._tell(InternalErrorSeen(error))
+
+    def _tell(self, event: Event) -> None:
+        for listener in self.listeners:
+            listener(event)
 
 
 def _outcome(judgement: Judgement) -> Outcome:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from corpus.findings import Finding
+from fuzzer.triage.failing_case import FailingCase
 from fuzzer.workers.toolchain import Toolchain
 
 
@@ -38,6 +39,7 @@ class Progress:
     side_deaths: int = 0  # workers that died while drawing or in an experiment
     new_ids: list[str] = field(default_factory=list)
     seen_ids: set[str] = field(default_factory=set)  # of every bug that showed, new or not
+    lines_reached: set[str] = field(default_factory=set)  # of those that are watched
     depths: dict[str, str] = field(default_factory=dict)  # by backend
 
     @property
@@ -60,11 +62,18 @@ class Found:
 
 
 @dataclass(frozen=True)
+class FailureSeen:
+    """A bug or a refusal, as the search has met it, whether it is known or not."""
+
+    failing: FailingCase
+
+
+@dataclass(frozen=True)
 class InternalErrorSeen:
     """An error in this project's own code, or in a plugin's."""
 
     error: BaseException
 
 
-Event = Progress | Started | Found | InternalErrorSeen
+Event = Progress | Started | Found | FailureSeen | InternalErrorSeen
 Listener = Callable[[Event], None]

@@ -58,7 +58,7 @@ class Feedback:
         """What a program has reached in other versions of the libraries is found out anew."""
         for example in current:
             self._keep(example, may_vary=True)
-        self._to_try_again += (example.program for example in outdated if self._fits(example.program))
+        self._to_try_again += (example.program for example in outdated if self._space.admits(example.program))
 
     def propose(self, count: int, opset: int) -> list[Proposal]:
         proposals: list[Proposal] = []
@@ -87,19 +87,13 @@ class Feedback:
         program = example.program
         for place in example.places:
             self._ops[place].add(_ops_of(program))
-        if not may_vary or program.has_bodies or not self._fits(program):
+        if not may_vary or program.has_bodies or not self._space.admits(program):
             return
         optimizations = list(filter(is_an_optimization, example.places))
         for place in optimizations:
             self._by_optimization[place].append(program)
         if not optimizations:
             self._of_branches.append(program)
-
-    def _fits(self, program: Program) -> bool:
-        space = self._space
-        is_on_topic = not space.is_aimed or not set(space.focus).isdisjoint(program.ops)
-        dtype = program.leaves[0].value.dtype if program.leaves else space.dtypes[0]
-        return is_on_topic and dtype in space.dtypes and len(program.calls) <= space.max_nodes
 
     def _near_miss(self, opset: int) -> ToVary:
         """One whose near misses keep failing is mostly left alone: each is dear to recognise."""

@@ -65,6 +65,11 @@ class Space:
         """A failure must need one of these ops. There are none beside a pattern, any part of which may fail."""
         return () if _has_a_pattern(self.focus) else self.focus
 
+    def admits(self, program: Program) -> bool:
+        is_on_topic = not self.is_aimed or not set(self.focus).isdisjoint(program.ops)
+        dtype = program.leaves[0].value.dtype if program.leaves else self.dtypes[0]
+        return is_on_topic and dtype in self.dtypes and len(program.calls) <= self.max_nodes
+
 
 class FreshPrograms:
     def __init__(self, space: Space, rng: random.Random, pace: Pace, manner: Manner, runs_are_cheap: bool) -> None:

@@ -41,6 +41,7 @@ class Options:
     plugins: tuple[str, ...] = ()
     transforms: tuple[str, ...] = ()
     sources: tuple[ProgramSource, ...] = (ProgramSource.TORCH,)
+    triages: bool = True  # or else its failures are left to the listener
 
     def __post_init__(self) -> None:
         for dtype in self.dtypes:

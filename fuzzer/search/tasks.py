@@ -11,6 +11,7 @@ from oracles.cases import Case, Step
 from oracles.pipeline.client import WorkerClient
 from oracles.remote import InternalError
 from oracles.results.failures import Judgement, Verdict
+from oracles.results.reach import Watch
 
 T = TypeVar("T")
 
@@ -40,24 +41,24 @@ class Judged:
 
 
 def judge_all(
-    worker: WorkerClient, orders: Sequence[ToJudge], backends: tuple[str, ...]
+    worker: WorkerClient, orders: Sequence[ToJudge], backends: tuple[str, ...], watch: Watch = ()
 ) -> list[Judged | InternalError]:
     """An error of ours costs its own case, and not the others."""
     results: list[Judged | InternalError] = []
     for order in orders:
         try:
-            results.append(_judge(worker, order, backends))
+            results.append(_judge(worker, order, backends, watch))
         except InternalError as error:
             results.append(error)
     return results
 
 
-def _judge(worker: WorkerClient, order: ToJudge, backends: tuple[str, ...]) -> Judged:
+def _judge(worker: WorkerClient, order: ToJudge, backends: tuple[str, ...], watch: Watch) -> Judged:
     started = time.monotonic()
-    judgement = worker.explore(order.case, backends)
+    judgement = worker.explore(order.case, backends, watch)
     is_right = not judgement.rejected and all(one.verdict == Verdict.UNSPECIFIED for one in judgement.failures)
     cases = [replace(order.case, steps=(step,)) for step in order.steps if is_right]
-    transformed = [(case, worker.explore(case, backends)) for case in cases]
+    transformed = [(case, worker.explore(case, backends, watch)) for case in cases]
     seconds = time.monotonic() - started
     is_audited = order.is_audited and is_right and not judgement.failures
     if is_audited:

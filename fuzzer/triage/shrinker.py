@@ -1,6 +1,6 @@
 """The state of one shrink: the simplest program so far that still fails in the same way."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -32,6 +32,7 @@ _ATTEMPTS_AT_A_HANG = 8  # each that succeeds waits for the time limit
 class Shrinker:
     def __init__(self, worker: WorkerClient, failing: FailingCase, spellings: Spellings) -> None:
         self._best = failing
+        self.admits: Callable[[FailingCase], bool] = lambda _: True  # a further condition on what fails alike
         self.spellings = spellings
         self.others: dict[tuple[str, ...], FailingCase] = {}  # different bugs that were met on the way
         self._worker = worker
@@ -84,7 +85,8 @@ class Shrinker:
         if not judgement.rejected:
             self._attempts_left -= 1
         if same := judgement.like(failure):
-            return FailingCase(case, same, judgement.traits_of(same))
+            found = FailingCase(case, same, judgement.traits_of(same))
+            return found if self.admits(found) else None
         for bug in judgement.bugs:
             self.others.setdefault(bug.identity, FailingCase(case, bug, judgement.traits_of(bug)))
         return None

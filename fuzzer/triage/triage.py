@@ -1,6 +1,6 @@
 """From a failure to a finding: reduce its graph, see whether it is known, shrink it, confirm it, find the blame."""
 
-from collections.abc import Collection, Container
+from collections.abc import Callable, Collection, Container
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -156,6 +156,22 @@ def triage_a_piece(
     plainer = Shrinker(worker, FailingCase(specimen.case, specimen.failure, specimen.traits), inventory.spellings)
     plainer.run([tensors.simplify_dtypes])
     return TriageResult(replace(specimen, traits=plainer.best.traits), triggers=triggers)
+
+
+def minimized(
+    worker: WorkerClient, failing: FailingCase, inventory: Inventory, admits: Callable[[FailingCase], bool]
+) -> FailingCase:
+    """The simplest case that fails alike and that is admitted. It keeps its own ops."""
+    shrinker = (
+        GraphShrinker(worker, failing) if failing.case.is_a_graph else Shrinker(worker, failing, inventory.spellings)
+    )
+    shrinker.admits = admits
+    if isinstance(shrinker, GraphShrinker):
+        shrinker.shrink()
+    else:
+        _shrink_with_separate_leaves(shrinker)
+        _polish(shrinker)
+    return shrinker.best
 
 
 def _is_blamed_alike(shrunk: Blame, original: Blame) -> bool:

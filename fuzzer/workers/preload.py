@@ -40,7 +40,7 @@ def _hide_the_gpu_from_torch() -> None:
 def _load_libraries() -> None:
     gc.disable()
     _hide_the_gpu_from_torch()
-    for module in ("fuzzer.cli", "fuzzer.search.drawing", "fuzzer.triage.in_eager", "oracles.blame.experiments"):
+    for module in ("fuzzer.search.drawing", "fuzzer.triage.in_eager", "oracles.blame.experiments"):
         importlib.import_module(module)
     if wanted := json.loads(os.environ.get(system.WARM, "null")):
         _warm_up(system.Warm(*wanted))

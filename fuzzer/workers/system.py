@@ -42,7 +42,8 @@ def process_context(warm: Warm | None) -> Any:
     if sys.platform != "linux" or os.environ.get(_PORTABLE):
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["fuzzer.workers.preload"])
+    # Each worker would import the command's own module again.
+    context.set_forkserver_preload([*({"fuzzer.cli"} & sys.modules.keys()), "fuzzer.workers.preload"])
     return context
 
 

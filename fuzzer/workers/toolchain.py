@@ -127,6 +127,9 @@ def opsets_by_exporter(inventory: Inventory, names: Sequence[str], opsets: Seque
     for opset in opsets:
         if not OLDEST_OPSET <= opset <= inventory.newest_opset:
             raise BadInput(f"there is no opset {opset}: choose from {OLDEST_OPSET} to {inventory.newest_opset}")
+    for gone in inventory.exporters_left_out:
+        if gone.name in names:
+            raise BadInput(f"the exporter {gone.name} is unavailable: {gone.problem}")
     exporters = named(inventory.exporters, names, "exporter") or inventory.exporters
     if not opsets:
         return {exporter.name: [*exporter.converts_to, *exporter.opsets] for exporter in exporters}

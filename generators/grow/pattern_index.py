@@ -13,6 +13,10 @@ def patterns_that_name(ops: tuple[str, ...]) -> list[str]:
     return [name for name in patterns() if all({op, family(op)} & _words_of(name) for op in ops)]
 
 
+def words_by_pattern() -> dict[str, frozenset[str]]:
+    return {name: _words_of(name) for name in patterns()}
+
+
 @cache
 def _words_of(name: str) -> frozenset[str]:
     return frozenset(_words(patterns()[name], {}, set()))

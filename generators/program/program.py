@@ -233,6 +233,13 @@ class Program:
         """On how many sets of inputs it is run."""
         return 1 + max((len(leaf.more_values) for leaf in self.inputs), default=0)
 
+    def on_one_more_run(self, run: int) -> "Program":
+        """On its example and on this set of inputs, which may be the example."""
+        start = max(run - 1, 0)
+        return replace(
+            self, leaves=tuple(replace(leaf, more_values=leaf.more_values[start:run]) for leaf in self.leaves)
+        )
+
     @property
     def is_dynamic(self) -> bool:
         return any(leaf.dynamic_axes for leaf in self.leaves)

@@ -25,7 +25,7 @@ def make_static(problem: Problem) -> Iterator[Program]:
         yield static(program, run)
     yield _each(program, lambda leaf: replace(leaf, more_values=()))
     if failing:
-        yield _each(program, lambda leaf: replace(leaf, more_values=leaf.more_values[failing - 1 : failing]))
+        yield program.on_one_more_run(failing)
 
 
 def make_inputs(problem: Problem) -> Iterator[Program]:

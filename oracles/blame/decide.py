@@ -162,7 +162,7 @@ class _Inquiry:
     def _magnified_rounding(self) -> Blame | None:
         if not self._ask(_CUTTING, experiments.every_node_goes_alone, self.case, self.failure):
             return None
-        self.evidence.append("Each node alone is right to within rounding, and the graph magnifies that.")
+        self.evidence.append("No single node is off by more than rounding; together they magnify it.")
         return self._maker_of_the_model()
 
     def _in_onnxs_definitions(self, decided: Blame) -> Blame | None:

@@ -19,7 +19,7 @@ from oracles import messages, refusals
 from oracles.cases import PLUGIN_MODULE
 from oracles.exporters.branches import noting_branches
 from oracles.exporters.freezing import Comparisons, Freeze
-from oracles.exporters.watching import WatchedExport, has_all
+from oracles.exporters.watching import WatchedExport, first_missing, has_all
 from oracles.results.blame import Translation
 from oracles.results.failures import CodeLocation, Failure, Symptom
 from oracles.stages import Stage, StepFailed
@@ -118,6 +118,7 @@ class Exporter(ABC):
     refusing_files: re.Pattern[str]
     shared_functions: tuple[str, ...] = ()  # an error from inside these is theirs, whichever op is being translated
     refusal_types: tuple[str, ...] = ()  # beside NotImplementedError
+    watched_names: tuple[str, ...] = ()  # the private ones that `watch` needs
 
     @abstractmethod
     def export(self, request: Request) -> Export:
@@ -157,9 +158,20 @@ class Exporter(ABC):
         with noting_branches(self.translating_function, self.translator_files, reached):
             yield
 
-    def missing_shortcuts(self) -> str:
-        """Why this version of torch is exported the slow way, if it is."""
+    def absence(self) -> str:
+        """Why this version of torch does not have it at all, if it does not."""
         return ""
+
+    def try_shortcuts(self) -> str:
+        """Why this version of torch is exported the slow way, if it is. Those that fail are not taken again."""
+        return ""
+
+    def missing_insight(self) -> str:
+        """What cannot be seen inside this version of torch."""
+        if name := first_missing((self.translating_function,)):
+            return f"this torch has no {name}, so the search gets no feedback, and blame names no function"
+        name = first_missing(self.watched_names)
+        return name and f"this torch has no {name}, so blame cannot watch the stages of an export"
 
     def nearest_opset(self, opset: int) -> int:
         return min(max(opset, self.opsets[0]), self.opsets[-1])

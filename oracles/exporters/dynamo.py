@@ -1,7 +1,6 @@
 """`torch.onnx.export(dynamo=True)`. Its private parts are imported late: they take seconds."""
 
 import inspect
-import pkgutil
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -21,7 +20,7 @@ from oracles.exporters.base import Export, Exporter, Feed, Inputs, Request, keyw
 from oracles.exporters.dynamo_tables import FIRST_OPSET
 from oracles.exporters.dynamo_trace import TracedProgram, tracing_in_place_of_decomposition
 from oracles.exporters.dynamo_watch import PRIVATE_NAMES, WatchedDynamo, translator_location
-from oracles.exporters.watching import has_all
+from oracles.exporters.watching import first_missing, has_all
 from oracles.onnx_graphs import weights
 from oracles.onnx_graphs.graphs import opset_of
 from oracles.results import reach
@@ -29,6 +28,7 @@ from oracles.results.blame import EXPORT_OPTIMIZER, Translation
 from oracles.stages import StepFailed, under_test
 
 translation_table: dict[Any, Any] = {}  # from plugins
+_TRIAL = Request(torch.nn.ReLU().eval(), (torch.ones(2),), FIRST_OPSET)
 
 
 class Dynamo(Exporter):
@@ -57,6 +57,8 @@ class Dynamo(Exporter):
         "UnsupportedFakeTensorException",
         "UserError",
     )
+    watched_names = PRIVATE_NAMES
+    _failed_shortcut = ""
 
     def export(self, request: Request) -> Export:
         try:
@@ -114,19 +116,18 @@ class Dynamo(Exporter):
 
     @contextmanager
     def shortcuts(self) -> Iterator[None]:
-        if self.missing_shortcuts():
+        if self._why_no_shortcuts():
             yield
             return
         with dynamo_tables.held_tables(), rewrite_rules.watching_rules():
             yield
 
     def export_traced(self, request: Request) -> Export:
-        if self.missing_shortcuts():
+        if self._why_no_shortcuts():
             return self.export(request)
         traced = TracedProgram(request.module, request.inputs)
         try:
-            with tracing_in_place_of_decomposition():
-                program = self._export(replace(request, program=traced))
+            program = self._export_from(traced, request)
         except StepFailed:
             if traced.is_traced:
                 raise
@@ -137,7 +138,7 @@ class Dynamo(Exporter):
     @contextmanager
     def noting_reach(self, reached: set[str]) -> Iterator[None]:
         rules: AbstractContextManager[list[str]] = (
-            nullcontext([]) if self.missing_shortcuts() else rewrite_rules.watching_rules()
+            nullcontext([]) if self._why_no_shortcuts() else rewrite_rules.watching_rules()
         )
         with super().noting_reach(reached), rules as fired:
             yield
@@ -147,8 +148,24 @@ class Dynamo(Exporter):
         leaves = pytree.tree_leaves(request.inputs)
         return [position for position in dynamo_guards.leaf_order(request) if torch.is_tensor(leaves[position])]
 
-    def missing_shortcuts(self) -> str:
-        return _missing_internals()
+    def try_shortcuts(self) -> str:
+        """A private function may keep its name and change its ways."""
+        if not self._why_no_shortcuts():
+            try:
+                with self.shortcuts():
+                    self._export_from(TracedProgram(_TRIAL.module, _TRIAL.inputs), _TRIAL)
+            except Exception as error:
+                self._failed_shortcut = (
+                    f"a shortcut fails with this torch ({messages.summarize(messages.root_cause(error))})"
+                )
+        return self._why_no_shortcuts() and f"{self._why_no_shortcuts()}, so exports take the slow, plain way"
+
+    def _why_no_shortcuts(self) -> str:
+        return _missing_internals() or self._failed_shortcut
+
+    def _export_from(self, traced: TracedProgram, request: Request) -> Any:
+        with tracing_in_place_of_decomposition():
+            return self._export(replace(request, program=traced))
 
     def refuses_the_sizes(self, request: Request, error: BaseException) -> bool:
         is_dynamic = request.dynamic_axes or request.options.get("dynamic_shapes")
@@ -229,11 +246,6 @@ def _translations(program: Any, opset: int) -> list[Translation]:
     return found
 
 
-@cache
 def _missing_internals() -> str:
-    for name in (*dynamo_tables.PRIVATE_NAMES, *dynamo_trace.PRIVATE_NAMES, *rewrite_rules.PRIVATE_NAMES):
-        try:
-            pkgutil.resolve_name(name)
-        except (ImportError, AttributeError):
-            return f"this torch has no {name}, so exports take the slow, plain way"
-    return ""
+    name = first_missing((*dynamo_tables.PRIVATE_NAMES, *dynamo_trace.PRIVATE_NAMES, *rewrite_rules.PRIVATE_NAMES))
+    return name and f"this torch has no {name}"

@@ -27,12 +27,10 @@ EXCLUSIONS = {
     "training only": r".*_backward|.*dropout_|_native_batch_norm_legit_functional",
     "runs on a GPU only": r"_scaled_dot_product_(flash|efficient)_attention|_grouped_mm|is_pinned",
     "returns a Python bool": r"allclose|equal|is_nonzero|is_floating_point",
-    "packed sequences, which a program cannot hold": r"_pa(ck|d)_(padded|packed)_sequence",
     "only torch.jit.script emits it, and programs are traced": (
         r"Delete|__(contains|getitem|is|isnot|not)_|__(derive_index|range_length|interpolate)|_set_item|append|insert"
         r"|pop|len|list|dim|tensor|as_tensor|floordiv|conv(_transpose)?[123]d"
     ),
-    "a loop": r"scan",
     "not an ATen op, though registered as one": r"get_pool_ceil_padding|_floor_divide",
 }
 

@@ -23,7 +23,9 @@ from generators.origins import our_code
 from oracles import messages
 from oracles.exporters import torchscript_freezes
 from oracles.exporters.base import Default, Export, Exporter, Feed, Inputs, Request, keywords
+from oracles.exporters.torchscript_freezes import jit_trace
 from oracles.exporters.torchscript_watch import (
+    INSIDE,
     PRIVATE_NAMES,
     SYMBOLIC_FILES,
     WITH_HELPERS,
@@ -36,18 +38,23 @@ from oracles.results.blame import Translation
 from oracles.stages import Stage, StepFailed, enter, under_test
 
 _ADD_NODE = "_add_op"
+_LAST_OPSET = 20
 
 
 class TorchScript(Exporter):
     name = "torchscript"
     cost = 8.0
-    opsets = range(_constants.ONNX_MIN_OPSET, _constants.ONNX_TORCHSCRIPT_EXPORTER_MAX_OPSET + 1)
+    opsets = range(7, getattr(_constants, "ONNX_TORCHSCRIPT_EXPORTER_MAX_OPSET", _LAST_OPSET) + 1)
     default_opset = _constants.ONNX_DEFAULT_OPSET
     translator_files = SYMBOLIC_FILES
-    translating_function = "torch.onnx._internal.torchscript_exporter.utils._run_symbolic_function"
+    translating_function = f"{INSIDE}.utils._run_symbolic_function"
     refusing_files = WITH_HELPERS
     shared_functions = (_ADD_NODE,)
     refusal_types = ("UnsupportedOperatorError",)
+    watched_names = PRIVATE_NAMES
+
+    def absence(self) -> str:
+        return "" if has_all((INSIDE,)) else "this torch has no TorchScript exporter"
 
     def export(self, request: Request) -> Export:
         options = {**self._options(request), **request.options}
@@ -159,7 +166,7 @@ def _export(request: Request, options: dict[str, Any]) -> onnx.ModelProto:
 def _trace_holds(request: Request, has_warned: bool, inputs: Inputs, expected: Sequence[np.ndarray]) -> bool:
     """The exporter is not to blame for what the tracer has frozen, with a warning or without."""
     try:
-        traced = torch.jit.trace(request.module, request.inputs, check_trace=False, strict=False)
+        traced = jit_trace(request.module, request.inputs)
     except (RuntimeError, TypeError):  # torch.jit.trace takes fewer kinds of input and output than the exporter
         return not has_warned
     try:

@@ -28,6 +28,11 @@ _RELAYS = ("overrides.py", "_tensor.py")  # torch's files between a conversion a
 _LONGEST_VALUE = 40
 
 
+def jit_trace(module: torch.nn.Module, inputs: Inputs) -> Any:
+    """From torch 2.16 on, only its own module has that function."""
+    return torch.jit._trace.trace(module, inputs, check_trace=False, strict=False)
+
+
 def freeze(request: Request, inputs: Inputs, expected: Sequence[np.ndarray]) -> Freeze | None:
     example, other = (_Tracing(request, one) for one in (request.inputs, inputs))
     if example.graph is not None and example.gives(other.tensors, expected):
@@ -80,7 +85,7 @@ class _Tracing(TorchFunctionMode):
         with warnings.catch_warnings(), suppress(RuntimeError):  # torch.jit.trace takes less than the exporter does
             warnings.simplefilter("ignore")
             copies = tuple(tensor.clone() for tensor in self.tensors)
-            self.graph = torch.jit.trace(holder, copies, check_trace=False, strict=False)
+            self.graph = jit_trace(holder, copies)
 
     def gives(self, tensors: Sequence[torch.Tensor], expected: Sequence[np.ndarray]) -> bool:
         assert self.graph is not None

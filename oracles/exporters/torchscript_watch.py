@@ -61,12 +61,12 @@ _PASSES = {
     IMPLICIT_CASTS_PASS: ExportStage.OPTIMIZE,
     **_LATER_PASSES,
 }
-_INSIDE = "torch.onnx._internal.torchscript_exporter"
+INSIDE = "torch.onnx._internal.torchscript_exporter"
 _HOOKS = {
-    f"{_INSIDE}.utils._create_jit_graph": "_capture",
+    f"{INSIDE}.utils._create_jit_graph": "_capture",
     "torch._C._jit_pass_onnx": "_translate_graph",
-    f"{_INSIDE}.utils._run_symbolic_function": "_translate",
-    f"{_INSIDE}.jit_utils._add_op": "_make_node",
+    f"{INSIDE}.utils._run_symbolic_function": "_translate",
+    f"{INSIDE}.jit_utils._add_op": "_make_node",
 }
 PRIVATE_NAMES = (*_HOOKS, *(f"torch._C.{name}" for name in _PASSES))
 

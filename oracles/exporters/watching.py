@@ -104,13 +104,19 @@ class WatchedExport(ABC):
         """The passes over the ONNX nodes that `model` has had, or the later ones, each with what switches it off."""
 
 
-@cache
 def has_all(names: tuple[str, ...]) -> bool:
     """Whether this version of torch has these private names."""
-    try:
-        return all(map(pkgutil.resolve_name, names))
-    except (ImportError, AttributeError):
-        return False
+    return not first_missing(names)
+
+
+@cache
+def first_missing(names: tuple[str, ...]) -> str:
+    for name in names:
+        try:
+            pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):
+            return name
+    return ""
 
 
 def hooked(name: str, hook: Callable[..., Any]) -> AbstractContextManager[object]:

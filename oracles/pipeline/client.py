@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 from oracles.cases import BadInput, Case
 from oracles.remote import Died, InternalError, Runner, in_worker
 from oracles.results.failures import DEATHS, Failure, Judgement, Limit, OverLimit, Symptom, Verdict
+from oracles.results.reach import Watch
 from oracles.stages import Stage
 
 if TYPE_CHECKING:
@@ -52,9 +53,9 @@ class WorkerClient:
         """Quicker than `quick`, and blind to what goes wrong in capturing a static program."""
         return self._judged_by(judging.screen, case, backends, until)
 
-    def explore(self, case: Case, backends: tuple[str, ...]) -> Judgement:
-        """Like `screen`, and with the places that the case has reached."""
-        return self._judged_by(exploring.explore_a_transform if case.steps else exploring.explore, case, backends)
+    def explore(self, case: Case, backends: tuple[str, ...], watch: Watch = ()) -> Judgement:
+        """Like `screen`, and with the places that the case has reached, among them the watched lines."""
+        return self._judged_by(exploring.explore, case, backends, watch)
 
     def rejudge(self, case: Case, failure: Failure, quick: bool = False) -> Judgement:
         """To see whether a known failure shows. Any other death counts only if it happens again."""

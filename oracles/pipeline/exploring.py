@@ -12,16 +12,25 @@ from oracles.backends.registry import BACKENDS
 from oracles.cases import Case
 from oracles.exporters.registry import EXPORTERS
 from oracles.pipeline.judging import screen
+from oracles.pipeline.line_probes import noting_lines
 from oracles.pipeline.loaded_case import load
 from oracles.results import reach
 from oracles.results.failures import Judgement
+from oracles.results.reach import Watch
 from oracles.stages import Stage, during
 
 # An export makes many objects that die young. A worker that searches holds nothing large that could linger.
 _RARE_COLLECTIONS = (50_000, 10, 10)
 
 
-def explore(case: Case, backends: Sequence[str]) -> Judgement:
+def explore(case: Case, backends: Sequence[str], watch: Watch) -> Judgement:
+    lines: set[str] = set()
+    with noting_lines(watch, lines):
+        judgement = _explore_a_transform(case, backends) if case.steps else _explore_a_subject(case, backends)
+    return replace(judgement, reached=judgement.reached | lines)
+
+
+def _explore_a_subject(case: Case, backends: Sequence[str]) -> Judgement:
     gc.set_threshold(*_RARE_COLLECTIONS)
     reached: set[str] = set()
     with EXPORTERS[case.exporter].noting_reach(reached) if case.exporter else nullcontext():
@@ -33,7 +42,7 @@ def explore(case: Case, backends: Sequence[str]) -> Judgement:
     return replace(judgement, reached=frozenset(reached))
 
 
-def explore_a_transform(case: Case, backends: Sequence[str]) -> Judgement:
+def _explore_a_transform(case: Case, backends: Sequence[str]) -> Judgement:
     """For a case with one step, whose export has just been explored."""
     judgement = screen(case, backends)
     loaded = load(case, traced=True)

@@ -46,6 +46,7 @@ def inventory() -> Inventory:
         ExporterInfo(
             name=one.name,
             install="pip install --upgrade torch onnxscript",
+            problem=one.absence(),
             cost=one.cost,
             is_torchs_default=one.is_torchs_default,
             opsets=tuple(one.opsets),
@@ -72,7 +73,7 @@ def inventory() -> Inventory:
     if "site-packages" not in torch.__path__[0]:  # a source checkout keeps one version for months
         versions["torch commit"] = torch.version.git_version
     return Inventory(
-        exporters,
+        tuple(one for one in exporters if not one.problem),
         backends,
         versions,
         spellings,
@@ -81,6 +82,7 @@ def inventory() -> Inventory:
         tuple(map(_described, rewriters())),
         ops_left_out(),
         opsets_by_name(),
+        tuple(replace(one, install="use an earlier torch") for one in exporters if one.problem),
     )
 
 
@@ -118,13 +120,13 @@ def _no_such_op(name: str) -> NoReturn:
 
 def prove_exporter(component: ExporterInfo) -> ExporterInfo:
     """It is usable if it gets any of the programs right: a bug in one op is a finding, not a broken installation."""
-    problem = ""
+    exporter, problem = EXPORTERS[component.name], ""
+    warning = "; ".join(filter(None, [exporter.try_shortcuts(), exporter.missing_insight()]))
     for name in ("abs", "neg", "relu"):
         call = Call(name, catalogue()[name].spellings[0], (Ref("x0"),), results=("v0",))
         program = Program((Leaf("x0", from_array(_X)),), (call,), ("v0",))
         failures = judge(program_case(program, component.name, component.opsets[-1]), (), quick=True).failures
         if not failures:
-            warning = EXPORTERS[component.name].missing_shortcuts()
             found = Installation(str(torch.__version__), torch.__path__[0], Depth.CPU, warning)
             return replace(component, installation=found)
         problem = failures[0].message

@@ -16,6 +16,7 @@ from oracles.results.failures import (
 )
 from oracles.stages import Stage
 
+_TELLING_WORDS = 3
 _STEP_ERROR = """\
 try:
     export()
@@ -95,12 +96,14 @@ print(f"expected: {count} outputs\\nactual:   {{actual}} outputs")
 sys.exit(0 if actual == {count} else 1)
 """
 _RUN = "run(onnx_model.SerializeToString(), feeds)"
-_RUNTIME_ERROR = f"""\
+_RUNTIME_ERROR = """\
 try:
-    {_RUN}
+    {run}
 except NotImplementedError:
     raise
 except RuntimeError as error:
+    if not all(word in str(error) for word in {words!r}):
+        raise  # not the error that this script is about
     print(f"expected: the model runs\\nactual:   {{error}}")
     sys.exit(1)
 print("expected: the model runs\\nactual:   it does")
@@ -158,7 +161,7 @@ def ending_for(failure: Failure, backend_source: str) -> str:
     if failure.symptom == Symptom.INVALID_MODEL:
         return _UNTRANSLATED.format(node=failure.node) if failure.kind == Flaw.UNTRANSLATED else _INVALID
     if failure.mismatch is None:
-        return _RUNTIME_ERROR
+        return _RUNTIME_ERROR.format(run=_RUN, words=_telling_words(failure))
     if failure.kind == Flaw.OUTPUT_COUNT:
         count = int(failure.mismatch.expected.split()[0])
         return _COUNT.format(outputs=_RUN if failure.backend else "onnx_model.graph.output", count=count)
@@ -207,6 +210,17 @@ def _survival(failure: Failure) -> str:
         case OverLimit(Limit.MEMORY, megabytes):
             ending = _MEMORY.format(limit=megabytes)
     return _SURVIVES.format(watchdog=watchdog, action=textwrap.indent(action, "    ")) + ending
+
+
+def has_met_an_error(output: str) -> bool:
+    """Given what a script has written that exits 0: for a crash or an invalid model, a clear error is a fix too."""
+    return re.search(r"^actual: +(an error|refused): |^an error: ", output, re.MULTILINE) is not None
+
+
+def _telling_words(failure: Failure) -> list[str]:
+    """The longest in its wording. A backend's message is tidied, so no longer stretch need be in the error."""
+    words = dict.fromkeys(re.findall(r"[A-Za-z]{4,}", str(failure.kind)))
+    return sorted((word for word in words if word in failure.message), key=len, reverse=True)[:_TELLING_WORDS]
 
 
 def _fragment(failure: Failure) -> str:

@@ -75,6 +75,7 @@ class Inventory:
     transforms: tuple[RewriterInfo, ...] = ()
     ops_left_out: Mapping[str, str] = field(default_factory=dict)  # for want of a package, each with the reason
     node_types: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # and patterns of them, with their opsets
+    exporters_left_out: tuple[ExporterInfo, ...] = ()  # that this torch does not have
 
     def exporter(self, name: str) -> ExporterInfo:
         return next(exporter for exporter in self.exporters if exporter.name == name)

@@ -24,7 +24,8 @@ def names_of_torchscript(path: str) -> dict[str, Any]:
             data = torch.UntypedStorage.from_buffer(archive.read(f"{stem}/{saved[2]}"), dtype=torch.uint8)
             return torch.TypedStorage(wrap_storage=data, dtype=saved[1].dtype)
 
-    model, example = torch.jit.load(path, map_location="cpu"), None
+    # From torch 2.16 on, there is no torch.jit.load.
+    model, example = torch.jit._serialization.load(path, map_location="cpu"), None
     with zipfile.ZipFile(path) as archive:
         stem = archive.namelist()[0].partition("/")[0] + "/traced_inputs"
         if f"{stem}.pkl" in archive.namelist():

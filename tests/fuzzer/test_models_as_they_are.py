@@ -81,8 +81,8 @@ class Sine(torch.nn.Module):
 def test_saved_models_are_checked_and_replayed(fuzz, tmp_path):
     shapes = ({0: torch.export.Dim("rows", max=30)},)
     torch.export.save(torch.export.export(Sine(), (torch.randn(3),), dynamic_shapes=shapes), "program.pt2")
-    torch.jit.save(torch.jit.trace(Sine(), torch.randn(3)), "traced.PT")
-    torch.jit.save(torch.jit.script(Sine()), "scripted.pt")
+    torch.jit._serialization.save(torch.jit._trace.trace(Sine(), torch.randn(3)), "traced.PT")
+    torch.jit._serialization.save(torch.jit._script.script(Sine()), "scripted.pt")
     torch.save(torch.nn.Linear(1, 1).state_dict(), "weights.pt")
     program, traced, scripted, weights = fuzz("check program.pt2 traced.PT scripted.pt weights.pt --json").json
     assert (program["verdict"], list(program["search"]["sizes"].values()), traced["verdict"]) == (
@@ -113,7 +113,7 @@ class Lookup(torch.nn.Module):
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_saved_models_example_goes_by_name(fuzz):
-    torch.jit.save(torch.jit.script(Lookup()), "m.pt")
+    torch.jit._serialization.save(torch.jit._script.script(Lookup()), "m.pt")
     np.savez("m.npz", ids=np.array([2, 0]), table=np.ones(3, np.float32))
     assert [row["verdict"] for row in fuzz("check m.pt --no-search --json").json] == ["pass"]
 

@@ -88,7 +88,7 @@ def test_a_further_layer_adds_no_seed():
     assert (again.seeds, again.unusable) == ((), ())
 
 
-@pytest.mark.parametrize("save", [torch.jit.trace, lambda *example: torch.export.export(*example).module()])
+@pytest.mark.parametrize("save", [torch.jit._trace.trace, lambda *example: torch.export.export(*example).module()])
 def test_a_saved_model_gives_its_ops_whole(save):
     harvest = Cutter().harvest(record(save(Attention().eval(), ATTENTION_INPUTS), *ATTENTION_INPUTS))
     assert {"linear", "layer_norm", "scaled_dot_product_attention", "view"} < set(harvest.ops)

@@ -178,7 +178,7 @@ def test_a_tolerance_binds_on_the_example_and_hides_no_bug_in_the_search(net, sh
 def test_a_saved_model_is_an_original(net, ship, tmp_path, name):
     model, (x, y) = net
     if name == "model.pt":
-        torch.jit.save(torch.jit.script(model), tmp_path / name)
+        torch.jit._serialization.save(torch.jit._script.script(model), tmp_path / name)
     else:
         torch.export.save(torch.export.export(model, (x, y)), tmp_path / name)
     np.savez(inputs := tmp_path / "inputs.npz", y=y, x=x)

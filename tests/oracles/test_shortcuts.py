@@ -39,10 +39,9 @@ def test_what_cannot_be_traced_goes_through_the_real_capture(worker):
 
 def test_without_a_private_name_exports_take_the_plain_way(worker_with, tmp_path):
     (tmp_path / "older.py").write_text(
-        "from oracles.exporters import dynamo, dynamo_trace\n"
+        "from oracles.exporters import dynamo_trace\n"
         "dynamo_trace.PRIVATE_NAMES += ('torch.export._gone',)\n"
         "dynamo_trace.TracedProgram.decompose = None\n"
-        "dynamo._missing_internals.cache_clear()\n"
     )
     judgement = worker_with(str(tmp_path / "older.py")).explore(
         program_case(program([[1, 2]], call("torch.sin", X)), "dynamo", 18), ORT

@@ -1,0 +1,1 @@
+"""Since which release a finding is there."""

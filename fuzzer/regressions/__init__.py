@@ -1,0 +1,1 @@
+"""Which cases pass with a baseline and fail here, and the other way round."""
