@@ -26,6 +26,7 @@ _LIKENESS = 0.6  # of two complaints of the checker, from which they are taken f
 class Job:
     finding: Finding
     script: str
+    control: str = ""  # for a crash or a hang: the same script with a trivial model, which a release must survive
     output_here: str = ""
     skipped: dict[str, str] = field(default_factory=dict)  # releases, each with the reason
 
@@ -68,28 +69,26 @@ class Bisector:
                 if not releases.folder_of(self.package, release, self.cache).exists() and not self.allows(release):
                     yield from (self._no_answer(job, f"{release} was not downloaded") for job in open_jobs)
                     return
-                for job, mark in self._try(release, batch):
+                for job, mark, reason in self._try(release, batch):
                     open_jobs[job].mark(release, mark)
+                    if reason:
+                        job.skipped[release] = reason
 
-    def _try(self, release: str, jobs: Sequence[Job]) -> Iterator[tuple[Job, Mark]]:
+    def _try(self, release: str, jobs: Sequence[Job]) -> Iterator[tuple[Job, Mark, str]]:
         folder = releases.folder_of(self.package, release, self.cache)
         self.update(f"Trying {self.package.name} {release} on {len(jobs)} of the findings…")
         try:
             if not folder.exists():
                 releases.install(self.package, release, folder)
         except releases.NoWheel as error:
-            yield from _all_skipped(jobs, release, str(error))
+            yield from ((job, Mark.SKIPPED, str(error)) for job in jobs)
             return
         with self._python(jobs, folder) as python:
             if problem := self._why_it_is_not_loaded(python, folder):
-                yield from _all_skipped(jobs, release, problem)
+                yield from ((job, Mark.SKIPPED, problem) for job in jobs)
                 return
             for job in jobs:
-                run = _run(python, job)
-                if reason := _why_it_says_nothing(run, job):
-                    yield from _all_skipped([job], release, reason)
-                else:
-                    yield job, Mark.GOOD if run.result == ReplayResult.FIXED else Mark.BAD
+                yield job, *mark_of(python, job)
 
     def _python(self, jobs: Sequence[Job], overlay: Path | None = None) -> OtherPython:
         exports = any("torch.onnx.export" in job.script for job in jobs)
@@ -108,6 +107,14 @@ class Bisector:
 
     def _no_answer(self, job: Job, reason: str) -> Answer:
         return Answer(job.finding, self.package.name, reason=reason, skipped=job.skipped)
+
+
+def mark_of(python: OtherPython, job: Job) -> tuple[Mark, str]:
+    """With the reason for a skip."""
+    run = _run(python, job)
+    if reason := _why_it_says_nothing(run, job) or _why_the_control_fails(python, run, job):
+        return Mark.SKIPPED, reason
+    return Mark.GOOD if run.result == ReplayResult.FIXED else Mark.BAD, ""
 
 
 def _run(python: OtherPython, job: Job) -> ScriptRun:
@@ -129,11 +136,13 @@ def _why_it_says_nothing(run: ScriptRun, job: Job) -> str:
     return run.reason
 
 
+def _why_the_control_fails(python: OtherPython, run: ScriptRun, job: Job) -> str:
+    """A release that was built for another NumPy may die of any model."""
+    if not job.control or run.result != ReplayResult.STILL_FAILING:
+        return ""
+    is_fine = python.run(job.finding.symptom, job.control).result == ReplayResult.FIXED
+    return "" if is_fine else "it does not survive a trivial model either"
+
+
 def _complaint(output: str) -> str:
     return " ".join(output.rpartition("actual:")[2].split())[:300]
-
-
-def _all_skipped(jobs: Sequence[Job], release: str, reason: str) -> Iterator[tuple[Job, Mark]]:
-    for job in jobs:
-        job.skipped[release] = reason
-        yield job, Mark.SKIPPED

@@ -1,23 +1,20 @@
 """`fuzz bisect`."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from corpus.findings import Finding
-from corpus.packages import Package, blamed_package, package_named
+from corpus.packages import Package, package_named
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit, count, say
 from fuzzer.recheck.prerequisites import UserFiles
 from fuzzer.workers.plugins import all_plugins
 from fuzzer.workers.process import WorkerSettings
-from oracles.cases import BadInput
 
 if TYPE_CHECKING:
-    from corpus.store.corpus import Corpus
     from fuzzer.bisection.bisecting import Answer, Job
 
 
@@ -44,6 +41,7 @@ def bisect(
     Example: fuzz bisect 3fa2 --package onnxruntime
     """
     from corpus.store.corpus import Corpus
+    from fuzzer.bisection.jobs import jobs_for
     from fuzzer.bisection.releases import default_cache
 
     chosen = package_named(package) if package else None
@@ -56,8 +54,10 @@ def bisect(
         findings = list({one.id: corpus.confirmed_bug(one.id) for name in ids for one in corpus.named(name)}.values())
         corpus.require_writable()
         try:
-            jobs, unanswered = _jobs(corpus, findings, chosen, user_files, workers)
-            for answer in (one for some in (unanswered, _bisect(jobs, folder, user_files, yes)) for one in some):
+            settings = WorkerSettings(plugins=user_files.plugins, warm=flags.exporters_of(findings))
+            with flags.pool_for(findings, workers, settings) as pool, terminal.progress("Writing the scripts…"):
+                jobs, unanswered = jobs_for(corpus, pool, findings, chosen, user_files)
+            for answer in chain(unanswered, _bisect(jobs, folder, user_files, yes)):
                 if answer.bisection:
                     corpus.record_bisection(answer.finding.id, answer.bisection)
                 answers[answer.finding.id] = answer
@@ -67,32 +67,6 @@ def bisect(
     if as_json:
         terminal.show_json([_as_json(answers[finding.id]) for finding in findings if finding.id in answers])
     return status
-
-
-def _jobs(
-    corpus: "Corpus", findings: Sequence[Finding], chosen: Package | None, user_files: UserFiles, workers: int | None
-) -> tuple[dict[Package, list["Job"]], list["Answer"]]:
-    """And the answers for those that cannot be bisected."""
-    from fuzzer.bisection.bisecting import Answer, Job
-    from fuzzer.recheck.report_building import reports
-
-    jobs, unanswered = defaultdict(list), []
-    settings = WorkerSettings(plugins=user_files.plugins, warm=flags.exporters_of(findings))
-    whole_way = chosen is not None and chosen.is_of_the_export
-    with flags.pool_for(findings, workers, settings) as pool, terminal.progress("Writing the scripts…"):
-        for finding, report in reports(corpus, pool, findings, user_files, False, whole_way):
-            package = chosen or blamed_package(finding)
-            if isinstance(report, BaseException) and not isinstance(report, BadInput):
-                raise report
-            if package is None:
-                unanswered.append(Answer(finding, None, reason="no package is blamed: name one with --package"))
-            elif isinstance(report, BadInput):
-                unanswered.append(Answer(finding, package.name, reason=str(report)))
-            elif package.module not in report.repro.script and not (package.is_of_the_export and finding.exporter):
-                unanswered.append(Answer(finding, package.name, reason=f"its script does not use {package.name}"))
-            else:
-                jobs[package].append(Job(finding, report.repro.script))
-    return jobs, unanswered
 
 
 def _bisect(jobs: dict[Package, list["Job"]], cache: Path, user_files: UserFiles, yes: bool) -> Iterator["Answer"]:

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import json
 import os
+import re
 import subprocess
 import tempfile
 import threading
@@ -170,7 +171,8 @@ def _run_with(status: int, symptom: Symptom, output: str) -> ScriptRun:
 def _first_error(output: str) -> str:
     """Of a chain of exceptions, the first is the cause."""
     lines = output.partition("Traceback (most recent call last):\n")[2].splitlines()
-    return messages.first_line(without_paths(next((line for line in lines if line[:1].strip()), "")))
+    line = next((line for line in lines if line[:1].strip()), output.strip().rpartition("\n")[2])
+    return messages.first_line(without_paths(re.sub(r"^(\w+\.)+(?=\w+: )", "", line)))
 
 
 def compare(

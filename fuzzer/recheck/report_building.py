@@ -56,7 +56,7 @@ def reports(
         finding, specimen, extent = item
         if with_extent and not extent and not user_files.missing_plugins(finding):
             extent = measure_extent(worker, specimen, toolchain.inventory)
-        start = Start.SUBJECT if from_the_subject else _start_for_its_owner(specimen)
+        start = Start.SUBJECT if from_the_subject else start_for_its_owner(specimen)
         ordinary = specimen.ordinary if with_extent else None  # only a tracker's report shows either
         second = ""
         is_worth_a_script = not specimen.is_a_transforms or hides_the_harm(specimen)  # which holds a whole model
@@ -76,7 +76,7 @@ def reports(
             yield finding, replace(report, extent=extent, versions=corpus.versions(finding.id))
 
 
-def _start_for_its_owner(specimen: Specimen) -> Start:
+def start_for_its_owner(specimen: Specimen) -> Start:
     if specimen.is_a_transforms:
         return Start.UNTRANSFORMED_MODEL
     return Start.FINISHED_MODEL if specimen.blame.is_on(specimen.failure.backend) else Start.SUBJECT

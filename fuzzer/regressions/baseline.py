@@ -78,6 +78,11 @@ class Baseline:
         is_refused = specimen.failure.verdict == Verdict.GAP and result == ReplayResult.COULD_NOT_RUN
         return result == ReplayResult.STILL_FAILING or is_refused
 
+    def get_ready_for_scripts(self) -> None:
+        """The libraries load in the background."""
+        for python in (self.python, Path(sys.executable)):
+            self.scripts_in(python)
+
     def scripts_in(self, python: Path) -> OtherPython:
         """Started when first needed: most changes break nothing."""
         with self._lock:

@@ -64,6 +64,7 @@ class Inquiry:
         """Or else what the baseline makes of it."""
         failing, there = suspect.failing, suspect.there
         verdict: Regression | There
+        self.baseline.get_ready_for_scripts()
         if there == There.UNKNOWN:
             verdict = self._by_script(unexamined(failing), There.PASSES)
             if not isinstance(verdict, Regression):

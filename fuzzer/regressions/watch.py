@@ -84,11 +84,11 @@ class BaselineWatch:
                 task.result()
 
     def finish(self, seconds: float | None, tick: Callable[[], None]) -> None:
-        """After so many seconds, no further case is taken up."""
+        """After so many seconds, no further case is taken up. Nor is one, given a limit, once the gate has failed."""
         self._no_more.set()
         started = time.monotonic()
         while wait(self._tasks, _POLL_SECONDS).not_done:
-            if seconds is not None and time.monotonic() - started > seconds:
+            if seconds is not None and (self._convicted or time.monotonic() - started > seconds):
                 self._give_up.set()
             tick()
         tick()

@@ -85,6 +85,8 @@ def test_other_pythons(fuzz, tmp_path):
     assert fuzz(f"{SIN} --fail-on any --baseline", mended, plugin).status == 1
     (row,) = fuzz("replay --json --python", mended, plugin).json
     assert (row["status"], row["elsewhere"]) == ("open", {str(mended): "fixed"})
+    table = fuzz("replay --python", mended).out  # without its plugin
+    assert f"{mended}: SystemError: give the paths of the plugins" in table
     assert fuzz("replay --python", stand_in(tmp_path, "other", "print('hello')")).status == 2
 
 
