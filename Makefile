@@ -9,7 +9,7 @@ run: .venv/.run
 	$(BIN)/fuzz run $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-gpu: .venv/.dev
 	$(BIN)/python scripts/check_gpu.py

@@ -13,7 +13,8 @@ from generators.program.words import phrases_in, plain
 from oracles.results import reach
 from oracles.results.reach import Watch
 
-_MOST_FILES = 60  # of one package. Beyond that it is another version, and all of it is aimed at
+# Of one package. Beyond either it is another version, and all of it is aimed at.
+_MOST_FILES, _MOST_DEFINITIONS = 60, 150
 _WEIGHT_OF_A_MENTION = 0.3  # of an ONNX op in its body, beside 1 for its name
 
 
@@ -22,11 +23,11 @@ class ChangedCode:
     file: str
     name: str
     lines: tuple[int, ...]  # none if it has been removed
-    is_a_function: bool
+    is_watched: bool  # or else it runs on import, before any case
 
     @property
     def places(self) -> list[str]:
-        return [reach.line(self.file, line) for line in self.lines] if self.is_a_function else []
+        return [reach.line(self.file, line) for line in self.lines] if self.is_watched else []
 
 
 @dataclass
@@ -49,12 +50,18 @@ class Change:
     def watch(self) -> Watch:
         lines = defaultdict(set, {file: set(some) for file, some in self.near.items()})
         for one in self.code:
-            if one.is_a_function:
+            if one.is_watched:
                 lines[one.file].update(one.lines)
         return tuple((file, frozenset(some)) for file, some in sorted(lines.items()) if some)
 
     def is_named_in(self, place: str) -> bool:
         return plain(reach.name_in(place)) in self.names
+
+
+@dataclass(frozen=True)
+class _Edited:
+    code: ChangedCode
+    definition: Definition  # as it was, if it has been removed
 
 
 def change_of(files: Iterable[ChangedFile], folders: Mapping[str, str]) -> Change:
@@ -64,35 +71,54 @@ def change_of(files: Iterable[ChangedFile], folders: Mapping[str, str]) -> Chang
     for file in files:
         by_module[file.module].append(file)
     for module, some in by_module.items():
-        if len(some) > _MOST_FILES:
+        changed = [one for file in some[: _MOST_FILES + 1] for one in _changes_in(file)]
+        if len(some) > _MOST_FILES or len(changed) > _MOST_DEFINITIONS:
             change.wholes.append(f"{module}/")
             continue
-        changed = [one for file in some for one in _take_in(file, change)]
-        neighbours = PackageSource(module, Path(folders[module])).neighbours(changed)
-        for one in neighbours:
-            change.near[one.file].update(one.definition.entries)
-        _note_the_names(change, [one.definition for one in (*changed, *neighbours)])
+        for one in changed:
+            _take_in(one, change)
+        definitions = [Located(one.code.file, one.definition) for one in changed if isinstance(one, _Edited)]
+        neighbours = PackageSource(module, Path(folders[module])).neighbours(definitions)
+        for path, definition in neighbours:
+            change.near[path].update(definition.entries)
+        _note_the_names(change, [one.definition for one in (*definitions, *neighbours)])
     return change
 
 
-def _take_in(file: ChangedFile, change: Change) -> Iterator[Located]:
-    """Yields what has changed in it, or has been removed."""
+def _changes_in(file: ChangedFile) -> Iterator[_Edited | ChangedFile]:
+    """The file itself, if it has no lines to watch."""
     if file.old is None or file.new is None:
-        change.wholes.append(file.path)
-        change.names.update(map(plain, file.names))
-        change.hints.update((phrase, 1.0) for name in file.names for phrase in phrases_in(name))
+        yield file
         return
     try:
         old, new = definitions_in(file.old), definitions_in(file.new)
     except SyntaxError:  # a template, or code for a newer Python
-        change.wholes.append(file.path)
+        yield file
         return
     for name, definition in (old | new).items():
         lines = changed_lines(old.get(name), definition) if name in new else []
         if lines or name not in new:
-            change.code.append(ChangedCode(file.path, name, tuple(lines), definition.is_a_function))
-            change.near[file.path].update(definition.entries if lines else ())
-            yield Located(file.path, definition)
+            is_watched = definition.is_a_function and not _is_a_rules_pattern(definition, new.values())
+            yield _Edited(ChangedCode(file.path, name, tuple(lines), is_watched), definition)
+
+
+def _is_a_rules_pattern(function: Definition, others: Iterable[Definition]) -> bool:
+    """onnxscript calls it once, to build the graph that the rule looks for."""
+    parts = (part for other in others if not other.is_a_function for part in other.parts())
+    rules = (part for part in parts if isinstance(part, ast.Call) and ast.unparse(part.func).endswith("RewriteRule"))
+    return function.name.endswith(".pattern") or any(
+        ast.unparse(first) == function.name for rule in rules for first in rule.args[:1]
+    )
+
+
+def _take_in(changed: _Edited | ChangedFile, change: Change) -> None:
+    if isinstance(changed, _Edited):
+        change.code.append(changed.code)
+        change.near[changed.code.file].update(changed.definition.entries if changed.code.lines else ())
+        return
+    change.wholes.append(changed.path)
+    change.names.update(map(plain, changed.names))
+    change.hints.update((phrase, 1.0) for name in changed.names for phrase in phrases_in(name))
 
 
 def _note_the_names(change: Change, definitions: Sequence[Definition]) -> None:

@@ -32,7 +32,7 @@ def coverage_of(change: Change, places: Collection[str]) -> list[Coverage]:
     """Those with lines that were missed come first."""
     rows = []
     for code in change.code:
-        watched = code.lines if code.is_a_function else ()
+        watched = code.lines if code.is_watched else ()
         reached = tuple(line for line in watched if reach.line(code.file, line) in places)
         missed = tuple(line for line in watched if line not in reached)
         rows.append(Coverage(code.file, code.name, code.lines, reached, missed))

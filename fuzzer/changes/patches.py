@@ -42,7 +42,7 @@ def patched_files(patch: str, folders: Mapping[str, str]) -> tuple[list[ChangedF
         elif paths and written.endswith(_COMPILED) and not re.search(r"(^|/)tests?/", written):
             changed.append(ChangedFile(paths[0], names=_names_in(written, hunks)))
         else:
-            others.append(written)
+            others.append(re.sub("^[ab]/", "", written))
     return changed, others
 
 

@@ -110,7 +110,7 @@ def run(
     from fuzzer.cli.run_baseline import BaselineGate
     from fuzzer.cli.run_change import aimed, read_change
     from fuzzer.recheck.other_python import environment_of
-    from fuzzer.regressions.outcome import Outcome
+    from fuzzer.regressions.run_result import RunResult
     from fuzzer.search.campaign import Campaign
     from fuzzer.search.like import require_torch_models
 
@@ -150,11 +150,11 @@ def run(
         raise BadInput("--like searches near a model, and does not go with --changed or --diff")
     excused, limit = known_ids(known), flags.duration(case_time, "--case-time")
     require_torch_models(like or ())
-    outcome = Outcome()
+    result = RunResult()
     with ExitStack() as stack:
         stack.enter_context(deadline(options.seconds and started + options.seconds))
         there = environment_of(baseline) if baseline else None
-        change = read_change(there if changed else None, diff) if is_aimed else None
+        change = read_change(there, changed, diff) if is_aimed else None
         options = aimed(options, change, bool(source)) if change else options
         # A gate has no time for the bugs that were there before.
         options = replace(options, triages=not (is_aimed and baseline))
@@ -163,7 +163,7 @@ def run(
         corpus = stack.enter_context(Corpus(corpus_path, create=True))
         corpus.require_writable()
         excused = excused.resolved_in(corpus)
-        gate = stack.enter_context(BaselineGate(baseline, corpus, settings, workers, outcome)) if baseline else None
+        gate = stack.enter_context(BaselineGate(baseline, corpus, settings, workers, result)) if baseline else None
         models = [_read_model(file, settings) for file in dict.fromkeys(like or ())]
         with _pool(cluster, workers, settings) as pool, terminal.progress("Loading PyTorch…") as update:
             narrator = Narrator(options, update)
@@ -173,27 +173,28 @@ def run(
             status = _conduct(campaign, narrator, options)
         progress = campaign.progress
         counted = {FailOn.NEVER: set(), FailOn.NEW: set(progress.new_ids), FailOn.ANY: progress.seen_ids}[fail_on]
-        outcome.failing = [one for one in _seen(corpus, progress) if one.id in counted and one.id not in excused]
+        result.failing = [one for one in _seen(corpus, progress) if one.id in counted and one.id not in excused]
         if gate and status == Exit.DONE:
-            status = _hear_the_baseline(gate, options.seconds, outcome.failing)
+            status = _hear_the_baseline(gate, options.seconds, result.failing)
         if fail_on != FailOn.NEVER:
-            regressed = (one.finding for one in outcome.broken if one.counts(is_known=one.finding.id in excused))
-            outcome.failing = list({one.id: one for one in (*regressed, *outcome.failing)}.values())
+            regressed = (one.finding for one in result.broken if one.counts(is_known=one.finding.id in excused))
+            result.failing = list({one.id: one for one in (*regressed, *result.failing)}.values())
         seen = _seen(corpus, progress)
+    result.is_unchanged = is_aimed and not change
     if change:
-        outcome.coverage, outcome.wholes = coverage_of(change, progress.lines_reached), change.wholes
+        result.coverage, result.wholes = coverage_of(change, progress.lines_reached), change.wholes
     write, problem = say if as_json else terminal.show, _problem(progress, status)
-    run_output.summarize(progress, seen, narrator.started, corpus_path, write)
-    run_output.show_outcome(outcome, write)
+    run_output.summarize(progress, seen, narrator, corpus_path, write)
+    run_output.show_result(result, write)
     if as_json:
-        more = run_output.outcome_as_json(outcome) | {"like": list(map(_model_as_json, models))}
+        more = run_output.result_as_json(result) | {"like": list(map(_model_as_json, models))}
         terminal.show_json(run_output.as_json(progress, seen) | more)
     if junit_path:
-        terminal.write_file(junit_path, junit("fuzz run", run_output.junit_entries(progress, seen, outcome, problem)))
+        terminal.write_file(junit_path, junit("fuzz run", run_output.junit_entries(progress, seen, result, problem)))
     if summary:
         problem = problem or ("it was interrupted" if status == Exit.INTERRUPTED else "")
-        terminal.write_file(summary, outcome.markdown(progress, problem).encode())
-    return max(status, Exit.INTERNAL_ERROR if progress.internal_errors else Exit(bool(outcome.failing)))
+        terminal.write_file(summary, result.markdown(progress, problem).encode())
+    return max(status, Exit.INTERNAL_ERROR if progress.internal_errors else Exit(bool(result.failing)))
 
 
 def _read_model(file: str, settings: WorkerSettings) -> "LikedModel":

@@ -10,8 +10,8 @@ from fuzzer.cli import flags, terminal
 from fuzzer.regressions.baseline import Baseline
 from fuzzer.regressions.findings import fixed_here, not_in_the_baseline
 from fuzzer.regressions.inquiry import Regression
-from fuzzer.regressions.outcome import Broken, Outcome
-from fuzzer.regressions.watch import BaselineWatch
+from fuzzer.regressions.inquiry_queue import InquiryQueue
+from fuzzer.regressions.run_result import Broken, RunResult
 from fuzzer.search.campaign import Campaign
 from fuzzer.search.events import Event, FailureSeen, Progress, Started
 from fuzzer.search.options import ProgramSource
@@ -27,9 +27,9 @@ _OVERTIME = 0.5  # of --time, for the failures that still wait at its end
 
 class BaselineGate:
     def __init__(
-        self, python: Path, corpus: Corpus, settings: WorkerSettings, workers: int | None, outcome: Outcome
+        self, python: Path, corpus: Corpus, settings: WorkerSettings, workers: int | None, result: RunResult
     ) -> None:
-        self._corpus, self._settings, self._workers, self._outcome = corpus, settings, workers, outcome
+        self._corpus, self._settings, self._workers, self._result = corpus, settings, workers, result
         self._size = min(max((workers or core_count()) // 2, 1), _MOST_WORKERS)
         self._stack = ExitStack()
         self._baseline = self._stack.enter_context(Baseline(python, settings, self._size, terminal.warn))
@@ -50,22 +50,22 @@ class BaselineGate:
             case Started():
                 self._started = event
                 pool = self._stack.enter_context(Pool(self._size, self._settings))
-                self._watch = self._stack.enter_context(BaselineWatch(self._baseline, pool, event.toolchain))
-                self._outcome.tally = self._watch.tally
+                self._inquiries = self._stack.enter_context(InquiryQueue(self._baseline, pool, event.toolchain))
+                self._result.tally = self._inquiries.tally
             case FailureSeen(failing):
-                self._watch.offer(failing)
+                self._inquiries.offer(failing)
             case Progress():
                 self._take_the_news()
 
     def conclude(self, seconds: float | None, new_bugs: Sequence[Finding], update: Callable[[str], None]) -> None:
         """`new_bugs` would fail the run without a baseline."""
-        tally = self._watch.tally
+        tally = self._inquiries.tally
 
         def tick() -> None:
             self._take_the_news()
             update(f"Asking the baseline: {terminal.count(tally.unasked, 'failing case')} to go")
 
-        self._watch.finish(seconds and seconds * _OVERTIME, tick)
+        self._inquiries.finish(seconds and seconds * _OVERTIME, tick)
         if (
             self._baseline.needs_scripts
             and tally.unanswered
@@ -73,12 +73,12 @@ class BaselineGate:
         ):
             raise BadInput(f"{self._baseline.python} can run none of the failing cases: does it have the libraries?")
         stored = list(filter(self._may_be_fixed, self._corpus.findings()))
-        regressions = {one.finding.id for one in self._outcome.broken}
+        regressions = {one.finding.id for one in self._result.broken}
         others = [finding for finding in new_bugs if finding.id not in regressions]
         update(f"Trying {terminal.count(len(stored) + len(others), 'finding')} here and in the baseline…")
         with flags.pool_for([*stored, *others], self._workers, self._settings) as pool:
-            self._outcome.failing = not_in_the_baseline(self._corpus, pool, others, self._baseline)
-            self._outcome.fixed = fixed_here(self._corpus, pool, stored, self._started.toolchain, self._baseline)
+            self._result.failing = not_in_the_baseline(self._corpus, pool, others, self._baseline)
+            self._result.fixed = fixed_here(self._corpus, pool, stored, self._started.toolchain, self._baseline)
 
     def _may_be_fixed(self, finding: Finding) -> bool:
         is_in_scope = (finding.exporter or ProgramSource.ONNX) in self._started.exporters
@@ -86,14 +86,12 @@ class BaselineGate:
         return is_in_scope and is_a_bug and finding.id not in self._campaign.progress.new_ids
 
     def _take_the_news(self) -> None:
-        for news in self._watch.news():
+        for news in self._inquiries.news():
             if not isinstance(news, Regression):
                 self._campaign.report_internal_error(news)
                 continue
             finding = self._corpus.finding(self._campaign.adopt(news.specimen))
-            if all(
-                (finding.id, news.before) != (one.finding.id, one.regression.before) for one in self._outcome.broken
-            ):
+            if all((finding.id, news.before) != (one.finding.id, one.regression.before) for one in self._result.broken):
                 broken = Broken(news, finding, finding.id not in self._findings_before)
-                self._outcome.broken.append(broken)
+                self._result.broken.append(broken)
                 terminal.say(("Regression: ", "red"), (finding.id, "cyan"), f"  {broken.title}")

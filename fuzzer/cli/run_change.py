@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fuzzer.changes.change import Change, change_of
-from fuzzer.changes.files import ChangedFile, differing_files
+from fuzzer.changes.files import differing_files
 from fuzzer.changes.patches import patched_files
 from fuzzer.changes.scope import Scope, scope_of, transforms_left_out
 from fuzzer.cli import terminal
@@ -17,10 +17,11 @@ from oracles.cases import BadInput
 _NAMES_SHOWN = 8
 
 
-def read_change(baseline: Environment | None, diff: Path | None) -> Change:
-    """What differs from the `baseline`, and what the patch touches."""
+def read_change(baseline: Environment | None, takes_all: bool, diff: Path | None) -> Change:
+    """What the patch touches, and with `takes_all` whatever else differs from the `baseline`."""
     folders = this_environment().folders
-    files: list[ChangedFile] = list(differing_files(folders, baseline.folders)) if baseline else []
+    differing = list(differing_files(folders, baseline.folders)) if baseline else []
+    files = differing if takes_all else []
     others: list[str] = []
     if diff:
         text = read_text(diff)
@@ -28,6 +29,8 @@ def read_change(baseline: Environment | None, diff: Path | None) -> Change:
             patched, others = patched_files(text, folders)
         except BadInput as error:
             raise BadInput(f"{diff}: {error}") from error
+        if baseline and patched and {file.module for file in patched}.isdisjoint(file.module for file in differing):
+            raise BadInput(f"{diff}: the baseline has the same {patched[0].module} as this Python, patch included")
         files = list({file.path: file for file in (*files, *patched)}.values())
     change = change_of(files, folders)
     if others:

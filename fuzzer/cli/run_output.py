@@ -16,17 +16,18 @@ from fuzzer.search.events import Event, Found, InternalErrorSeen, Progress, Star
 from fuzzer.search.options import Options, ProgramSource
 
 if TYPE_CHECKING:
-    from fuzzer.regressions.outcome import Outcome
+    from fuzzer.regressions.run_result import RunResult
 
 _TRACEBACKS_SHOWN = 3
 _CAUSES_SHOWN = 10
 _CHANGES_SHOWN = 20
+_DOUBTS_SHOWN = 3
 
 
 class Narrator:
     def __init__(self, options: Options, update: Callable[[str], None]) -> None:
         self.started: Started | None = None
-        self._options, self._update = options, update
+        self.options, self._update = options, update
         self._errors_shown: set[str] = set()
 
     def __call__(self, event: Event) -> None:
@@ -36,7 +37,7 @@ class Narrator:
                 self.started = event
                 installed = [(one.name, one.installation) for one in toolchain.backends if one.installation]
                 backends = ", ".join(f"{name} {it.version} ({it.depth.meaning})" for name, it in installed)
-                say(f"Seed {self._options.seed}. {_origins(exporters, toolchain.inventory.versions)}, {backends}.")
+                say(f"Seed {self.options.seed}. {_origins(exporters, toolchain.inventory.versions)}, {backends}.")
                 if toolchain.transforms:
                     say(f"Transforms: {', '.join(one.name for one in toolchain.transforms)}.")
                 for missing in toolchain.transforms_left_out:
@@ -52,7 +53,7 @@ class Narrator:
                     self._errors_shown.add(last_line)
                     terminal.complain(error)
             case Progress():
-                limit = f" of {self._options.seconds:g}" if self._options.seconds else ""
+                limit = f" of {self.options.seconds:g}" if self.options.seconds else ""
                 counts = f"{count(event.cases, 'program')}, {count(len(event.new_ids), 'new bug')}"
                 self._update(f"{event.seconds:.0f}{limit} s: {counts}, {event.pending} waiting")
 
@@ -64,9 +65,9 @@ def _origins(names: Sequence[str], versions: Mapping[str, str]) -> str:
 
 
 def summarize(
-    progress: Progress, seen: list[Finding], started: Started | None, corpus: Path, write: Callable[..., None]
+    progress: Progress, seen: list[Finding], narrator: Narrator, corpus: Path, write: Callable[..., None]
 ) -> None:
-    new, flag = set(progress.new_ids), flags.corpus_flag(corpus)
+    new, flag, started = set(progress.new_ids), flags.corpus_flag(corpus), narrator.started
     known = sum(finding.id not in new for finding in seen)
     write(
         f"\n{count(progress.cases, 'program')} in {progress.seconds:.0f} s: ",
@@ -93,7 +94,7 @@ def summarize(
     if seen:
         example = next((finding for finding in seen if finding.id in new), seen[0])
         write(f"Next: fuzz list{flag}\n      fuzz show {example.id}{flag}\n      fuzz report --out reports{flag}")
-    else:
+    elif narrator.options.triages:
         write(f"Next: run for longer with --time 10m, or see what was refused with: fuzz list --all{flag}")
 
 
@@ -143,28 +144,30 @@ def as_json(progress: Progress, seen: list[Finding]) -> dict[str, Any]:
     }
 
 
-def show_outcome(outcome: "Outcome", write: Callable[..., None]) -> None:
-    for row in outcome.coverage[:_CHANGES_SHOWN]:
+def show_result(result: "RunResult", write: Callable[..., None]) -> None:
+    for row in result.coverage[:_CHANGES_SHOWN]:
         write(f"{row.file}, {row.name}: ", (row.words, "yellow" if row.missed else ""))
-    if more := outcome.coverage[_CHANGES_SHOWN:]:
+    if more := result.coverage[_CHANGES_SHOWN:]:
         write(f"{count(len(more), 'further change')}, {sum(bool(row.missed) for row in more)} not wholly reached.")
-    if outcome.tally:
-        write(f"Failing cases put to the baseline: {outcome.tally.words}.")
-    for finding in outcome.fixed:
+    if result.tally:
+        write(f"Failing cases put to the baseline: {result.tally.words}.")
+        for doubt in result.tally.doubts[:_DOUBTS_SHOWN]:
+            write((f"  No answer for {doubt}", "dim"))
+    for finding in result.fixed:
         write(("Fixed here: ", "green"), *terminal.finding_line(finding))
-    failing = {finding.id for finding in outcome.failing}
-    for one in outcome.broken:
+    failing = {finding.id for finding in result.failing}
+    for one in result.broken:
         label = ("Fails the run: ", "red") if one.finding.id in failing else ("Only here: ", "yellow")
         write(label, (one.finding.id, "cyan"), f"  {one.title}", (f"  ({one.remark})", "dim"))
-    for finding in outcome.other_failing:
+    for finding in result.other_failing:
         write(("Fails the run: ", "red"), *terminal.finding_line(finding))
 
 
-def outcome_as_json(outcome: "Outcome") -> dict[str, Any]:
-    tally = outcome.tally
+def result_as_json(result: "RunResult") -> dict[str, Any]:
+    tally = result.tally
     return {
-        "failing_ids": [finding.id for finding in outcome.failing],
-        "fixed_ids": [finding.id for finding in outcome.fixed],
+        "failing_ids": [finding.id for finding in result.failing],
+        "fixed_ids": [finding.id for finding in result.fixed],
         "regressions": [
             {
                 "id": one.finding.id,
@@ -172,19 +175,19 @@ def outcome_as_json(outcome: "Outcome") -> dict[str, Any]:
                 "baseline": one.regression.before,
                 "script": one.regression.script,
             }
-            for one in outcome.broken
+            for one in result.broken
         ],
         "baseline": tally and asdict(tally) | {"unasked": tally.unasked},
-        "changes": list(map(asdict, outcome.coverage)),
-        "changed_wholes": outcome.wholes,
+        "changes": list(map(asdict, result.coverage)),
+        "changed_wholes": result.wholes,
     }
 
 
-def junit_entries(progress: Progress, seen: list[Finding], outcome: "Outcome", problem: str) -> list[Entry]:
+def junit_entries(progress: Progress, seen: list[Finding], result: "RunResult", problem: str) -> list[Entry]:
     """A regression goes by its own case, and not by that of the finding that it falls under."""
-    titles = {one.finding.id: one.title for one in outcome.broken}
-    failing = {finding.id for finding in outcome.failing}
-    findings = {finding.id: finding for finding in (*seen, *outcome.failing)}
+    titles = {one.finding.id: one.title for one in result.broken}
+    failing = {finding.id for finding in result.failing}
+    findings = {finding.id: finding for finding in (*seen, *result.failing)}
     return [
         Entry("campaign", f"seed {progress.seed}", "error" if problem else None, problem),
         *(

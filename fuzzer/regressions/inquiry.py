@@ -36,6 +36,14 @@ class Regression:
 
 
 @dataclass(frozen=True)
+class NoAnswer:
+    reason: str
+
+
+Conviction = Regression | NoAnswer | None  # None if it fails in the baseline too
+
+
+@dataclass(frozen=True)
 class Inquiry:
     worker: WorkerClient
     baseline: Baseline
@@ -60,10 +68,9 @@ class Inquiry:
                 return Suspect(again, there, is_traced=False)
         return None
 
-    def convict(self, suspect: Suspect) -> Regression | There:
-        """Or else what the baseline makes of it."""
+    def convict(self, suspect: Suspect) -> Conviction:
         failing, there = suspect.failing, suspect.there
-        verdict: Regression | There
+        verdict: Conviction
         self.baseline.get_ready_for_scripts()
         if there == There.UNKNOWN:
             verdict = self._by_script(unexamined(failing), There.PASSES)
@@ -75,7 +82,7 @@ class Inquiry:
             return self.baseline.ask(self.slot, candidate, suspect.is_traced) == suspect.there
 
         smallest = minimized(self.worker, failing, self.toolchain.inventory, keeps_its_past)
-        verdict = There.UNKNOWN
+        verdict = NoAnswer("it does not fail again in a fresh process")
         for candidate in [smallest] if smallest.case == failing.case else [smallest, failing]:
             if specimen := self._examined(candidate):
                 verdict = self._by_script(specimen, there)
@@ -88,19 +95,20 @@ class Inquiry:
             return unexamined(failing)
         return examine(self.worker, failing, self.toolchain.witnesses, known=())
 
-    def _by_script(self, specimen: Specimen, before: There) -> Regression | There:
+    def _by_script(self, specimen: Specimen, before: There) -> Conviction:
         plugins = list(map(plugin_name, self.baseline.plugins))
         try:
             script = repro_of(self.worker, specimen, plugins, Start.SUBJECT).script
-        except BadInput:  # it no longer gets as far as its failure
-            return There.UNKNOWN
+        except BadInput as reason:
+            return NoAnswer(f"no script can be written: {reason}")
         for _ in range(_REPEATS):
-            result = self.baseline.run_there(specimen, script).result
-            if result in (ReplayResult.STILL_FAILING, ReplayResult.CHANGED):
-                return There.FAILS
-            is_as_said = result == ReplayResult.FIXED or before == There.REFUSED
-            if not is_as_said or not self.baseline.fails_here(specimen, script):
-                return There.UNKNOWN
+            run = self.baseline.run_there(specimen, script)
+            if run.result in (ReplayResult.STILL_FAILING, ReplayResult.CHANGED):
+                return None
+            if run.result != ReplayResult.FIXED and before != There.REFUSED:
+                return NoAnswer(f"its script does not run there: {run.reason}")
+            if not self.baseline.fails_here(specimen, script):
+                return NoAnswer("its script does not fail here")
         return Regression(specimen, script, before)
 
     def _on_each_set_of_inputs(self, failing: FailingCase) -> Iterator[FailingCase]:

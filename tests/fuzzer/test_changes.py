@@ -92,6 +92,14 @@ def test_an_inherited_method_leads_to_the_rules(edited):
     assert "fuseclips" in change_between(*edited(("return True", "return False"))).names
 
 
+def test_a_rules_pattern_is_not_said_to_be_missed(edited):
+    change = change_between(
+        *edited(("LIMIT = 3", "LIMIT = 3\nrule = RewriteRule(bystander, _pick)"), ("return x\n", "return -x\n"))
+    )
+    assert [row.missed for row in coverage_of(change, ())] == [(), ()]
+    assert "pick" in change.names
+
+
 def test_comments_docstrings_and_layout_are_no_change(edited):
     assert not change_between(*edited(("def bystander(x):", '# why\n\ndef bystander(\n    x,\n):\n    """Said."""')))
 
@@ -127,7 +135,7 @@ def test_a_patch_gives_the_same_change(edited, saved):
     tests = "--- a/tests/test_toy.py\n+++ b/tests/test_toy.py\n@@ -1 +1 @@\n--- 1\n+++ 2\n"
     files, others = patched_files(saved(patch_for(here) + tests), here)
     assert change_of(files, here).code == change_between(here, there).code != []
-    assert others == ["b/tests/test_toy.py"]
+    assert others == ["tests/test_toy.py"]
 
 
 def test_a_patch_that_is_not_installed_or_is_none_is_refused(edited):

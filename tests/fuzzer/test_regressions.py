@@ -130,3 +130,11 @@ def test_a_mistake_is_named_before_anything_is_written(fuzz, flags, words):
     Path("notes.txt").write_text("hello")
     ran = fuzz(f"run {flags}")
     assert (ran.status, words in ran.err, Path("fuzz-corpus.db").exists()) == (2, True, False)
+
+
+def test_a_baseline_that_has_the_patch_too_is_refused(fuzz):
+    first = Path(importlib.util.find_spec("onnxscript").origin).read_text().partition("\n")[0]
+    patch = f"--- a/onnxscript/__init__.py\n+++ b/onnxscript/__init__.py\n@@ -1 +1 @@\n-old = 1\n+{first}\n"
+    Path("my.diff").write_bytes(patch.replace("\n", "\r\n").encode("utf-16"))
+    ran = fuzz("run --diff my.diff --baseline", sys.executable)
+    assert (ran.status, "the same onnxscript" in ran.err) == (2, True)

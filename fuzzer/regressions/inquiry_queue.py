@@ -7,10 +7,11 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from corpus.paths import without_paths
 from fuzzer.regressions.baseline import Baseline, There
-from fuzzer.regressions.inquiry import Inquiry, Regression, Suspect
+from fuzzer.regressions.inquiry import Inquiry, NoAnswer, Regression, Suspect
 from fuzzer.triage.failing_case import FailingCase
 from fuzzer.workers.pool import Pool
 from fuzzer.workers.toolchain import Toolchain
@@ -31,6 +32,7 @@ class Tally:
     in_the_baseline: int = 0
     only_here: int = 0
     unanswered: int = 0  # the baseline could not run them, or they did not fail again
+    doubts: list[str] = field(default_factory=list)  # for each of those, why
 
     @property
     def unasked(self) -> int:
@@ -47,7 +49,7 @@ class Tally:
         return ", ".join(f"{number:,} {what}" for what, number in counts.items() if number) or "none"
 
 
-class BaselineWatch:
+class InquiryQueue:
     def __init__(self, baseline: Baseline, pool: Pool, toolchain: Toolchain) -> None:
         """`pool` has a worker here for each of the baseline's."""
         self.tally = Tally()
@@ -61,7 +63,7 @@ class BaselineWatch:
         self._lock, self._no_more, self._give_up = threading.Lock(), threading.Event(), threading.Event()
         self._tasks: list[Future[None]] = [pool.submit(slot, self._serve, slot) for slot in range(pool.size)]
 
-    def __enter__(self) -> "BaselineWatch":
+    def __enter__(self) -> "InquiryQueue":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -111,8 +113,12 @@ class BaselineWatch:
         if suspect.there != There.UNKNOWN and self._needs_no_trial(suspect):
             return suspect.there
         verdict = inquiry.convict(suspect)
-        if isinstance(verdict, There):
-            return verdict
+        if verdict is None:
+            return There.FAILS
+        if isinstance(verdict, NoAnswer):
+            about = f"{', '.join(failing.case.subject.ops)} ({failing.failure.symptom})"
+            self.tally.doubts.append(without_paths(f"{about}: {verdict.reason}"))
+            return There.UNKNOWN
         if verdict.before == There.PASSES:  # another may be accepted as known, and must then hide nothing
             with self._lock:
                 self._convicted.append(_kind_of(FailingCase(verdict.specimen.case, verdict.specimen.failure, {})))

@@ -10,7 +10,7 @@ from corpus.paths import without_paths
 from fuzzer.changes.coverage import Coverage
 from fuzzer.regressions.baseline import There
 from fuzzer.regressions.inquiry import Regression
-from fuzzer.regressions.watch import Tally
+from fuzzer.regressions.inquiry_queue import Tally
 from fuzzer.search.events import Progress
 from oracles.results.failures import Verdict
 
@@ -46,13 +46,14 @@ class Broken:
 
 
 @dataclass
-class Outcome:
+class RunResult:
     broken: list[Broken] = field(default_factory=list)
     failing: list[Finding] = field(default_factory=list)  # with those of the regressions that count
     fixed: list[Finding] = field(default_factory=list)
     tally: Tally | None = None  # if there is a baseline
     coverage: Sequence[Coverage] = ()
     wholes: Sequence[str] = ()  # what has changed with no lines to watch
+    is_unchanged: bool = False  # whether a change was looked for in vain
 
     @property
     def other_failing(self) -> list[Finding]:
@@ -62,7 +63,7 @@ class Outcome:
         """`problem` is why the run gives no verdict. Scripts are left out where they would not fit into a comment."""
         for with_scripts in (True, False):
             text = template("summary.md").render(
-                outcome=self, progress=progress, problem=problem, with_scripts=with_scripts
+                result=self, progress=progress, problem=problem, with_scripts=with_scripts
             )
             if len(text) <= LONGEST_BODY:
                 break
