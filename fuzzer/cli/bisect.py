@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from corpus.packages import Package, package_named
+from corpus.packages import PACKAGES, Package, package_named
 from fuzzer.cli import flags, terminal
 from fuzzer.cli.terminal import Exit, count, say
 from fuzzer.recheck.prerequisites import UserFiles
@@ -76,7 +76,8 @@ def _bisect(jobs: dict[Package, list["Job"]], cache: Path, user_files: UserFiles
 
     versions = this_environment().versions
     for package, its_jobs in jobs.items():
-        if (installed := versions.get(package.name)) is None:
+        builds = (package, *(other for other in PACKAGES if other.module == package.module))  # such as one for GPUs
+        if (installed := next(filter(None, (versions.get(build.name) for build in builds)), None)) is None:
             yield from (
                 Answer(job.finding, package.name, reason=f"{package.name} is not installed") for job in its_jobs
             )

@@ -14,6 +14,7 @@ from fuzzer.workers.plugins import plugin_name
 from fuzzer.workers.toolchain import Toolchain
 from oracles.cases import BadInput
 from oracles.pipeline.client import WorkerClient
+from oracles.remote import Died
 from oracles.results.failures import DEATHS, Verdict
 from oracles.results.repro import Start
 from oracles.stages import Stage
@@ -99,7 +100,7 @@ class Inquiry:
         plugins = list(map(plugin_name, self.baseline.plugins))
         try:
             script = repro_of(self.worker, specimen, plugins, Start.SUBJECT).script
-        except BadInput as reason:
+        except (BadInput, Died) as reason:
             return NoAnswer(f"no script can be written: {reason}")
         for _ in range(_REPEATS):
             run = self.baseline.run_there(specimen, script)
