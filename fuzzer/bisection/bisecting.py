@@ -15,11 +15,12 @@ from fuzzer.bisection.narrowing import Mark, Narrowing
 from fuzzer.recheck.other_python import FOR_A_MODEL, FOR_AN_EXPORT, OtherPython, ScriptRun
 from fuzzer.recheck.replay import ReplayResult
 from oracles.cases import BadInput
-from oracles.repro.endings import has_met_an_error
+from oracles.repro.endings import has_met_an_error, knows_its_error
 from oracles.results.failures import Symptom
 
 _TRIES_IF_FLAKY = 20
-_LIKENESS = 0.6  # of two complaints of the checker, from which they are taken for one
+_ERRORS = (Symptom.INVALID_MODEL, Symptom.RUNTIME_ERROR)
+_LIKENESS = 0.6  # of two complaints, from which they are taken for one
 
 
 @dataclass(eq=False)
@@ -130,9 +131,10 @@ def _why_it_says_nothing(run: ScriptRun, job: Job) -> str:
     complaint = _complaint(run.output)
     if run.result == ReplayResult.FIXED:
         return complaint if has_met_an_error(run.output) else ""
-    if run.result == ReplayResult.STILL_FAILING and job.finding.symptom == Symptom.INVALID_MODEL:
+    takes_any_error = job.finding.symptom in _ERRORS and not knows_its_error(job.script)
+    if run.result == ReplayResult.STILL_FAILING and takes_any_error:
         is_alike = SequenceMatcher(None, complaint, _complaint(job.output_here), autojunk=False).ratio() >= _LIKENESS
-        return "" if is_alike else f"the model is invalid in another way: {complaint}"
+        return "" if is_alike else f"it fails in another way: {complaint}"
     return run.reason
 
 

@@ -68,6 +68,7 @@ class Backend(ABC):
     by_default: bool = False  # whether campaigns use it unasked, where it works
     reruns_are_cheap: bool = False  # whether further inputs for the last model cost much less than `cost`
     has_optimizer: bool = False  # whether `run` gives `optimize` a meaning
+    quotes_its_errors = False  # whether each word of a failure's message is also in the error that its script raises
     has_the_optimizer_of: str = ""  # another backend, whose bug it is if that has it too
     runs_shaders: bool = False  # whether WebGPU's bounds on accuracy are all that it promises
     takes_weights_aside: bool = False  # whether it knows `oracles.onnx_graphs.weights`, or needs them in the model

@@ -59,6 +59,7 @@ class OnnxRuntime(Backend):
     cost = 2.0
     by_default = True
     has_optimizer = True
+    quotes_its_errors = True
     takes_weights_aside = hasattr(ort.SessionOptions, "add_external_initializers_from_files_in_memory")
     depth = Depth.CPU
     providers: tuple[object, ...] = ("CPUExecutionProvider",)

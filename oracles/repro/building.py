@@ -63,9 +63,10 @@ def build_repro(case: Case, failure: Failure, *, start: Start, plugins: Sequence
     except StepFailed as error:
         raise BadInput("its model no longer exports: bring it up to date with `fuzz replay`") from error
     inputs = _inputs_of(loaded, failure) if failure.backend or failure.mismatch else None
-    backend = ""
+    backend, is_quoted = "", False
     if model and inputs and failure.backend:
         runner = backend_behind(failure, model, inputs)
+        is_quoted = runner.quotes_its_errors
         with during(Stage.RUN, failure.backend):
             shown = model if look_inside else onnx.ModelProto()
             backend = runner.script(shown, inputs.feeds, failure.optimized)
@@ -77,7 +78,7 @@ def build_repro(case: Case, failure: Failure, *, start: Start, plugins: Sequence
         definitions, values = source(case, loaded, failure, inputs)
         values = f"onnx_model = export()\n{values}" if model else values
     is_masked = model and look_inside and _checker_stops_earlier(model, failure)
-    ending = endings.ending_for_a_type(failure) if is_masked else endings.ending_for(failure, backend)
+    ending = endings.ending_for_a_type(failure) if is_masked else endings.ending_for(failure, backend, is_quoted)
     parts = [definitions, backend, values + ending]
     if start != Start.SUBJECT or not case.exporter:  # a plugin matters only to the export
         plugins = ()

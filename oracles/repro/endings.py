@@ -13,6 +13,7 @@ from oracles.results.failures import (
     Limit,
     OverLimit,
     Symptom,
+    Wording,
 )
 from oracles.stages import Stage
 
@@ -102,12 +103,12 @@ try:
 except NotImplementedError:
     raise
 except RuntimeError as error:
-    if not all(word in str(error) for word in {words!r}):
-        raise  # not the error that this script is about
-    print(f"expected: the model runs\\nactual:   {{error}}")
+{guard}    print(f"expected: the model runs\\nactual:   {{error}}")
     sys.exit(1)
 print("expected: the model runs\\nactual:   it does")
 """
+_GUARD = "raise  # not the error that this script is about"
+_ONLY_ITS_OWN_ERROR = "    if not all(word in str(error) for word in {!r}):\n        " + _GUARD + "\n"
 _UNLESS_REFUSED = """\
 try:
     actual = {run}[{output}]
@@ -150,7 +151,7 @@ sys.exit(1 if megabytes > {limit} else 0)
 """
 
 
-def ending_for(failure: Failure, backend_source: str) -> str:
+def ending_for(failure: Failure, backend_source: str, is_quoted: bool = False) -> str:
     """Given `export` for a failure of the export; or else `onnx_model`, and `expected`, `feeds` and `run` if needed."""
     if failure.symptom in DEATHS:
         return _survival(failure)
@@ -161,7 +162,8 @@ def ending_for(failure: Failure, backend_source: str) -> str:
     if failure.symptom == Symptom.INVALID_MODEL:
         return _UNTRANSLATED.format(node=failure.node) if failure.kind == Flaw.UNTRANSLATED else _INVALID
     if failure.mismatch is None:
-        return _RUNTIME_ERROR.format(run=_RUN, words=_telling_words(failure))
+        words = _telling_words(failure) if is_quoted else []
+        return _RUNTIME_ERROR.format(run=_RUN, guard=_ONLY_ITS_OWN_ERROR.format(words) if words else "")
     if failure.kind == Flaw.OUTPUT_COUNT:
         count = int(failure.mismatch.expected.split()[0])
         return _COUNT.format(outputs=_RUN if failure.backend else "onnx_model.graph.output", count=count)
@@ -217,8 +219,15 @@ def has_met_an_error(output: str) -> bool:
     return re.search(r"^actual: +(an error|refused): |^an error: ", output, re.MULTILINE) is not None
 
 
+def knows_its_error(script: str) -> bool:
+    """Whether it exits 1 on that error only."""
+    return _GUARD in script
+
+
 def _telling_words(failure: Failure) -> list[str]:
     """The longest in its wording. A backend's message is tidied, so no longer stretch need be in the error."""
+    if not isinstance(failure.kind, Wording):  # the words are ours
+        return []
     words = dict.fromkeys(re.findall(r"[A-Za-z]{4,}", str(failure.kind)))
     return sorted((word for word in words if word in failure.message), key=len, reverse=True)[:_TELLING_WORDS]
 

@@ -6,7 +6,7 @@ import pytest
 from corpus.findings import Impact
 from corpus.impact import rate
 from corpus.store.corpus import Corpus
-from fuzzer.cli.run import _show_the_worst
+from fuzzer.cli.run_output import _show_the_worst
 from generators.program.dtypes import DTYPES, FLOATS
 from generators.program.elements import elements
 from generators.program.values import make, to_array

@@ -4,6 +4,7 @@ import sys
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -15,7 +16,8 @@ from fuzzer.bisection.narrowing import Mark, Narrowing
 from fuzzer.recheck import other_python
 from fuzzer.recheck.other_python import ScriptRun
 from fuzzer.recheck.replay import ReplayResult
-from oracles.results.failures import Symptom
+from oracles.repro.endings import ending_for
+from oracles.results.failures import Failure, Symptom, Verdict, Wording
 from tests.support import plant
 
 SIN = "run --opset 17 --backend onnxruntime --op sin --dtype float32 --max-nodes 1 --cases 2 --seed 1 --workers 1"
@@ -134,3 +136,13 @@ def test_a_release_that_fails_for_its_age_is_neither_good_nor_bad(symptom, run, 
     job = Job(SimpleNamespace(symptom=symptom, rate=1), "script", "control", "actual:   Pad: input 1 has a wrong type")
     python = SimpleNamespace(run=lambda _, script: run if script == "script" else ScriptRun(control))
     assert (mark_of(python, job)[0] == Mark.SKIPPED) == is_skipped
+
+
+@pytest.mark.parametrize(
+    ("error", "ending"), [("Pad: a pad is too large", SystemExit), ("IR version 99", RuntimeError)]
+)
+def test_a_runtime_errors_script_takes_no_other_error_for_its_own(error, ending):
+    failure = Failure(Verdict.BUG, Symptom.RUNTIME_ERROR, Wording("Pad: a pad is too large"), "Pad: a pad is too large")
+    names = {"run": Mock(side_effect=RuntimeError(error)), "onnx_model": Mock(), "feeds": {}, "sys": sys}
+    with pytest.raises(ending):
+        exec(ending_for(failure, "", is_quoted=True), names)
