@@ -312,7 +312,7 @@ class Draw:
 
     def new(self, shape: Shape, dtype: str, contents: str = "", kind: LeafKind | None = None) -> Value:
         value_class = contents if contents and not self.chance(0.15) else self.choice(_VALUE_CLASSES)
-        require(math.prod(shape) <= MAX_ELEMENTS)
+        require(min(shape, default=0) >= 0 and math.prod(shape) <= MAX_ELEMENTS)
         tensor = values.make(dtype, shape, value_class, self._seed())
         return self._builder.add_leaf(tensor, kind or self.choice(_OPERAND_KINDS), value_class)
 

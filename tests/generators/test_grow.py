@@ -5,7 +5,8 @@ from hypothesis import HealthCheck, given, settings
 
 from generators.catalogue import catalogue
 from generators.eager import execution
-from generators.grow.builder import grow
+from generators.grow.builder import Builder, grow
+from generators.grow.draw import Draw
 from generators.grow.recipe import Recipe
 from generators.grow.strategies import programs
 from generators.program import values
@@ -84,3 +85,9 @@ def test_the_public_strategy_yields_valid_programs(program: Program) -> None:
 @pytest.mark.parametrize("value_class", values.VALUE_CLASSES)
 def test_an_operand_beside_a_quantized_tensor_gets_the_dtype_of_its_codes(value_class):
     assert values.make("quint8", (4,), value_class, 0).dtype == "uint8"
+
+
+def test_a_size_that_comes_out_negative_only_ends_the_attempt() -> None:
+    draw = Draw(Builder(random.Random(0).randrange, Recipe(1, ("sin",))))
+    with pytest.raises(execution.Rejected):
+        draw.new((-1,), "float32")
