@@ -7,7 +7,7 @@ import typer.main
 from fuzzer import api
 from fuzzer.cli.app import app
 from oracles.blame.decide import blame
-from oracles.cases import Case, Script
+from oracles.cases import Case, Script, Step
 
 ROOT = Path(__file__).parent.parent
 COMMANDS = typer.main.get_command(app).commands
@@ -34,13 +34,13 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), (page.name, target)
 
 
-def test_those_of_the_ten_bugs_that_are_not_fixed_are_blamed_as_described(worker, tmp_path):
-    entry = r"^`--exporter (\w+) --opset (\d+)`, blamed on `(.*?)`.*?```python\n(.*?)```"
+def test_those_of_the_twenty_bugs_that_are_not_fixed_are_blamed_as_described(worker, tmp_path):
+    entry = r"^`--exporter (\w+) --opset (\d+)(?: --transform (\S+))?`, blamed on `(.*?)`.*?```python\n(.*?)```"
     bugs = re.findall(entry, (ROOT / "docs/bugs.md").read_text(), re.DOTALL | re.MULTILINE)
-    assert len(bugs) == 10
-    for number, (exporter, opset, project, source) in enumerate(bugs):
+    assert len(bugs) == 20
+    for number, (exporter, opset, transform, project, source) in enumerate(bugs):
         (script := tmp_path / f"bug{number}.py").write_text(source)
-        case = Case(Script(str(script)), exporter, int(opset))
+        case = Case(Script(str(script)), exporter, int(opset), (Step.parse(transform),) if transform else ())
         judgement = worker.judge(case, ("onnxruntime",))
         assert not judgement.rejected, source
-        assert [blame(worker, case, failure).project for failure in judgement.bugs] in ([project], []), source
+        assert {blame(worker, case, failure).project for failure in judgement.bugs} <= {project}, source
