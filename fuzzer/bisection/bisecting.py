@@ -113,6 +113,9 @@ class Bisector:
 def mark_of(python: OtherPython, job: Job) -> tuple[Mark, str]:
     """With the reason for a skip."""
     run = _run(python, job)
+    if run.result == ReplayResult.FIXED and not has_met_an_error(run.output):
+        again = python.runs_afresh(job.finding.symptom, job.script)
+        run = next((one for one in again if one.result != ReplayResult.FIXED), run)
     if reason := _why_it_says_nothing(run, job) or _why_the_control_fails(python, run, job):
         return Mark.SKIPPED, reason
     return Mark.GOOD if run.result == ReplayResult.FIXED else Mark.BAD, ""

@@ -35,6 +35,7 @@ FOR_AN_EXPORT = (
     *("torch", "torch._dynamo", "onnxscript", "onnxscript.optimizer", "onnxscript.function_libs.torch_lib.ops"),
     "torch.onnx._internal.exporter._compat",
 )
+_FRESH_RUNS = 4
 _KILLS = 3  # after which a script is taken to bring them about itself
 
 
@@ -110,6 +111,12 @@ class OtherPython:
             output = path.with_name(script_runner.OUTPUT).read_text("utf-8", errors="replace")
         return _run_with(status, symptom, output)
 
+    def runs_afresh(self, symptom: Symptom, script: str) -> Iterator[ScriptRun]:
+        """Each in a new Python. Forks share their addresses, on which a bug may hang, as in the order of a set."""
+        for _ in range(_FRESH_RUNS):
+            with OtherPython(self.python, self.plugins, (), self._overlay) as fresh:
+                yield fresh.run(symptom, script)
+
     def _launch(self) -> None:
         # Not resolved: a virtual environment's Python is a link.
         command = [str(self.python.absolute()), "-c", inspect.getsource(script_runner)]
@@ -130,7 +137,9 @@ class OtherPython:
             answer = self._answer()
             with contextlib.suppress(ValueError, TypeError):
                 return Environment(*map(dict, json.loads(answer)))
-            if answer or not may_be_from_outside(self._process.wait()):
+            if not answer and self._process.wait() == script_runner.SPOILED:
+                self._ahead = ()
+            elif answer or not may_be_from_outside(self._process.wait()):
                 break
             self._end()
             self._launch()

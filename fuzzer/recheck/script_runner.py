@@ -22,6 +22,7 @@ from typing import IO, NoReturn
 
 SECONDS = 300
 TIMED_OUT = 124
+SPOILED = 125  # its own exit status, if a module cannot be imported ahead
 OUTPUT = "output.txt"
 
 
@@ -80,11 +81,14 @@ def main() -> None:
     for descriptor in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     places = folders(packages)
-    # Imported once here, and not once for each script. One that is broken is for the scripts to report.
+    # Imported once here, and not once for each script. What has failed halfway may seem to work the second time.
     gc.disable()
     for module in modules:
-        with contextlib.suppress(Exception):
+        try:
             importlib.import_module(module)
+        except Exception as error:
+            if not (isinstance(error, ModuleNotFoundError) and module.startswith(error.name or "?")):
+                sys.exit(SPOILED)
     gc.freeze()
     gc.enable()
     print(json.dumps([versions(packages), places]), file=answers)

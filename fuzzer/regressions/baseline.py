@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
@@ -69,8 +69,11 @@ class Baseline:
             return There.FAILS if gaps else There.PASSES
         return There.REFUSED if gaps else There.PASSES
 
-    def run_there(self, specimen: Specimen, script: str) -> ScriptRun:
-        return self.scripts_in(self.python).run(specimen.failure.symptom, script)
+    def runs_there(self, specimen: Specimen, script: str) -> Iterator[ScriptRun]:
+        """The first is quick."""
+        python = self.scripts_in(self.python)
+        yield python.run(specimen.failure.symptom, script)
+        yield from python.runs_afresh(specimen.failure.symptom, script)
 
     def fails_here(self, specimen: Specimen, script: str) -> bool:
         """A backend's script takes its refusal for no answer."""

@@ -64,4 +64,4 @@ def _fails_there(pool: Pool, finding: Finding, specimen: Specimen, baseline: Bas
     if (shows := _shows_there(specimen, baseline)) is not None:
         return shows
     script = pool.run(repro_of, specimen, finding.plugins, Start.SUBJECT).script
-    return baseline.run_there(specimen, script).result == ReplayResult.STILL_FAILING
+    return next(baseline.runs_there(specimen, script)).result == ReplayResult.STILL_FAILING

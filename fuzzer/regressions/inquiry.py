@@ -19,8 +19,6 @@ from oracles.results.failures import DEATHS, Verdict
 from oracles.results.repro import Start
 from oracles.stages import Stage
 
-_REPEATS = 2  # of each script, since a bug that comes and goes would look like a regression
-
 
 @dataclass(frozen=True)
 class Suspect:
@@ -102,14 +100,13 @@ class Inquiry:
             script = repro_of(self.worker, specimen, plugins, Start.SUBJECT).script
         except (BadInput, Died) as reason:
             return NoAnswer(f"no script can be written: {reason}")
-        for _ in range(_REPEATS):
-            run = self.baseline.run_there(specimen, script)
+        if not self.baseline.fails_here(specimen, script):
+            return NoAnswer("its script does not fail here")
+        for run in self.baseline.runs_there(specimen, script):  # a bug that comes and goes would look like a regression
             if run.result in (ReplayResult.STILL_FAILING, ReplayResult.CHANGED):
                 return None
             if run.result != ReplayResult.FIXED and before != There.REFUSED:
                 return NoAnswer(f"its script does not run there: {run.reason}")
-            if not self.baseline.fails_here(specimen, script):
-                return NoAnswer("its script does not fail here")
         return Regression(specimen, script, before)
 
     def _on_each_set_of_inputs(self, failing: FailingCase) -> Iterator[FailingCase]:

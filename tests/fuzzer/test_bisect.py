@@ -14,7 +14,7 @@ from corpus.packages import Package
 from fuzzer.bisection.bisecting import Job, mark_of
 from fuzzer.bisection.narrowing import Mark, Narrowing
 from fuzzer.recheck import other_python
-from fuzzer.recheck.other_python import ScriptRun
+from fuzzer.recheck.other_python import OtherPython, ScriptRun
 from fuzzer.recheck.replay import ReplayResult
 from oracles.repro.endings import ending_for
 from oracles.results.failures import Failure, Symptom, Verdict, Wording
@@ -135,6 +135,7 @@ def test_nothing_large_is_downloaded_without_a_yes(fuzz, toy, monkeypatch):
 def test_a_release_that_fails_for_its_age_is_neither_good_nor_bad(symptom, run, control, is_skipped):
     job = Job(SimpleNamespace(symptom=symptom, rate=1), "script", "control", "actual:   Pad: input 1 has a wrong type")
     python = SimpleNamespace(run=lambda _, script: run if script == "script" else ScriptRun(control))
+    python.runs_afresh = lambda *_: [run]
     assert (mark_of(python, job)[0] == Mark.SKIPPED) == is_skipped
 
 
@@ -146,3 +147,16 @@ def test_a_runtime_errors_script_takes_no_other_error_for_its_own(error, ending)
     names = {"run": Mock(side_effect=RuntimeError(error)), "onnx_model": Mock(), "feeds": {}, "sys": sys}
     with pytest.raises(ending):
         exec(ending_for(failure, "", is_quoted=True), names)
+
+
+def test_a_release_that_fails_only_in_some_processes_is_not_good(tmp_path):
+    count = tmp_path / "count"
+    script = f"import sys\nwith open({str(count)!r}, 'a') as file:\n    file.write('x')\n    sys.exit(file.tell() == 3)"
+    with OtherPython(Path(sys.executable), ahead=()) as python:
+        assert mark_of(python, Job(SimpleNamespace(symptom=Symptom.VALUE, rate=1), script))[0] == Mark.BAD
+
+
+def test_a_library_that_loads_only_at_the_second_try_does_not_load(tmp_path):
+    (tmp_path / "half.py").write_text("import sys\nif not hasattr(sys, 'tried'):\n    sys.tried = True\n    1 / 0")
+    with OtherPython(Path(sys.executable), ahead=("half",), overlay=tmp_path) as python:
+        assert python.run(Symptom.VALUE, "import half").reason.startswith("ZeroDivisionError")
