@@ -1,6 +1,6 @@
 """For how many of a corpus's ONNX Runtime and onnxscript findings `fuzz bisect` answers, and whether the answers hold.
 
-    python benchmarks/bisected.py CORPUS [--cache DIR]
+    python benchmarks/bisected.py CORPUS [--cache DIR] [--tracker OWNER/REPO]
 
 It downloads releases, and works on a copy of the corpus. Each answer is checked as a maintainer would: the report's
 repro.py is run in a new Python, with the release in PYTHONPATH. It must fail with the first bad release, and pass with
@@ -41,6 +41,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--cache", type=Path, default=default_cache())
+    parser.add_argument("--tracker", action="append")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         corpus = shutil.copy(flags.corpus, Path(folder, "corpus.db"))
@@ -50,7 +51,7 @@ def main():
             return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
         findings = json.loads(fuzz("list", "--json", "--status", "open", "--verdict", "bug"))
-        ids = [one["id"] for one in findings if one["tracker"] in TRACKERS]
+        ids = [one["id"] for one in findings if one["tracker"] in (flags.tracker or TRACKERS)]
         rows = json.loads(fuzz("bisect", *ids, "--json", "--cache", flags.cache))
         answered = [row for row in rows if row["first_bad"]]
         fuzz("report", *(row["id"] for row in answered), "--out", folder)

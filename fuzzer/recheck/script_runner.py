@@ -82,6 +82,7 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     places = folders(packages)
     # Imported once here, and not once for each script. What has failed halfway may seem to work the second time.
+    sys.excepthook = lambda *_: os._exit(SPOILED)  # compiled code prints an error through it, and a script ends there
     gc.disable()
     for module in modules:
         try:
@@ -89,6 +90,7 @@ def main() -> None:
         except Exception as error:
             if not (isinstance(error, ModuleNotFoundError) and module.startswith(error.name or "?")):
                 sys.exit(SPOILED)
+    sys.excepthook = sys.__excepthook__
     gc.freeze()
     gc.enable()
     print(json.dumps([versions(packages), places]), file=answers)

@@ -160,3 +160,10 @@ def test_a_library_that_loads_only_at_the_second_try_does_not_load(tmp_path):
     (tmp_path / "half.py").write_text("import sys\nif not hasattr(sys, 'tried'):\n    sys.tried = True\n    1 / 0")
     with OtherPython(Path(sys.executable), ahead=("half",), overlay=tmp_path) as python:
         assert python.run(Symptom.VALUE, "import half").reason.startswith("ZeroDivisionError")
+
+
+def test_a_library_that_prints_an_error_as_it_loads_ends_a_script_as_it_would_by_hand(tmp_path):
+    (tmp_path / "noisy.py").write_text("import sys\nsys.excepthook(ValueError, ValueError(), None)")
+    script = "import sys\nsys.excepthook = lambda *_: sys.exit(2)\nimport noisy"
+    with OtherPython(Path(sys.executable), ahead=("noisy",), overlay=tmp_path) as python:
+        assert python.run(Symptom.VALUE, script).result == ReplayResult.COULD_NOT_RUN
